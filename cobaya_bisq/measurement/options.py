@@ -1,0 +1,126 @@
+"""Every option of a read. XiLikelihood and `bisq inspect` take them under the same names."""
+
+from collections.abc import Mapping
+from difflib import get_close_matches
+from itertools import pairwise
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    ValidationError,
+    model_validator,
+)
+
+from cobaya_bisq.errors import BisqError
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, int | str) else value
+
+
+def _distinct(values: tuple[int, ...]) -> tuple[int, ...]:
+    if not values or len(set(values)) < len(values):
+        raise ValueError("list each multipole once, such as [0, 2]")
+    return values
+
+
+def _rising(values: tuple[float, ...]) -> tuple[float, ...]:
+    if len(values) < 2 or not all(0 <= low < high for low, high in pairwise(values)):
+        raise ValueError("the range is empty; give separations of 0 or more in rising order")
+    return values
+
+
+_Ells = Annotated[tuple[NonNegativeInt, ...], BeforeValidator(_listed), AfterValidator(_distinct)]
+_Range = Annotated[tuple[float, float], AfterValidator(_rising)]
+_Edges = Annotated[tuple[float, ...], AfterValidator(_rising)]
+_Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+def _option(default: Any, description: str) -> Any:
+    return Field(default, description=description)
+
+
+class ReadOptions(BaseModel):
+    """How to read a measurement. An option left at None is taken from the files."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    ells: _Ells | None = _option(None, "multipoles to keep (default: all that both files hold)")
+    s_range: _Range | None = _option(
+        None, "bin centres to keep, in Mpc/h, ends included (default: all that both files hold)"
+    )
+    units: Literal["Mpc/h", "Mpc"] | None = _option(
+        None, "unit of the separations in the files (default: Mpc/h)"
+    )
+    h: _Positive | None = _option(None, "the fiducial h, which converts Mpc to Mpc/h")
+    s_edges: _Edges | None = _option(
+        None, "edges of all the data's bins, in the files' unit, where centres do not fix them"
+    )
+    columns: tuple[str, ...] | None = _option(
+        None, "names of the data's columns, such as [s, xi0, err0, skip], in place of its header"
+    )
+    data_ells: _Ells | None = _option(
+        None, "multipoles of the data's files, blocks or columns, in order, where nothing names them"
+    )
+    data_key: str | None = _option(None, "the array to take from a .npz or HDF5 file of data")
+    data_row: NonNegativeInt | None = _option(
+        None, "the mock to fit, counted from 0, where the data are a set of mocks"
+    )
+    check_errors: bool = _option(
+        True, "refuse error columns that contradict the covariance's diagonal"
+    )
+    covariance_scale: _Positive = _option(1.0, "factor by which to multiply the covariance")
+    covariance_kind: Literal["covariance", "inverse", "mocks"] | None = _option(
+        None, "what `covariance` holds, where the file does not say"
+    )
+    covariance_key: str | None = _option(
+        None, "the array to take from a .npz or HDF5 file of covariance or mocks"
+    )
+    covariance_columns: tuple[str, ...] | None = _option(
+        None, "names of the columns of a long list, such as [i, j, cov], or of each mock's table"
+    )
+    covariance_ells: _Ells | None = _option(
+        None, "multipoles of a covariance without coordinates, in its order"
+    )
+    covariance_s_range: _Range | None = _option(
+        None, "range of the bins of a covariance without coordinates, in the files' unit"
+    )
+    covariance_order: Literal["by_ell", "by_s"] | None = _option(
+        None, "whether such a covariance runs through one multipole, or one separation, at a time"
+    )
+
+    @model_validator(mode="after")
+    def _h_goes_with_mpc(self) -> Self:
+        if (self.units == "Mpc") != (self.h is not None):
+            raise ValueError("`units: Mpc` and `h` go together: give both, or neither for Mpc/h")
+        return self
+
+    @classmethod
+    def parse(cls, options: Mapping[str, Any]) -> Self:
+        """Validate what a user typed. None stands for the default."""
+        for name in options.keys() - cls.model_fields.keys():
+            guess = "".join(
+                f" Did you mean `{close}`?"
+                for close in get_close_matches(name, cls.model_fields, n=1)
+            )
+            raise BisqError(
+                f"`{name}` is not a reading option.{guess} "
+                f"The options are: {', '.join(cls.model_fields)}."
+            )
+        try:
+            return cls(**{name: value for name, value in options.items() if value is not None})
+        except ValidationError as error:
+            first = error.errors()[0]
+            cause = first["msg"].removeprefix("Value error, ")
+            if not first["loc"]:
+                raise BisqError(f"{cause}.") from None
+            name = str(first["loc"][0])
+            raise BisqError(
+                f"`{name}: {options[name]}` is not valid: {cause}. "
+                f"It gives: {cls.model_fields[name].description}."
+            ) from None
