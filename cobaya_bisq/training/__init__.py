@@ -1,0 +1,1 @@
+"""Offline training: ground truth from CLASS, the BiSequential network and its validation."""

@@ -1,0 +1,105 @@
+"""Cosmological parameters, the families in which they vary, and samples of those families."""
+
+import math
+from collections.abc import Mapping, Sequence
+from numbers import Real
+
+import numpy as np
+from scipy.stats import qmc
+
+from cobaya_bisq.errors import BisqError
+
+Cosmology = Mapping[str, float]
+# The lowest and highest value of each parameter. Equal ends hold it fixed.
+Family = Mapping[str, tuple[float, float]]
+
+# The fiducial cosmology of Paranjape & Sheth (arXiv:2410.21374). Its h sets the unit of length.
+FIDUCIAL: Cosmology = {
+    "Omega_m": 0.3153,  # massive neutrinos included
+    "h": 0.6737,
+    "A_s": 1e-10 * math.exp(3.045),
+    "n_s": 0.9649,
+    "omega_b": 0.02237,
+    "Omega_k": 0.0,
+    "w0": -1.0,
+    "wa": 0.0,
+    "m_nu": 0.0,  # eV, in one massive state
+    "N_eff": 3.044,
+    "alpha_s": 0.0,  # the running, d n_s / d ln k
+}
+# A cosmology may give Omega_b in the place of omega_b = Omega_b h².
+CENTRES: Cosmology = {**FIDUCIAL, "Omega_b": FIDUCIAL["omega_b"] / FIDUCIAL["h"] ** 2}
+
+
+def check_names(names: Sequence[str]) -> None:
+    for name in names:
+        if name not in CENTRES:
+            raise BisqError(
+                f"{name!r} is not a cosmological parameter. Use one of: {', '.join(CENTRES)}."
+            )
+    if "Omega_b" in names and "omega_b" in names:
+        raise BisqError("Omega_b and omega_b both set the baryon density. Give one of them.")
+
+
+def complete(overrides: Cosmology) -> dict[str, float]:
+    """Every parameter of the fiducial cosmology, with `overrides` applied."""
+    check_names(list(overrides))
+    for name, value in overrides.items():
+        if not (isinstance(value, Real) and math.isfinite(value)):
+            raise BisqError(f"The parameter {name} is {value!r}. Give a finite number.")
+    cosmology = {name: float(value) for name, value in {**FIDUCIAL, **overrides}.items()}
+    if "Omega_b" in cosmology:
+        cosmology["omega_b"] = cosmology.pop("Omega_b") * cosmology["h"] ** 2
+    return cosmology
+
+
+def within(percent: float, *names: str) -> dict[str, tuple[float, float]]:
+    """Ranges of ± `percent` about the fiducial values."""
+    half = {name: abs(CENTRES[name]) * percent / 100 for name in names}
+    return {name: (CENTRES[name] - half[name], CENTRES[name] + half[name]) for name in names}
+
+
+_SHAPE = within(15, "Omega_m", "h", "n_s", "omega_b")
+FAMILIES: Mapping[str, Family] = {
+    # At fixed omega_b, Omega_m and h would change one shape only, so Omega_b is what is held.
+    "two": within(5, "Omega_m", "h") | within(0, "Omega_b"),
+    "seven": within(5, "Omega_m", "h", "A_s", "n_s", "Omega_b")
+    | {"Omega_k": (-0.05, 0.05)}
+    | within(10, "w0"),
+    "shape": _SHAPE,
+    "wide": _SHAPE
+    | {"Omega_k": (-0.15, 0.15)}
+    | within(30, "w0")
+    | {"m_nu": (0.0, 0.4), "N_eff": (2.3, 3.9)},
+}
+
+
+def varied(family: Family) -> list[str]:
+    return [name for name, (low, high) in family.items() if low < high]
+
+
+def latin_hypercube(
+    size: int, seed: int | Sequence[int], family: Family = FAMILIES["wide"]
+) -> list[dict[str, float]]:
+    """`size` cosmologies of a family; by default that on which the basis `default` is trained."""
+    sampler = qmc.LatinHypercube(len(varied(family)), seed=np.random.default_rng(seed))
+    return _place(sampler.random(size).tolist(), family)
+
+
+def corners(size: int, seed: int | Sequence[int], family: Family) -> list[dict[str, float]]:
+    """Up to `size` distinct corners of a family, which a Latin hypercube never comes near."""
+    dimension = len(varied(family))
+    chosen = np.random.default_rng(seed).permutation(2**dimension)[:size]
+    return _place((chosen[:, None] >> np.arange(dimension) & 1).tolist(), family)
+
+
+def _place(points: list[list[float]], family: Family) -> list[dict[str, float]]:
+    """Map points of the unit cube to cosmologies."""
+    fractions = [dict(zip(varied(family), point, strict=True)) for point in points]
+    return [
+        {
+            name: min(low + fraction.get(name, 0) * (high - low), high)
+            for name, (low, high) in family.items()
+        }
+        for fraction in fractions
+    ]

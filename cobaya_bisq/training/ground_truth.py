@@ -1,0 +1,142 @@
+"""Linear spectra from CLASS, computed in parallel and cached one cosmology at a time.
+
+    spectra = compute_spectra([{"h": 0.7}, *latin_hypercube(10, seed=1)])
+    spectra[0].k, spectra[0].power, spectra[0].r_drag, spectra[0].xi(r)
+
+Nothing here imports JAX, and classy is needed only for what the cache lacks.
+"""
+
+import hashlib
+import json
+import math
+import os
+import zipfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from cobaya_bisq.arrays import Array
+from cobaya_bisq.errors import BisqError
+from cobaya_bisq.files import atomic_path
+from cobaya_bisq.parallel import Workers, parallel_map
+from cobaya_bisq.training.cosmology import FIDUCIAL, Cosmology, complete, latin_hypercube
+from cobaya_bisq.training.extra import require
+from cobaya_bisq.training.spectrum import Spectrum
+
+__all__ = ["PRECISION", "Spectrum", "cache_folder", "compute_spectra", "latin_hypercube"]
+
+Settings = dict[str, float | str]
+
+# CLASS's own k sampling costs 4×10⁻⁴ of max r²ξ; this one costs about 10⁻⁵.
+PRECISION: Mapping[str, float] = {
+    "k_per_decade_for_pk": 40,
+    "k_per_decade_for_bao": 200,
+    "P_k_max_1/Mpc": 3,
+}
+_N_EFF_OF_MASSIVE_STATE = 1.0132  # at CLASS's default neutrino temperature
+_HUBBLE_DISTANCE = 2997.92458  # Mpc/h
+
+
+def cache_folder(chosen: Path | None = None) -> Path:
+    """`chosen`, or else $BISQ_CACHE, or else cobaya_bisq in the user's cache folder."""
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    return Path(chosen or os.environ.get("BISQ_CACHE") or user_cache / "cobaya_bisq").expanduser()
+
+
+def compute_spectra(
+    cosmologies: Iterable[Cosmology],
+    *,
+    precision: Mapping[str, float] | None = None,
+    cache: Path | None = None,
+    workers: Workers = None,
+) -> list[Spectrum]:
+    """The linear spectrum at z = 0 of each cosmology, in order.
+
+    A cosmology is a dict of changes to `cosmology.FIDUCIAL`; `{}` is the fiducial itself. With
+    massive neutrinos the spectrum is that of cold matter and baryons, which galaxies trace.
+    `precision` holds CLASS settings that replace those of `PRECISION`. If CLASS fails on some
+    cosmologies, the others are finished and cached, and then a BisqError names the failures.
+    """
+    changes = list(cosmologies)
+    parameters = [complete(cosmology) for cosmology in changes]
+    settings = [_class_settings(each, {**PRECISION, **(precision or {})}) for each in parameters]
+    paths = [cache_folder(cache) / "class" / f"{_key(each)}.npz" for each in settings]
+    results = {path: _read_cached(path) for path in paths}
+    missing = [paths.index(path) for path, result in results.items() if not result]
+    if missing:
+        require("classy")
+
+    failures = []
+    jobs = [settings[index] for index in missing]
+    for job, result in parallel_map(_run_class, jobs, workers=workers, description="CLASS"):
+        index = missing[job]
+        if isinstance(result, str):
+            failures.append(f"\n  {dict(changes[index]) or 'the fiducial cosmology'}: {result}")
+            continue
+        with atomic_path(paths[index]) as scratch:
+            np.savez(scratch, allow_pickle=False, **result)
+        results[paths[index]] = result
+    if failures:
+        raise BisqError(
+            f"CLASS failed on {len(failures)} of {len(changes)} cosmologies. The others are "
+            f"cached. Narrow the ranges or correct the precision settings.{''.join(failures)}"
+        )
+
+    h = FIDUCIAL["h"]
+    return [
+        Spectrum(each, float(result["r_drag"]) * h, result["k"] / h, result["power"] * h**3)
+        for each, result in zip(parameters, map(results.__getitem__, paths), strict=True)
+    ]
+
+
+def _class_settings(cosmology: Cosmology, precision: Mapping[str, float]) -> Settings:
+    same_name = ("Omega_m", "h", "A_s", "n_s", "omega_b", "Omega_k", "alpha_s")
+    settings: Settings = {name: cosmology[name] for name in same_name}
+    settings |= {"output": "mPk", "N_ur": cosmology["N_eff"], **precision}
+    if (cosmology["w0"], cosmology["wa"]) != (-1, 0):
+        settings |= {"Omega_Lambda": 0, "w0_fld": cosmology["w0"], "wa_fld": cosmology["wa"]}
+    if cosmology["m_nu"] != 0:
+        massless = cosmology["N_eff"] - _N_EFF_OF_MASSIVE_STATE
+        settings |= {"N_ncdm": 1, "m_ncdm": cosmology["m_nu"], "N_ur": massless}
+    return settings
+
+
+def _key(settings: Settings) -> str:
+    # Twelve digits, so that 40 is 40.0 and rounding in the last place does not miss the cache.
+    text = {
+        name: value if isinstance(value, str) else f"{value:.12g}"
+        for name, value in settings.items()
+    }
+    return hashlib.sha256(json.dumps(text, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def _read_cached(path: Path) -> dict[str, Array]:
+    """The cached arrays, or none if the entry is absent or damaged and so must be computed."""
+    try:
+        with path.open("rb") as stream, np.load(stream) as archive:
+            return {name: archive[name] for name in ("k", "power", "r_drag")}
+    except (FileNotFoundError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
+        return {}
+
+
+def _run_class(settings: Settings) -> dict[str, Array] | str:
+    """k, P and r_drag in CLASS's own units (Mpc, without h), or the cause of its failure."""
+    import classy
+
+    # CLASS's lowest mode lies at √(8|K|) in a closed universe.
+    curvature = math.sqrt(abs(float(settings["Omega_k"]))) * float(settings["h"]) / _HUBBLE_DISTANCE
+    k = np.geomspace(max(5e-5, 3.5 * curvature), float(settings["P_k_max_1/Mpc"]), 2500)
+    solver = classy.Class()
+    try:
+        solver.set(settings)
+        solver.compute()
+        power = np.ravel(solver.get_pk_all(k, 0.0, nonlinear=False, cdmbar="m_ncdm" in settings))
+        r_drag = solver.rs_drag()
+    except classy.CosmoError as error:
+        return str(error).strip().splitlines()[-1]
+    finally:
+        solver.struct_cleanup()
+    if not np.all(np.isfinite(power) & (power > 0)):
+        return "its P(k) is not positive and finite"
+    return {"k": k, "power": power, "r_drag": np.array(r_drag)}
