@@ -1,0 +1,107 @@
+"""Selection and orthonormalisation of rows that are already whitened.
+
+The scheme is that of Field, Galley, Hesthaven, Kaye & Tiglio (2014, PRX 4, 031006), and the
+signatures are those of `bayesmith.exact.reduced_basis`.
+"""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cobaya_bisq.arrays import Array
+from cobaya_bisq.errors import BisqError
+
+# A Gram matrix squares the condition number, so directions below √eps are of no use in one.
+RANK_CUT = float(np.sqrt(np.finfo(np.float64).eps))
+
+
+def as_rows(values: ArrayLike, name: str) -> Array:
+    """`values` as a finite float64 matrix."""
+    if np.iscomplexobj(values):
+        raise BisqError(f"{name} must be real. Stack real and imaginary parts side by side.")
+    rows = np.asarray(values, dtype=np.float64)
+    if rows.ndim != 2:
+        raise BisqError(f"{name} must be 2-D, one direction a row, but has shape {rows.shape}.")
+    if not np.isfinite(rows).all():
+        row = np.flatnonzero(~np.isfinite(rows).all(axis=1))[0]
+        raise BisqError(f"{name} must be finite, but row {row} holds NaN or infinity.")
+    return rows
+
+
+def numerical_rank(whitened_bank: ArrayLike) -> int:
+    """How many singular values exceed √eps times the largest. An empty or zero bank has none."""
+    bank = as_rows(whitened_bank, "whitened_bank")
+    if bank.size == 0:
+        return 0
+    singular = np.linalg.svd(bank, compute_uv=False)
+    return int(np.count_nonzero(singular > RANK_CUT * singular[0]))
+
+
+def orthonormal_transform(
+    candidates: ArrayLike, rtol: float | None = None
+) -> tuple[Array, tuple[int, ...]]:
+    """`(M, kept)`, with `M @ candidates` orthonormal and its first rows spanning the first kept.
+
+    A candidate is dropped if what earlier ones leave of it is shorter than `rtol` (√eps) times the
+    longest row. Apply M to unwhitened rows to get the same combinations of them.
+    """
+    rows = as_rows(candidates, "candidates")
+    if rtol is not None and not rtol >= 0:
+        raise BisqError(f"rtol must be zero or positive, not {rtol}.")
+    rows, scale = _unit_peak(rows)
+    floor = (RANK_CUT if rtol is None else rtol) * np.linalg.norm(rows, axis=1).max(initial=0)
+    count, length = rows.shape
+    # Each vector carries its own coefficients behind it, so one subtraction updates both.
+    accepted: list[Array] = []
+    kept: list[int] = []
+    for index, vector in enumerate(np.hstack([rows, np.eye(count)])):
+        for _ in range(2):  # one pass loses orthogonality on nearly dependent rows
+            for earlier in accepted:
+                vector -= earlier[:length].dot(vector[:length]) * earlier
+        norm = np.linalg.norm(vector[:length])
+        if norm > floor and len(kept) < length:
+            accepted.append(vector / norm)
+            kept.append(index)
+    transform = np.reshape(accepted, (len(kept), length + count))[:, length:]
+    return transform / scale, tuple(kept)
+
+
+def orthonormalise(candidates: ArrayLike, rtol: float | None = None) -> Array:
+    """The orthonormal rows of `orthonormal_transform`."""
+    rows = as_rows(candidates, "candidates")
+    return orthonormal_transform(rows, rtol)[0] @ rows
+
+
+def select_svd(whitened_bank: ArrayLike, count: int) -> Array:
+    """The `count` leading right singular directions of the bank."""
+    bank = as_rows(whitened_bank, "whitened_bank")
+    return np.linalg.svd(bank, full_matrices=False)[2][: _checked(count)]
+
+
+def select_greedy(whitened_bank: ArrayLike, count: int) -> Array:
+    """Rows of the bank, each the worst represented by those before it, up to the bank's rank."""
+    bank = as_rows(whitened_bank, "whitened_bank")
+    return bank[greedy_order(bank, count)]
+
+
+def greedy_order(bank: Array, count: int) -> list[int]:
+    """The indices of `select_greedy`'s rows."""
+    residual, _ = _unit_peak(bank)
+    order = []
+    for _ in range(min(_checked(count), numerical_rank(bank))):
+        norms = np.linalg.norm(residual, axis=1)
+        order.append(int(norms.argmax()))
+        direction = residual[order[-1]] / norms[order[-1]]
+        residual -= np.outer(residual @ direction, direction)
+    return order
+
+
+def _unit_peak(rows: Array) -> tuple[Array, float]:
+    """A copy scaled by a power of two, so that no norm overflows, and that power."""
+    scale = float(np.ldexp(1.0, np.frexp(np.abs(rows).max(initial=0))[1]))
+    return rows / scale, scale
+
+
+def _checked(count: int) -> int:
+    if count < 0:
+        raise BisqError(f"count must be zero or positive, not {count}.")
+    return count
