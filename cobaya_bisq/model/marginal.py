@@ -1,0 +1,55 @@
+"""The linear-Gaussian solve: modes with a unit normal prior, marginalised exactly."""
+
+import hashlib
+import math
+from functools import cache
+
+import numpy as np
+from scipy.linalg.blas import dsyrk, dtrsv
+from scipy.linalg.lapack import dpotrf
+from scipy.special import ndtri
+
+from cobaya_bisq.arrays import Array
+
+_QUANTILES = ndtri((np.arange(2**16) + 0.5) / 2**16)
+
+
+@cache
+def _identity(size: int) -> Array:
+    return np.eye(size, order="F")
+
+
+class Conditional:
+    """The Gaussian of modes z whose whitened residual is `design @ [*z, 1]`.
+
+    One Cholesky factor of the bordered normal matrix holds the best χ², the determinant and the
+    means. The direct BLAS calls matter: at this size SciPy's wrappers cost more than the work.
+    """
+
+    __slots__ = ("_last", "_upper", "log_evidence")
+
+    def __init__(self, design: Array) -> None:
+        normal = dsyrk(1.0, design.T, 1.0, _identity(design.shape[1]))
+        self._upper, failed = dpotrf(normal, 0, 0, 1)
+        *pivots, self._last = self._upper.diagonal().tolist()
+        # The identity adds 1 to the border too, which keeps a perfect fit positive definite.
+        self.log_evidence = (
+            math.nan if failed else 0.5 * (1 - self._last**2) - sum(map(math.log, pivots))
+        )
+
+    def mean(self) -> Array:
+        """The state `[*z, 1]` at the conditional mean."""
+        return self.shifted(np.zeros(len(self._upper)))
+
+    def draw(self, key: bytes) -> Array:
+        """A state drawn from the conditional. The same key gives the same draw.
+
+        Hashing is ten times cheaper than seeding a NumPy generator.
+        """
+        bits = hashlib.shake_128(key).digest(2 * len(self._upper))
+        return self.shifted(_QUANTILES.take(np.frombuffer(bits, "<u2")))
+
+    def shifted(self, noise: Array) -> Array:
+        """The state for unit normal `noise`, which has a spare last entry and is overwritten."""
+        noise[-1] = self._last
+        return dtrsv(self._upper, noise)

@@ -1,0 +1,71 @@
+"""The peak of the posterior and its curvature, from which chains start and take their steps."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.optimize import minimize
+
+from cobaya_bisq.arrays import Array
+from cobaya_bisq.model.fit import Fit
+from cobaya_bisq.model.priors import PriorSpace
+
+# Evenly spaced across a flat prior, and finer than the BAO peak is wide.
+_SCAN = np.sort(np.concatenate([[0], *np.outer([-1, 1], [0.2, 0.4, 0.65, 0.9, 1.2, 1.7])]))
+_STEP = 0.01
+
+
+class Peak:
+    """In the normal coordinates of `space`: the best point `x`, and the `covariance` about it."""
+
+    def __init__(self, fit: Fit, space: PriorSpace) -> None:
+        self.fit, self.space = fit, space
+        self.x, self.covariance = np.zeros(len(space)), np.eye(len(space))
+        spread = np.zeros(len(space))
+        if len(space):
+            spread = self._scan()
+            self.x = minimize(self.cost, self.x, method="BFGS", options={"gtol": 0.02}).x
+            curvature, axes = np.linalg.eigh(_hessian(self.cost, self.x))
+            self.covariance = axes / curvature.clip(1) @ axes.T
+        self.params = space.params(self.x)
+        # Without a clear feature there are several peaks, and first steps must reach them all.
+        self._width = np.maximum(np.sqrt(self.covariance.diagonal()), spread)
+
+    def cost(self, x: Array) -> float:
+        """Minus the log of the posterior, with the modes marginalised."""
+        return 0.5 * x.dot(x) - sum(self.fit.marginalised(self.space.params(x))[0])
+
+    def starts(self) -> dict[str, tuple[float, float]]:
+        """The centre and width of each sampled parameter."""
+        low, centre, high = (self.space.values(self.x + n * self._width) for n in (-1, 0, 1))
+        return dict(zip(self.space.names, zip(centre, (high - low) / 2, strict=True), strict=True))
+
+    def response(self) -> Array:
+        """∂(whitened prediction)/∂(modes) at the peak."""
+        return np.vstack(self.fit.designs(self.params))[:, :-1]
+
+    def _scan(self) -> Array:
+        """Move along each axis in turn, twice, and return the posterior's spread on each."""
+        names = self.space.names
+        # The feature must be found before the smearing is free to hide it.
+        order = sorted(range(len(names)), key=lambda i: not names[i].endswith(("r_d", "amplitude")))
+        spread = np.zeros(len(names))
+        for axis in order + order:
+            along = np.where(np.arange(len(names)) == axis, _SCAN[:, None], self.x)
+            costs = np.array([self.cost(x) for x in along])
+            self.x = along[costs.argmin()]
+            weights = np.exp(costs.min() - costs) * np.gradient(_SCAN)
+            spread[axis] = np.sqrt(np.cov(_SCAN, aweights=weights, bias=True))
+        return spread
+
+
+def _hessian(function: Callable[[Array], float], x: Array) -> Array:
+    steps, centre = _STEP * np.eye(len(x)), function(x)
+
+    def bend(step: Array) -> float:
+        return (function(x + step) + function(x - step) - 2 * centre) / _STEP**2
+
+    hessian = np.diag([bend(step) for step in steps])
+    for i, j in zip(*np.triu_indices(len(x), 1), strict=True):
+        mixed = bend(steps[i] + steps[j]) - hessian[i, i] - hessian[j, j]
+        hessian[i, j] = hessian[j, i] = mixed / 2
+    return hessian

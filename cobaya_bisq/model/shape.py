@@ -1,0 +1,66 @@
+"""ξ_lin as a linear function of unit-normal modes: the basis under its weight prior."""
+
+from typing import Literal
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from cobaya_bisq.arrays import Array
+from cobaya_bisq.basis import Basis
+from cobaya_bisq.errors import BisqError
+from cobaya_bisq.model.radial import RadialFunctions
+from cobaya_bisq.scales import ScaleFinder
+
+# A survey sees only part of a basis's range, so a prior that is truly flat leaves no posterior.
+# Each orthonormal function gets this rms in r²ξ, in (Mpc/h)²: about fifty times a real signal.
+FLAT_RMS = 1000.0
+
+
+class Shape:
+    """The weights, inner ones last, are `columns @ [*modes, 1]`."""
+
+    def __init__(self, basis: Basis, width: float | Literal["flat"]) -> None:
+        self.basis = basis
+        self.is_flat = width == "flat"
+        inner = RadialFunctions.tabulate(basis.inner, 0, basis.r_range[0])
+        self.functions = RadialFunctions.tabulate(basis, *basis.r_range).beside(inner)
+        if width == "flat":
+            factor = FLAT_RMS * block_diag(
+                _orthonormalising(basis(basis.r) * basis.r**2),
+                _orthonormalising(basis.inner(inner.r) * basis.r_range[0] ** 2),
+            )
+            mean = np.zeros(len(factor))
+        elif basis.prior is None or basis.reference is None:
+            raise BisqError(
+                "This basis holds no weight prior. Use one made by `bisq train`, "
+                "or set `weight_prior: flat`."
+            )
+        else:
+            mean = basis.prior.mean
+            factor = width * _root(basis.prior.covariance)[:, : None if width else 0]
+        self.columns = np.c_[factor, mean]
+        self.n_modes = factor.shape[1]
+        self.find_scales = ScaleFinder(basis.r, basis.functions)
+
+    @property
+    def mean(self) -> Array:
+        return self.columns[:, -1]
+
+
+def _orthonormalising(rows: Array) -> Array:
+    """Combinations of the rows, one a column, that are orthogonal and of unit rms."""
+    values, vectors = np.linalg.eigh(rows @ rows.T / rows.shape[1])
+    independent = values > 1e-14 * values[-1]
+    return _signed(vectors[:, independent]) / np.sqrt(values[independent])
+
+
+def _root(covariance: Array) -> Array:
+    """A factor of a covariance that may be singular, widest direction first."""
+    scale = np.sqrt(covariance.diagonal()).clip(np.finfo(float).tiny ** 0.25)
+    values, vectors = np.linalg.eigh(covariance / np.outer(scale, scale))
+    return (scale[:, None] * _signed(vectors) * np.sqrt(values.clip(0)))[:, ::-1]
+
+
+def _signed(vectors: Array) -> Array:
+    """LAPACK builds differ in the signs of eigenvectors, and a stored chain must not notice."""
+    return vectors * np.sign(vectors[np.abs(vectors).argmax(axis=0), range(vectors.shape[1])])

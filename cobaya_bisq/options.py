@@ -1,0 +1,61 @@
+"""Options that users type, with errors that name the option and what it accepts."""
+
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from cobaya_bisq.errors import BisqError
+
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, int | str) else value)
+
+
+def option(default: Any, description: str) -> Any:
+    return Field(default, description=description)
+
+
+def refuse_unknown(names: Iterable[str], valid: Iterable[str]) -> None:
+    valid = list(valid)
+    for name in names:
+        if name not in valid:
+            guess = "".join(f" Did you mean `{c}`?" for c in get_close_matches(str(name), valid, 1))
+            raise BisqError(
+                f"`{name}` is not an option.{guess} The options are: {', '.join(valid)}."
+            )
+
+
+class Options(BaseModel):
+    """A frozen set of options, each with a description."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    @classmethod
+    def pick(cls, options: Mapping[str, Any]) -> Self:
+        """Parse those of `options` that belong to this class."""
+        return cls.parse({name: options[name] for name in cls.model_fields if name in options})
+
+    @classmethod
+    def parse(cls, options: Mapping[str, Any]) -> Self:
+        """Validate what a user typed. None stands for the default."""
+        refuse_unknown(options, cls.model_fields)
+        try:
+            return cls(**{name: value for name, value in options.items() if value is not None})
+        except ValidationError as error:
+            location = error.errors()[0]["loc"][:1]
+            # An option that takes several kinds of value fails once for each kind.
+            causes = "; or ".join(
+                dict.fromkeys(
+                    found["msg"].removeprefix("Value error, ").rstrip(".")
+                    for found in error.errors()
+                    if found["loc"][:1] == location
+                )
+            )
+            if not location:
+                raise BisqError(f"{causes}.") from None
+            name = str(location[0])
+            raise BisqError(
+                f"`{name}: {options.get(name)}` is not valid: {causes}. "
+                f"It gives: {cls.model_fields[name].description}."
+            ) from None

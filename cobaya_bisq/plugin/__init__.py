@@ -1,0 +1,1 @@
+"""What BasisTheory and XiLikelihood need to live inside Cobaya."""

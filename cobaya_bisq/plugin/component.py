@@ -1,0 +1,63 @@
+"""Options, documentation and errors of a Cobaya component, from its `Options` classes."""
+
+import json
+import logging
+import textwrap
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib.metadata import version
+from importlib.resources import files
+from typing import Any, ClassVar
+
+from cobaya.log import LoggedError
+
+from cobaya_bisq.errors import BisqError
+from cobaya_bisq.options import Options, refuse_unknown
+
+# Keys that Cobaya accepts in any component's block.
+_COBAYA_KEYS = (
+    *("class", "external", "python_path", "package_install", "aliases", "renames"),
+    *("provides", "requires", "params", "prior", "input_params", "output_params"),
+)
+
+
+@contextmanager
+def logged(log: logging.Logger) -> Iterator[None]:
+    """Turn bad input into the error that Cobaya prints without a traceback."""
+    try:
+        yield
+    except BisqError as error:
+        raise LoggedError(log, "%s", error) from None
+
+
+class Component:
+    """A mixin. Each option stands once, in an `Options` class, and Cobaya's YAML is made from it."""
+
+    _options: ClassVar[tuple[type[Options], ...]]
+    _bookkeeping: ClassVar[str]
+    get_text_file_content: Any
+
+    @classmethod
+    def get_associated_file_content(cls, ext: str, file_root: str | None = None) -> str | None:
+        if ext == ".bibtex":
+            return files(__package__).joinpath("citations.bibtex").read_text(encoding="utf-8")
+        if ext != ".yaml" or "_options" not in vars(cls):
+            return cls.get_text_file_content((file_root or cls.__name__) + ext)
+        lines = []
+        for options in cls._options:
+            for name, field in options.model_fields.items():
+                lines += textwrap.wrap(
+                    f"{field.description}", 88, initial_indent="# ", subsequent_indent="# "
+                )
+                lines.append(f"{name}: {json.dumps(field.default)}")
+        lines += ["# an error stops the run, so that none can pass for zero likelihood"]
+        return "\n".join([*lines, "stop_at_error: true", cls._bookkeeping])
+
+    @classmethod
+    def _typed(cls, defaults: Mapping[str, Any], typed: Mapping[str, Any]) -> dict[str, Any]:
+        """The defaults with what the user typed on top."""
+        refuse_unknown(set(typed) - set(_COBAYA_KEYS), defaults)
+        return {**defaults, **typed}
+
+    def get_version(self) -> str:
+        return version("cobaya_bisq")

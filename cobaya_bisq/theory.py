@@ -1,0 +1,224 @@
+"""The Cobaya Theory that provides ξ_lin = Σ w_i b_i(r) and all that follows from it."""
+
+import math
+import struct
+import sys
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import numpy as np
+from cobaya.theory import Provider, Theory
+
+from cobaya_bisq.arrays import Array
+from cobaya_bisq.basis import SHIPPED, Basis
+from cobaya_bisq.errors import BisqError
+from cobaya_bisq.model.bao import BaoModel
+from cobaya_bisq.model.options import ModelOptions, prefixed
+from cobaya_bisq.model.posterior import Posterior
+from cobaya_bisq.plugin.checksums import verified
+from cobaya_bisq.plugin.component import Component, logged
+from cobaya_bisq.plugin.priors import prior_space, start_at, use_closed_forms
+from cobaya_bisq.plugin.results import RESULTS, Results
+
+LOG_LIKELIHOOD = "xi_loglike"
+
+
+class BasisTheory(Component, Theory):
+    """The linear correlation function on a learned basis, with BAO smearing.
+
+    With `weights: sampled`, any likelihood may require `xi_lin`, `xi_smeared` or `xi_multipoles`
+    and call `get_xi_lin(r)`, `get_xi_smeared(s, sigma)` or `get_xi_multipoles(ells, edges)` on its
+    provider. A `prefix` goes before each name: `get_low_xi_lin`.
+    """
+
+    _options = (ModelOptions,)
+    _bookkeeping = (
+        "# filled in for you, to tie a chain to its basis and its data\nchecksums:\nrecord:\n"
+    )
+    _at_resume_prefer_new = [*Theory._at_resume_prefer_new, "basis", "record"]  # noqa: RUF012
+
+    checksums: list[str] | None
+    record: dict[str, Any]
+
+    @classmethod
+    def get_modified_defaults(
+        cls, defaults: dict[str, Any], input_options: Any = None
+    ) -> dict[str, Any]:
+        """Declare the parameters. This runs before `--force` deletes a chain."""
+        given = cls._typed(defaults, input_options or {})
+        options = ModelOptions.pick(given)
+        path = Basis.locate(options.basis)
+        if path.parent != SHIPPED:
+            input_options["basis"] = str(path)
+        model = BaoModel(options)
+        modes = {name: {"dist": "norm", "loc": 0, "scale": 1} for name in model.mode_names}
+        params = {name: {"prior": prior} for name, prior in (model.priors | modes).items()}
+        derived = {name: {"derived": True} for name in model.derived_names}
+        return defaults | {
+            "checksums": verified([path], given["checksums"]),
+            "record": {"format": 1},
+            "params": {
+                name: info | {"latex": model.labels[name]}
+                for name, info in (params | derived).items()
+            },
+        }
+
+    def initialize(self) -> None:
+        with logged(self.log):
+            options = ModelOptions.pick(vars(self))
+            verified([Basis.locate(options.basis)], self.checksums)
+            self.bao = BaoModel(options)
+        self.posterior: Posterior | None = None
+        self._comparisons: list[Mapping[str, Any]] = []
+        self._requests: list[tuple[str, Mapping[str, Any]]] = []
+        self._inputs = [*self.bao.priors, *self.bao.mode_names]
+        self._offers = {
+            prefixed(prefix, result): (prefix, result)
+            for prefix in self.bao.samples
+            for result in (*RESULTS, LOG_LIKELIHOOD)
+        }
+        for name, (prefix, result) in self._offers.items():
+            setattr(self, f"get_{name}", partial(self._result, prefix, result))
+        self._key = f"{options.seed} {list(self.bao.samples)}".encode()
+        self._pack = struct.Struct(f"<{len(self.bao.priors)}d").pack
+
+    def get_can_provide(self) -> list[str]:
+        return list(self._offers)
+
+    def get_can_provide_params(self) -> list[str]:
+        # Inputs too, so that one turned into an output by mistake reaches the check below.
+        return [*self.bao.derived_names, *self._inputs]
+
+    def initialize_with_params(self) -> None:
+        with logged(self.log):
+            for name in self._inputs:
+                if name not in self.input_params:
+                    raise BisqError(
+                        f"`params` overrides {name} without a `prior` or a `value`, which makes it "
+                        "a derived parameter. To change its `ref`, `proposal` or `latex`, give its "
+                        f"prior too. The default is {self.params[name]['prior']}."
+                    )
+
+    def must_provide(self, **requirements: Any) -> None:
+        super().must_provide(**requirements)
+        for name in requirements.keys() & self._offers.keys():
+            prefix, result = self._offers[name]
+            if result == LOG_LIKELIHOOD:
+                self._comparisons.append(requirements[name])
+            elif self.bao.options.weights == "marginalised":
+                with logged(self.log):
+                    raise BisqError(
+                        f"Only XiLikelihood can marginalise the weights, and {name} was asked "
+                        "for elsewhere. Set `weights: sampled`."
+                    )
+            elif result == "xi_multipoles":
+                self._requests.append((prefix, requirements[name] or {}))
+
+    def initialize_with_provider(self, provider: Provider) -> None:
+        super().initialize_with_provider(provider)
+        with logged(self.log):
+            self._set_up(provider.model)
+
+    def calculate(self, state: dict[str, Any], want_derived: bool = True, **params: float) -> None:
+        if self.bao.options.weights == "sampled":
+            modes = np.array([params[name] for name in self.bao.mode_names] + [1.0])
+            state["modes"] = self._rotation.dot(modes)
+            if self.posterior is not None:
+                state[LOG_LIKELIHOOD] = self.posterior.fit.given(params, state["modes"])
+        else:
+            assert self.posterior is not None
+            state[LOG_LIKELIHOOD], conditional = self.posterior.fit.marginalised(params)
+            if want_derived and _minimiser_is_asking():
+                state["modes"] = conditional.mean()
+            elif want_derived:
+                key = self._key + self._pack(*[params[name] for name in self.bao.priors])
+                state["modes"] = conditional.draw(key)
+        if want_derived:
+            state["derived"] = self.bao.derived(params, state["modes"])
+
+    def _set_up(self, model: Any) -> None:
+        space = prior_space(model, list(self.bao.priors))
+        limits = space.limits()
+        self._results = {name: Results(self.bao, name, limits) for name in self.bao.samples}
+        for prefix, request in self._requests:
+            self._results[prefix].operator(
+                request.get("ells", [0]), request.get("edges", [99, 100])
+            )
+        is_post = self._check_record(model.parameterization.input_params())
+        observations = [comparison["observation"] for comparison in self._comparisons]
+        self._index = {next(iter(each.measurements)): i for i, each in enumerate(observations)}
+        if observations:
+            self.posterior = Posterior(self.bao, observations, space)
+            for reduction in self.posterior.reductions.values():
+                self.mpi_info(
+                    "Reduced to %d rows. The χ² error over the prior is at most %.2g.",
+                    reduction.size,
+                    reduction.fidelity.worst_chi2_error[reduction.size - 1],
+                )
+            start_at(model, self.posterior.peak.starts())
+        elif self.bao.options.weights == "marginalised" and not is_post:
+            raise BisqError("`weights: marginalised` needs an XiLikelihood with the same `prefix`.")
+        self._rotation = np.eye(self.bao.n_modes + 1)
+        if self.bao.mode_names:
+            self._rotate_modes(model, is_post)
+        use_closed_forms(model, space.names)
+
+    def _rotate_modes(self, model: Any, is_post: bool) -> None:
+        """A chain stores its rotation, so that its modes mean the same with any later data."""
+        if self.posterior is not None and not is_post:
+            self.record.setdefault("rotation", self.posterior.rotation().round(10).tolist())
+        rotation: Array = np.array(self.record.get("rotation") or np.eye(self.bao.n_modes))
+        self._rotation[:-1, :-1] = rotation
+        starts = [(0.0, 1.0)] * len(rotation)
+        if self.posterior is not None:
+            starts = self.posterior.mode_starts(rotation)
+        start_at(model, dict(zip(self.bao.mode_names, starts, strict=True)))
+
+    def _check_record(self, inputs: Mapping[str, float]) -> bool:
+        """Note what a new chain is made from, or hold `post` to it. Return whether this is `post`."""
+        # `post` hands over the derived parameters that it leaves alone as inputs of value NaN.
+        for name in self.bao.derived_names:
+            if name in inputs and not (self.record.get("in_chain") and math.isnan(inputs[name])):
+                raise BisqError(
+                    f"{name} is derived, and cannot be fixed or sampled. Set the weights through "
+                    "`weight_prior`, or through the parameters mode_i of `weights: sampled`."
+                )
+        settings = [comparison["settings"] for comparison in self._comparisons]
+        if inputs.keys().isdisjoint(self.bao.derived_names):
+            files = [file for comparison in self._comparisons for file in comparison["files"]]
+            self.record |= {"in_chain": True, "settings": settings, "files": list(map(str, files))}
+            self.record["checksums"] = verified(files, None)
+            return False
+        verified([Path(file) for file in self.record["files"]], self.record["checksums"])
+        if self.bao.options.weights == "marginalised" and settings not in (
+            [],
+            self.record["settings"],
+        ):
+            raise BisqError(
+                "`post` cannot change the likelihoods of marginalised weights: the chain's weights "
+                "and scales were drawn under the old ones. Run a new chain."
+            )
+        return True
+
+    def _result(self, prefix: str, result: str, *args: Any, **kwargs: Any) -> Any:
+        state = self.current_state
+        if result == LOG_LIKELIHOOD:
+            return state[LOG_LIKELIHOOD][self._index[prefix]]
+        with logged(self.log):
+            results = self._results[prefix].at(state["params"], state["modes"])
+            return getattr(results, result)(*args, **kwargs)
+
+
+def _minimiser_is_asking() -> bool:
+    """A best fit must report the conditional mean, but Cobaya tells no component its sampler."""
+    frame: FrameType | None = sys._getframe(3)
+    for _ in range(4):
+        if frame is None:
+            break
+        if frame.f_globals.get("__name__") == "cobaya.samplers.minimize.minimize":
+            return True
+        frame = frame.f_back
+    return False
