@@ -20,6 +20,20 @@ def require_within_limit(size: int, name: str) -> None:
         )
 
 
+def require_symmetric(matrix: Array, name: str, point: Callable[[int], str]) -> None:
+    """Entries that are not finite pass: they matter only inside the fit range."""
+    scale = np.sqrt(np.abs(matrix.diagonal()))
+    with np.errstate(invalid="ignore", over="ignore"):
+        uneven = np.abs(matrix - matrix.T) > _ASYMMETRY * np.outer(scale, scale)
+    uneven &= np.isfinite(matrix) & np.isfinite(matrix.T)
+    for i, j in np.argwhere(uneven)[:1]:
+        raise BisqError(
+            f"{name} is not symmetric: the entry for {point(i)} and {point(j)} is "
+            f"{matrix[i, j]:g}, but its mirror image is {matrix[j, i]:g}. "
+            "Save the whole matrix again."
+        )
+
+
 def valid_covariance(matrix: Array, name: str, point: Callable[[int], str]) -> Array:
     """`matrix` made exactly symmetric, if it is a covariance. `point` describes a row."""
     for i, j in np.argwhere(~np.isfinite(matrix))[:1]:
@@ -33,15 +47,8 @@ def valid_covariance(matrix: Array, name: str, point: Callable[[int], str]) -> A
             f"{name} is not positive definite: the diagonal is {variance[i]:g} at {point(i)}. "
             "Repair it, or leave that bin out with `s_range` or `ells`."
         )
+    require_symmetric(matrix, name, point)
     correlation = matrix / np.outer(np.sqrt(variance), np.sqrt(variance))
-    asymmetry = np.abs(correlation - correlation.T)
-    if asymmetry.max() > _ASYMMETRY:
-        row, column = divmod(int(asymmetry.argmax()), len(matrix))
-        raise BisqError(
-            f"{name} is not symmetric: the entry for {point(row)} and {point(column)} is "
-            f"{matrix[row, column]:g}, but its mirror image is {matrix[column, row]:g}. "
-            "Save the whole matrix again."
-        )
     if not _is_positive_definite(correlation):
         raise BisqError(
             f"{name} is not positive definite: the smallest eigenvalue of its correlation matrix "

@@ -60,7 +60,7 @@ class Measurement:
         require_within_limit(size, "`values`")
         _freeze(self, "values", (size,))
         _freeze(self, "covariance", (size, size))
-        symmetric = valid_covariance(self.covariance, "`covariance`", self._point)
+        symmetric = valid_covariance(self.covariance, "`covariance`", self.describe)
         symmetric.flags.writeable = False
         object.__setattr__(self, "covariance", symmetric)
         if self.mocks is not None:
@@ -95,7 +95,7 @@ class Measurement:
     def errors(self) -> Array:
         return np.sqrt(self.covariance.diagonal())
 
-    def _point(self, row: int) -> str:
+    def describe(self, row: int) -> str:
         block, index = divmod(row, len(self.s))
         return f"ξ{self.ells[block]} at s = {self.s[index]:g}"
 

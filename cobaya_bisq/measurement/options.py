@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from difflib import get_close_matches
 from itertools import pairwise
-from typing import Annotated, Any, Literal, Self
+from numbers import Integral
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import (
     AfterValidator,
@@ -20,7 +21,7 @@ from cobaya_bisq.errors import BisqError
 
 
 def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, int | str) else value
+    return [value] if isinstance(value, Integral) else value
 
 
 def _distinct(values: tuple[int, ...]) -> tuple[int, ...]:
@@ -45,6 +46,17 @@ def _option(default: Any, description: str) -> Any:
     return Field(default, description=description)
 
 
+class Side(NamedTuple):
+    """The options that apply to a file of values, be it the data or a mock, and their names."""
+
+    option: str
+    columns_option: str
+    columns: tuple[str, ...] | None
+    ells: tuple[int, ...] | None
+    key: str | None
+    units: str | None
+
+
 class ReadOptions(BaseModel):
     """How to read a measurement. An option left at None is taken from the files."""
 
@@ -65,7 +77,8 @@ class ReadOptions(BaseModel):
         None, "names of the data's columns, such as [s, xi0, err0, skip], in place of its header"
     )
     data_ells: _Ells | None = _option(
-        None, "multipoles of the data's files, blocks or columns, in order, where nothing names them"
+        None,
+        "multipoles of the data's files, blocks or columns, in order, where nothing names them",
     )
     data_key: str | None = _option(None, "the array to take from a .npz or HDF5 file of data")
     data_row: NonNegativeInt | None = _option(
@@ -90,8 +103,8 @@ class ReadOptions(BaseModel):
     covariance_s_range: _Range | None = _option(
         None, "range of the bins of a covariance without coordinates, in the files' unit"
     )
-    covariance_order: Literal["by_ell", "by_s"] | None = _option(
-        None, "whether such a covariance runs through one multipole, or one separation, at a time"
+    covariance_order: Literal["by_ell", "by_s", "as_data"] | None = _option(
+        None, "its rows: multipole after multipole, separation after separation, or as the data's"
     )
 
     @model_validator(mode="after")
@@ -99,6 +112,15 @@ class ReadOptions(BaseModel):
         if (self.units == "Mpc") != (self.h is not None):
             raise ValueError("`units: Mpc` and `h` go together: give both, or neither for Mpc/h")
         return self
+
+    @property
+    def data_side(self) -> Side:
+        return Side("data", "columns", self.columns, self.data_ells, self.data_key, self.units)
+
+    @property
+    def covariance_side(self) -> Side:
+        chosen = self.covariance_columns, self.covariance_ells, self.covariance_key
+        return Side("covariance", "covariance_columns", *chosen, self.units)
 
     @classmethod
     def parse(cls, options: Mapping[str, Any]) -> Self:

@@ -40,9 +40,13 @@ def files_of(source: Any) -> list[Path]:
 
 
 def input_files(data: Any, covariance: Any = None) -> list[Path]:
-    """Every file that a read opens. `data` may be the samples of a joint read."""
-    sources = [*data.values()] if isinstance(data, Mapping) else [data]
-    return list(dict.fromkeys(path for one in [*sources, covariance] for path in files_of(one)))
+    """Every file that a read opens. Either may be a mapping of samples, as in a joint read."""
+    sources = [
+        source
+        for given in (data, covariance)
+        for source in (given.values() if isinstance(given, Mapping) else [given])
+    ]
+    return list(dict.fromkeys(path for source in sources for path in files_of(source)))
 
 
 def absolute(source: Any) -> Any:

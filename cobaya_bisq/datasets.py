@@ -1,0 +1,176 @@
+"""Public measurements that `cobaya-install` fetches into Cobaya's packages folder.
+
+To wire a likelihood, let it inherit `InstallsDatasets`, and turn its option `dataset` into files:
+
+    class XiLikelihood(InstallsDatasets, Likelihood): ...
+
+    data, covariance = dataset_files(self.dataset, self.packages_path)
+
+Cobaya's installer passes none of a component's options, so it fetches every data set (0.2 MB).
+The environment variable BISQ_DATA_MIRROR may name a URL that serves the same file names.
+
+The BOSS DR12 files are by Ross et al. 2017 (arXiv:1607.03145), from
+github.com/ashleyjross/BAOfit: ξ0 and ξ2 after RecIso reconstruction with 15 Mpc/h smoothing.
+"""
+
+import hashlib
+import logging
+import os
+from http.client import HTTPException
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.error import HTTPError
+
+from cobaya_bisq.errors import BisqError
+from cobaya_bisq.files import atomic_path, sha256
+
+MIRROR_VARIABLE = "BISQ_DATA_MIRROR"
+
+_BAOFIT = (
+    "https://raw.githubusercontent.com/ashleyjross/BAOfit/"
+    "6557eefb380eeb06d69429efdab1e08ad4b364e5/exampledata/Ross_2016_COMBINEDDR12"
+)
+_TIMEOUT_SECONDS = 30
+_MOST_BYTES = 2**24
+
+_log = logging.getLogger("cobaya_bisq")
+
+
+class RemoteFile(NamedTuple):
+    folder_url: str
+    name: str
+    sha256: str
+
+
+class Dataset(NamedTuple):
+    data: tuple[RemoteFile, ...]
+    covariance: RemoteFile
+
+    @property
+    def files(self) -> tuple[RemoteFile, ...]:
+        return (*self.data, self.covariance)
+
+
+def _boss_dr12(redshift_bin: int, monopole: str, quadrupole: str, covariance: str) -> Dataset:
+    def remote(content: str, checksum: str) -> RemoteFile:
+        name = f"Ross_2016_COMBINEDDR12_zbin{redshift_bin}_{content}_post_recon_bincent0.dat"
+        return RemoteFile(_BAOFIT, name, checksum)
+
+    return Dataset(
+        (
+            remote("correlation_function_monopole", monopole),
+            remote("correlation_function_quadrupole", quadrupole),
+        ),
+        remote("covariance_monoquad", covariance),
+    )
+
+
+DATASETS = {
+    "boss_dr12_z038": _boss_dr12(
+        1,
+        "f1b8550b08662ff8447d56b884939b43557cfd93ab6f72bd7d8dbd5cadef502a",
+        "d0295b5381e2047a3d080b66e329fef7c3150d13bec09988a97ad72d0f37e9c3",
+        "02b191a4c6abf70041bbb6943f696ac7a8d380986edd8b98dcea212ef4448f00",
+    ),
+    "boss_dr12_z051": _boss_dr12(
+        2,
+        "ba66704356d9d5c2ad59fdce01358caaf8363e17baee18e9efa817c404715cc4",
+        "17102f958f3d5bc58296576ceb474b6da9279aa4abdae4e3c9f2dcc2722d6252",
+        "b8f79e4d3da878bb913191cb450e9d138389f492aace3cec040874f3089f0267",
+    ),
+    "boss_dr12_z061": _boss_dr12(
+        3,
+        "4133133f1687aa5810e1034fe17826118c16cbd26c50272f3538a412a91495ed",
+        "a6a94ebbdbd82bb6e9e8d87c90c690ce590ca5762d01085cd676c7c8d84a3f23",
+        "0c7d4796253848131c0598635e19fd60d9db12a953f366f9a1507524466898c2",
+    ),
+}
+
+
+def dataset_files(name: str, packages_path: str | Path | None) -> tuple[list[str], str]:
+    """The `data` and `covariance` of an installed data set, as absolute paths."""
+    if not isinstance(name, str) or name not in DATASETS:
+        raise BisqError(f"`dataset: {name}` is unknown. Choose from {', '.join(DATASETS)}.")
+    if not packages_path:
+        raise BisqError(
+            f"`dataset: {name}` is not installed, since Cobaya has no packages folder. Run "
+            "`cobaya-install YOUR.yaml --packages-path FOLDER`."
+        )
+    folder, dataset = _folder(packages_path), DATASETS[name]
+    for file in dataset.files:
+        if not _is_intact(file, folder):
+            state = "damaged" if (folder / file.name).exists() else "missing"
+            raise BisqError(
+                f"`dataset: {name}`: {folder / file.name} is {state}. Run "
+                f"`cobaya-install YOUR.yaml --packages-path {packages_path}`."
+            )
+    return [str(folder / file.name) for file in dataset.data], str(folder / dataset.covariance.name)
+
+
+class InstallsDatasets:
+    """The class methods that `cobaya-install` calls. `path` is Cobaya's packages folder."""
+
+    @classmethod
+    def is_installed(cls, path: str | None = None, data: bool = True, **_: Any) -> bool:
+        if not data:
+            return True
+        if path is None or path == "global":
+            return False
+        return all(_is_intact(file, _folder(path)) for file in _all_files())
+
+    @classmethod
+    def install(cls, path: str, force: bool = False, data: bool = True, **_: Any) -> bool:
+        folder = _folder(path)
+        try:
+            for file in _all_files() if data else ():
+                if force or not _is_intact(file, folder):
+                    download(file, folder)
+        except BisqError as error:
+            # The installer answers an exception with advice to delete the whole packages folder.
+            _log.error("%s", error)
+            return False
+        return True
+
+
+def download(file: RemoteFile, folder: Path) -> None:
+    """Fetch one file. It appears in `folder` only once it is whole and its checksum is right."""
+    from urllib.request import urlopen  # Only the installer pays for this import.
+
+    url = f"{(os.environ.get(MIRROR_VARIABLE) or file.folder_url).rstrip('/')}/{file.name}"
+    remedy = (
+        f"Run cobaya-install again, name a mirror in {MIRROR_VARIABLE}, or copy the file into "
+        f"{folder}."
+    )
+    _log.info("Fetching %s", url)
+    try:
+        with urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
+            content = response.read(_MOST_BYTES)
+            announced = int(response.headers.get("Content-Length", 0))
+    except (OSError, HTTPException, ValueError) as error:
+        if isinstance(error, HTTPError):
+            error.close()
+        raise BisqError(f"{url} could not be fetched ({error}). {remedy}") from None
+    if len(content) < min(announced, _MOST_BYTES):
+        raise BisqError(f"{url} was cut off after {len(content)} of {announced} bytes. {remedy}")
+    if hashlib.sha256(content).hexdigest() != file.sha256:
+        raise BisqError(f"{url} has the wrong checksum, so it is not the published file. {remedy}")
+    try:
+        with atomic_path(folder / file.name) as scratch:
+            scratch.write_bytes(content)
+    except OSError as error:
+        raise BisqError(
+            f"{folder} cannot be written ({error.strerror}). Choose another packages folder."
+        ) from None
+
+
+def _all_files() -> list[RemoteFile]:
+    return [file for dataset in DATASETS.values() for file in dataset.files]
+
+
+def _folder(packages_path: str | Path) -> Path:
+    return Path(packages_path).expanduser().absolute() / "data" / "cobaya_bisq"
+
+
+def _is_intact(file: RemoteFile, folder: Path) -> bool:
+    path = folder / file.name
+    return path.is_file() and sha256(path) == file.sha256
