@@ -51,6 +51,8 @@ Container = Table | Bare | Bundle | Hdf5
 
 def open_source(source: Any, option: str, max_rows: int) -> Container:
     """`source` is the Path of a file, or what was given from Python for `option`."""
+    if isinstance(source, Container):
+        return source
     if not isinstance(source, Path):
         return _from_python(source, f"`{option}`")
     match format_of(source):

@@ -32,10 +32,16 @@ def read_table(table: Table, side: Side) -> Vector:
         return read_columns(table, side.columns, side)
     if (header := _header(table, side)) is not None:
         return read_columns(table, header, side)
-    if table.width > max(len(table.numbers), 12) and np.all(np.diff(table.numbers[0]) > 0):
+    if _lies_on_its_side(table):
         table = Table(table.name, table.columns(table.body).T, comments=table.comments)
     vector = read_columns(table, name_columns(table, side.columns_option), side)
     return replace(vector, layout=f"{vector.layout} (no header)", error_kind="assumed")
+
+
+def _lies_on_its_side(table: Table) -> bool:
+    """Whether the first row holds the separations, as numpy.savetxt(path, [s, xi]) leaves them."""
+    first = table.numbers[0]
+    return table.width > max(len(table.numbers), 4) and bool(np.mean(first[1:] > first[:-1]) > 0.8)
 
 
 def _header(table: Table, side: Side) -> list[str] | None:
@@ -48,7 +54,7 @@ def _header(table: Table, side: Side) -> list[str] | None:
                 return names
         elif misfit is None and _SEPARATIONS & set(kinds) and len(known) > max(1, len(names) / 2):
             misfit = names
-    if misfit is not None and table.width <= max(len(table.numbers), 12):
+    if misfit is not None and not _lies_on_its_side(table):
         table.require_width(misfit, "the header", side.columns_option)
     return None
 

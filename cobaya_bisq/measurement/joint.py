@@ -73,7 +73,10 @@ def _blocks(matrix: Matrix, vectors: dict[str, Vector]) -> list[Indices]:
     if sum(sizes) == matrix.size:
         return np.split(np.arange(matrix.size), np.cumsum(sizes)[:-1])
     if len(set(sizes)) == 1 and matrix.size % len(sizes) == 0:
-        return np.split(np.arange(matrix.size), len(sizes))
+        blocks = np.split(np.arange(matrix.size), len(sizes))
+        points = matrix.points
+        if points is None or len({points[block].summary() for block in blocks}) == 1:
+            return blocks
     held = ", ".join(f"{name} {size}" for name, size in zip(vectors, sizes, strict=True))
     raise BisqError(
         f"{matrix.name} has the wrong size: it covers {matrix.size} values, but the samples hold "

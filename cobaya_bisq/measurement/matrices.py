@@ -24,7 +24,7 @@ from cobaya_bisq.measurement.options import ReadOptions
 from cobaya_bisq.measurement.parts import FOREIGN, Matrix, Points, Vector, usual_ells
 from cobaya_bisq.measurement.sources import files_of
 from cobaya_bisq.measurement.table import Table
-from cobaya_bisq.measurement.vectors import read_set
+from cobaya_bisq.measurement.vectors import are_tables, read_set
 
 
 def read_matrix(source: Any, options: ReadOptions) -> Matrix:
@@ -114,9 +114,10 @@ def _from_bundle(bundle: Bundle, options: ReadOptions) -> Matrix:
     if has_bins and (
         not is_square or role_of(key).kind == "xi" or options.covariance_kind == "mocks"
     ):
-        if array.ndim == 1:
+        mocks = read_set([bundle], side)
+        if len(mocks.values) == 1 and options.covariance_kind != "mocks":
             raise BisqError(f"{bundle.name} holds no covariance or mocks. Give `covariance`.")
-        return _mocks(read_set([bundle], side))
+        return _mocks(mocks)
     matrix = replace(_from_array(bundle.name, array, options), comments=key)
     if role_of(key).kind == "inverse":
         matrix = replace(matrix, kind="inverse")
@@ -147,10 +148,9 @@ def _from_array(name: str, array: Array, options: ReadOptions) -> Matrix:
             f"{name} has the wrong size: its shape is {array.shape}. Give a square matrix (for "
             "independent errors, numpy.diag(errors**2)), a long list, or mocks."
         )
+    if are_tables(array):
+        return _mocks(read_set([Bare(name, array)], options.covariance_side))
     tables = array if array.shape[1] > array.shape[2] else array.swapaxes(1, 2)
-    if len(array) > 1 and np.all(tables[:, :, 0] == tables[0, :, 0]):
-        each = [Table(f"{name}, mock {index}", table) for index, table in enumerate(tables)]
-        return replace(_mocks(read_set(each, options.covariance_side)), name=name)
     if tables.shape[2] > MOST_MULTIPOLES:
         raise BisqError(f"{name} has the shape {array.shape}. Give (mocks, multipoles, bins).")
     flat = tables.swapaxes(1, 2).reshape(len(array), -1)

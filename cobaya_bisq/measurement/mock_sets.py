@@ -9,6 +9,7 @@ from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.measurement.bins import SAME
 from cobaya_bisq.measurement.parts import Indices, Matrix, Points, Vector
+from cobaya_bisq.measurement.plausibility import require_sound_mocks
 
 
 def stack(vectors: list[Vector]) -> Vector:
@@ -70,13 +71,9 @@ def _unlike(vector: Vector, model: Vector) -> BisqError:
     )
 
 
-def kept_mocks(matrix: Matrix, rows: Indices, points: Points) -> Array:
+def kept_mocks(matrix: Matrix, rows: Indices, points: Points, h: float) -> Array:
     """The columns `rows` of a set of mocks, whose coordinates are `points`."""
-    mocks = matrix.values[:, rows]
-
-    def name(mock: int) -> str:
-        return matrix.mock_names[mock] if matrix.mock_names else f"{matrix.name}, mock {mock}"
-
+    mocks, name = matrix.values[:, rows], matrix.mock_name
     for mock, column in np.argwhere(~np.isfinite(mocks))[:1]:
         raise BisqError(
             f"{name(mock)}: {points.describe(column)} is {mocks[mock, column]}, not a finite "
@@ -86,6 +83,7 @@ def kept_mocks(matrix: Matrix, rows: Indices, points: Points) -> Array:
     for mock, values in enumerate(mocks):
         if (twin := seen.setdefault(values.tobytes(), mock)) != mock:
             raise BisqError(f"{name(mock)} repeats {name(twin)}. Count each mock once.")
+    require_sound_mocks(mocks, matrix, points, h)
     return mocks
 
 

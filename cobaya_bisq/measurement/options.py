@@ -69,7 +69,9 @@ class ReadOptions(BaseModel):
     units: Literal["Mpc/h", "Mpc"] | None = _option(
         None, "unit of the separations in the files (default: Mpc/h)"
     )
-    h: _Positive | None = _option(None, "the fiducial h, which converts Mpc to Mpc/h")
+    h: Annotated[float, Field(gt=0.3, le=1)] | None = _option(
+        None, "the fiducial h, which converts Mpc to Mpc/h"
+    )
     s_edges: _Edges | None = _option(
         None, "edges of all the data's bins, in the files' unit, where centres do not fix them"
     )

@@ -133,6 +133,9 @@ class Matrix:
         with np.errstate(invalid="ignore"):
             return self.values.var(axis=0)
 
+    def mock_name(self, mock: int) -> str:
+        return self.mock_names[mock] if self.mock_names else f"{self.name}, mock {mock}"
+
     def part(self, rows: Indices) -> Self:
         values = self.values[:, rows] if self.kind == "mocks" else self.values[np.ix_(rows, rows)]
         return replace(self, values=values, points=self.points[rows] if self.points else None)

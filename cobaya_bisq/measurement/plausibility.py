@@ -7,10 +7,11 @@ import numpy as np
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.measurement.options import ReadOptions
-from cobaya_bisq.measurement.parts import Indices, Vector
+from cobaya_bisq.measurement.parts import Indices, Matrix, Points, Vector
 
 # Beyond this separation, in Mpc/h, the |ξ| of any tracer is well below 1, and s²ξ well above.
 _LINEAR_SCALES = 40.0
+_LARGEST_WAVENUMBER = 2.0
 # The covariances of neighbouring redshift bins of BOSS differ by more than this in their errors.
 _ERROR_TOLERANCE = 0.05
 # A factor common to all bins may be a correction for the number of mocks.
@@ -23,6 +24,11 @@ def require_sound_values(data: Vector, kept: Indices, h: float) -> None:
         raise BisqError(
             f"{data.place(row)}: {data.points.describe(row)} is {data.values[row]}, not a finite "
             "number. Repair it, or leave that bin out with `s_range` or `ells`."
+        )
+    if h * data.points.s.max() < _LARGEST_WAVENUMBER:
+        raise BisqError(
+            f"{data.name}: its separations end at {data.points.s.max():g}, so they look like "
+            "wavenumbers. Give the correlation function, against s in Mpc/h."
         )
     far = (h * data.points.s > _LINEAR_SCALES) & np.isfinite(data.values)
     seen: dict[bytes, int] = {}
@@ -40,6 +46,15 @@ def require_sound_values(data: Vector, kept: Indices, h: float) -> None:
             raise BisqError(
                 f"{data.name}: ξ{ell} repeats the numbers of ξ{twin}. Give each multipole once."
             )
+
+
+def require_sound_mocks(mocks: Array, matrix: Matrix, points: Points, h: float) -> None:
+    far = np.abs(mocks[:, h * points.s > _LINEAR_SCALES])
+    for mock in np.flatnonzero(np.median(far, axis=1) > 1)[:1] if far.size else ():
+        raise BisqError(
+            f"{matrix.mock_name(mock)}: its values are about {np.median(far[mock]):.3g}, like s²ξ "
+            "or a row of separations. Give mocks of ξ itself, and nothing else."
+        )
 
 
 def require_covariance_of_xi(covariance: Array, name: str, data: Vector, kept: Indices) -> None:

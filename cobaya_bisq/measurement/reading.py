@@ -1,7 +1,6 @@
 """From sources to a Measurement: read, match, cut, check."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -52,10 +51,10 @@ def assemble(data: Vector, matrix: Matrix, options: ReadOptions) -> tuple[Measur
     points = data.points[kept]
     plausibility.require_sound_values(data, kept, h)
 
-    mocks = kept_mocks(matrix, rows, points) if matrix.kind == "mocks" else None
+    mocks = kept_mocks(matrix, rows, points, h) if matrix.kind == "mocks" else None
     cut = matrix.part(rows).values if mocks is None else sample_covariance(mocks, matrix.name)
     covariance = valid_covariance(cut, matrix.name, points.describe)
-    if options.covariance_kind is None:
+    if options.covariance_kind != "covariance":
         scaled = options.covariance_scale * covariance
         plausibility.require_covariance_of_xi(scaled, matrix.name, data, kept)
     plausibility.require_matching_errors(covariance, matrix.name, data, kept, options)
@@ -88,10 +87,7 @@ def read_mocks(source: Any, like: Measurement, key: str | None = None, **given: 
     target = Vector("the measurement", "", points, like.values)
     matrix = read_matrix(source, options)
     rows = rows_in(_placed(matrix, target, options), matrix.name, target, np.arange(len(points)))
-    mocks = kept_mocks(matrix, rows, points)
-    mean = replace(target, name=matrix.name, values=mocks.mean(axis=0))
-    plausibility.require_sound_values(mean, np.arange(len(points)), h)
-    return mocks
+    return kept_mocks(matrix, rows, points, h)
 
 
 def _placed(matrix: Matrix, data: Vector, options: ReadOptions) -> Points:

@@ -11,8 +11,11 @@ from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.measurement.parts import Indices
 
-_LEAD_IN = re.compile(r'^[\s"]*[#%!/]*\s*((the )?(col(umn)?s?|fields|format)\s*(are:?|:|=))?', re.I)
+_LEAD_IN = re.compile(
+    r'^([\s"]*[#%!/]+\s*)?((the )?(col(umn)?s?|fields|format)\s*(are:?|:|=))?', re.I
+)
 _BRACKETS = re.compile(r"\s*(\([^()]*\)|\[[^\[\]]*\])")
+_PROSE = re.compile(r"(?<!\S)(and|of|the|for|from|with|vs|is|are|between)(?!\S)", re.I)
 _TWO_WORDS = re.compile(r"\b(bin) (?=cent|mid)", re.I)
 
 
@@ -83,7 +86,11 @@ class Table:
             plain = _BRACKETS.sub(lambda match: re.sub(r"[\s,;]", "", match[1]), plain)
             plain = _TWO_WORDS.sub(r"\1_", plain)
             splits = [plain.split(mark) for mark in ";\t,|" if mark in plain]
-            for split in splits or [re.findall(r'"[^"]*"|\S+', plain)]:
+            if "\t\t" in plain.strip():
+                splits.insert(0, re.split(r"\t+", plain.strip()))
+            if not splits and not _PROSE.search(re.sub(r'"[^"]*"', "", plain)):
+                splits = [re.findall(r'"[^"]*"|\S+', plain)]
+            for split in splits:
                 names = [name.strip().strip("\"'") for name in split]
                 while names and not names[-1]:
                     names.pop()

@@ -1,5 +1,6 @@
 """The columns of a measurement without a header, where its numbers leave one reading."""
 
+import re
 from itertools import permutations
 
 import numpy as np
@@ -15,7 +16,7 @@ def name_columns(table: Table, option: str) -> list[str]:
     names = _coordinates(columns)
     stacked = "ell" in names
     values = _values(columns[len(names) :], stacked)
-    if not values:
+    if not values or re.search("wedge|perp|transverse", table.comments, re.I):
         raise BisqError(
             f"{table.name}: no header says what its {len(columns)} columns are, and their numbers "
             f"do not settle it. Name them in `{option}`, such as [s, xi0, err0, xi2, skip]."

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.measurement.bins import pairs, require_distinct, with_edges
 from cobaya_bisq.measurement.bundles import by_multipole, read_bundle
@@ -58,6 +59,14 @@ def read_set(items: Sequence[Any], side: Side) -> Vector:
     return _stacked(vectors, side)
 
 
+def are_tables(array: Array) -> bool:
+    """Whether `array` is a stack of tables that begin with the same separations."""
+    if array.ndim != 3 or len(array) < 2:
+        return False
+    first = array[:, :, 0] if array.shape[1] > array.shape[2] else array[:, 0]
+    return bool(np.all(first == first[0]))
+
+
 def _items(source: Any) -> list[Any]:
     if files := files_of(source):
         return files
@@ -74,9 +83,7 @@ def _items(source: Any) -> list[Any]:
 
 
 def _read_part(item: Any, side: Side, edges: tuple[float, ...] | None) -> Vector | RawWindow:
-    container = (
-        item if isinstance(item, Bundle | Table) else open_source(item, side.option, MAX_POINTS)
-    )
+    container = open_source(item, side.option, MAX_POINTS)
     if isinstance(container, Hdf5):
         return read_lsstypes(container.path, side.key, side.option)
     if isinstance(container, Bundle):
@@ -86,6 +93,9 @@ def _read_part(item: Any, side: Side, edges: tuple[float, ...] | None) -> Vector
     name = container.name
     values = container.values if isinstance(container, Bare) else container.columns(container.body)
     values = values.squeeze()
+    if are_tables(values):
+        tables = [Table(f"{name}, mock {index}", table) for index, table in enumerate(values)]
+        return replace(read_set(tables, side), name=name)
     if values.ndim == 2 and (edges is None or len(values) == len(edges) - 1 or side.columns):
         require_within_limit(max(values.shape), name)
         return read_table(Table(name, values), side)
