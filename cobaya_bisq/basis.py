@@ -179,7 +179,7 @@ def _inside(r: ArrayLike, low: float, high: float, what: str) -> Array:
 
 def _least_squares(functions: Array, values: Array, scale: Array) -> Array:
     targets = (values * scale).reshape(-1, len(scale))
-    weights = np.linalg.lstsq((functions * scale).T, targets.T)[0]
+    weights = np.asarray(np.linalg.lstsq((functions * scale).T, targets.T)[0], float)
     return weights.T.reshape(*values.shape[:-1], len(functions))
 
 

@@ -47,9 +47,13 @@ def load_arrays(path: Path) -> dict[str, Any]:
             return dict(arrays)
 
 
-def write_archive(path: Path, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
+def check_name(path: Path) -> None:
     if path.suffix != ".npz":
         raise BisqError(f"{path}: the name of a basis file must end in .npz.")
+
+
+def write_archive(path: Path, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
+    check_name(path)
     text = json.dumps({"format": FORMAT, "version": VERSION, "units": UNITS, **header})
     with atomic_path(path) as scratch:
         np.savez(scratch, allow_pickle=False, header=np.array(text.encode()), **arrays)

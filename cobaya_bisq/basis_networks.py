@@ -14,6 +14,8 @@ _ACTIVATIONS: Mapping[str, Callable[[Array], Array]] = {
     "linear": np.positive,
     "relu": lambda values: np.maximum(values, 0),
     "tanh": np.tanh,
+    # The first unit is the logarithm of an amplitude, which multiplies the others.
+    "amplitude": lambda values: np.exp(values[..., :1]) * values[..., 1:],
 }
 
 

@@ -1,5 +1,6 @@
 """Mapping a function over items on several processes or MPI ranks, with a progress bar."""
 
+import argparse
 import multiprocessing
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -22,6 +23,16 @@ Workers = int | Literal["mpi"] | None
 def parse_workers(text: str) -> Workers:
     """The argparse type of a `--workers` option."""
     return "mpi" if text == "mpi" else int(text)
+
+
+def add_workers_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-j",
+        "--workers",
+        type=parse_workers,
+        metavar="N|mpi",
+        help="processes (default: one for each core), or mpi under `python -m mpi4py.futures`",
+    )
 
 
 def parallel_map(

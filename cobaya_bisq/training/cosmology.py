@@ -48,6 +48,8 @@ def complete(overrides: Cosmology) -> dict[str, float]:
         if not (isinstance(value, Real) and math.isfinite(value)):
             raise BisqError(f"The parameter {name} is {value!r}. Give a finite number.")
     cosmology = {name: float(value) for name, value in {**FIDUCIAL, **overrides}.items()}
+    if cosmology["m_nu"] < 0:
+        raise BisqError(f"m_nu is {cosmology['m_nu']:g} eV. Give a mass of zero or more.")
     if "Omega_b" in cosmology:
         cosmology["omega_b"] = cosmology.pop("Omega_b") * cosmology["h"] ** 2
     return cosmology

@@ -10,13 +10,13 @@ import hashlib
 import json
 import math
 import os
-import zipfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
 
 from cobaya_bisq.arrays import Array
+from cobaya_bisq.basis_file import UNREADABLE, load_arrays
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import atomic_path
 from cobaya_bisq.parallel import Workers, parallel_map
@@ -114,9 +114,9 @@ def _key(settings: Settings) -> str:
 def _read_cached(path: Path) -> dict[str, Array]:
     """The cached arrays, or none if the entry is absent or damaged and so must be computed."""
     try:
-        with path.open("rb") as stream, np.load(stream) as archive:
-            return {name: archive[name] for name in ("k", "power", "r_drag")}
-    except (FileNotFoundError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
+        arrays = load_arrays(path)
+        return {name: arrays[name] for name in ("k", "power", "r_drag")}
+    except UNREADABLE:
         return {}
 
 

@@ -1,0 +1,71 @@
+"""Banks of ξ_lin, and the independent samples that training and testing use."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.interpolate import CubicSpline
+
+from cobaya_bisq.arrays import Array
+from cobaya_bisq.training.cosmology import Cosmology, Family, varied
+from cobaya_bisq.training.prior import Curve
+
+# Every twentieth point is one of the paper's 60 test separations.
+DENSE_POINTS = 1181
+
+
+@dataclass(frozen=True, eq=False)
+class Bank:
+    """f(r; θ): a row of `values` for each row of `theta`, whose columns `names` names."""
+
+    r: Array
+    values: Array
+    theta: Array
+    names: Sequence[str]
+
+    @classmethod
+    def tabulate(
+        cls, r: Array, curves: Sequence[Curve], points: Sequence[Cosmology], names: Sequence[str]
+    ) -> "Bank":
+        theta = np.array([[point[name] for name in names] for point in points])
+        return cls(r, np.array([curve.xi(r) for curve in curves]), theta, names)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, rows: slice | Sequence[int]) -> "Bank":
+        return Bank(self.r, self.values[rows], self.theta[rows], self.names)
+
+    def on(self, r_range: tuple[float, float], points: int) -> "Bank":
+        """The same bank on an even grid inside its own."""
+        r = np.linspace(*r_range, points)
+        return Bank(r, CubicSpline(self.r, self.values, axis=1)(r), self.theta, self.names)
+
+    @property
+    def parameters(self) -> dict[str, Array]:
+        return dict(zip(self.names, self.theta.T, strict=True))
+
+    @cached_property
+    def heights(self) -> Array:
+        """max |r²ξ| of each row, as a column: the yardstick of worst errors."""
+        return np.abs(self.r**2 * self.values).max(axis=1, keepdims=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """All that a recipe's source of data gives.
+
+    `banks` holds training and validation, and any samples for tests. `ranges` and `defaults`
+    belong to NNw. There is no prior unless `reference` and `prior` are given.
+    """
+
+    banks: Mapping[str, Bank]
+    ranges: Family
+    defaults: Cosmology
+    reference: Curve | None
+    prior: Sequence[Curve]
+
+    @property
+    def names(self) -> list[str]:
+        return varied(self.ranges)

@@ -1,0 +1,94 @@
+"""From a recipe to a basis file."""
+
+import tempfile
+from collections.abc import Mapping
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cobaya_bisq.basis import Basis
+from cobaya_bisq.basis_file import check_name
+from cobaya_bisq.errors import BisqError
+from cobaya_bisq.parallel import Workers
+from cobaya_bisq.training.extra import require
+from cobaya_bisq.training.prior import with_prior
+from cobaya_bisq.training.recipe import Recipe, read_recipe
+from cobaya_bisq.training.sampling import load_samples
+from cobaya_bisq.training.validation import TESTS, run_tests
+
+
+def train(
+    recipe: Recipe | Mapping[str, Any] | str | Path,
+    output: str | Path | None = None,
+    *,
+    workers: Workers = None,
+    overwrite: bool = False,
+) -> Basis:
+    """Compute the ground truth, train, test and build the prior; then save to `output` if given.
+
+    `recipe` is the path of a YAML file, or a dict with the same keys. Nothing is written unless
+    every step succeeds.
+    """
+    recipe = read_recipe(recipe)
+    if output is not None:
+        _check_output(Path(output), overwrite)
+    libraries = ("jax", "equinox", "optax")
+    require(*libraries)
+    from cobaya_bisq.training.fitting import fit_bases
+    from cobaya_bisq.training.search import candidates, search
+
+    size = max(each.size for _, each in candidates(recipe)) if recipe.search else recipe.size
+    if recipe.cosmologies:
+        _check_count(size, recipe.cosmologies.training + recipe.cosmologies.corners)
+    samples = load_samples(recipe, ["training", "prior", *TESTS.values()], workers)
+    _check_count(size, len(samples.banks["training"]))
+    if recipe.search:
+        basis = search(recipe, samples, workers)
+    else:
+        [basis] = fit_bases(recipe, samples, [recipe.seed])
+    if (rank := np.linalg.matrix_rank(basis.functions)) < basis.size:
+        raise BisqError(
+            f"The network collapsed: only {rank} of its {basis.size} functions are independent. "
+            "Try another seed, a lower learning rate or a shallower NNb."
+        )
+    if samples.reference and samples.prior:
+        basis = with_prior(basis, samples.reference, samples.prior)
+
+    record = {
+        "tests": {name: test.figures() for name, test in run_tests(basis, samples.banks).items()},
+        "versions": {name: version(name) for name in ("cobaya_bisq", *libraries)},
+    }
+    basis = replace(
+        basis,
+        recipe=recipe.model_dump(mode="json", exclude={"cache"}),
+        validation={**basis.validation, **record},
+    )
+    if output is not None:
+        basis.save(output)
+    return basis
+
+
+def _check_count(size: int, count: int) -> None:
+    if count < size:
+        raise BisqError(
+            f"{size} functions cannot be learned from {count} training examples. "
+            "Enlarge the training sample, or lower size."
+        )
+
+
+def _check_output(path: Path, overwrite: bool) -> None:
+    """Fail now on what would otherwise fail after the training."""
+    check_name(path)
+    if path.exists() and not (overwrite and path.is_file()):
+        raise BisqError(
+            f"{path} exists, and chains may depend on it. Choose another output, or replace it "
+            "with --force (in Python, overwrite=True)."
+        )
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise BisqError(f"{path} cannot be written ({error}). Choose another output.") from error

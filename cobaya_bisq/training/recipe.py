@@ -1,0 +1,248 @@
+"""The recipe: every choice that goes into a basis, read from YAML and checked before any work."""
+
+import difflib
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import yaml
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
+
+from cobaya_bisq.errors import BisqError
+from cobaya_bisq.training.cosmology import FAMILIES, check_names, varied, within
+
+
+def _rising(ends: tuple[float, float]) -> tuple[float, float]:
+    if ends[0] >= ends[1]:
+        raise ValueError("give the lower end first")
+    return ends
+
+
+def _expand_family(value: Any) -> Any:
+    """A family's name stands for its ranges, "5%" for a range, and a number for a fixed value."""
+    if not isinstance(value, Mapping):
+        if not (isinstance(value, str) and value in FAMILIES):
+            raise ValueError(f"give a range for each parameter, or one of: {', '.join(FAMILIES)}")
+        return FAMILIES[value]
+    check_names(list(value))
+    family: dict[str, Any] = {}
+    for name, given in value.items():
+        if isinstance(given, str) and re.fullmatch(r"\d+\.?\d* ?%", given):
+            family |= within(float(given[:-1]), name)
+            if float(given[:-1]) and not varied({name: family[name]}):
+                raise ValueError(f"{name} is zero in the fiducial cosmology: give [low, high]")
+        else:
+            family[name] = given if isinstance(given, list | tuple) else (given, given)
+    return family
+
+
+def _check_family(family: dict[str, tuple[float, float]]) -> dict[str, tuple[float, float]]:
+    if reversed_ := [name for name, (low, high) in family.items() if low > high]:
+        raise ValueError(f"give the lower end of {', '.join(reversed_)} first")
+    if not varied(family):
+        raise ValueError("at least one parameter must vary")
+    return family
+
+
+def _beside_recipe(path: Path, info: ValidationInfo) -> Path:
+    return ((info.context or Path()) / path.expanduser()).resolve()
+
+
+Range = Annotated[tuple[float, float], AfterValidator(_rising)]
+Ranges = Annotated[
+    dict[str, tuple[float, float]], BeforeValidator(_expand_family), AfterValidator(_check_family)
+]
+Location = Annotated[Path, AfterValidator(_beside_recipe)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_the_nearest_key(cls, given: Any) -> Any:
+        known = list(cls.model_fields)
+        for key in given if isinstance(given, Mapping) else ():
+            if key not in known:
+                near = difflib.get_close_matches(str(key), known, n=1)
+                hint = f"Did you mean {near[0]!r}? " if near else ""
+                raise ValueError(f"unknown key {key!r}. {hint}The keys are: {', '.join(known)}")
+        return given
+
+
+class PriorSample(Section):
+    vary: Ranges = dict(FAMILIES["shape"])
+    size: int = Field(default=60, ge=2)
+
+
+class Cosmologies(Section):
+    """Independent samples from CLASS, by their sizes."""
+
+    vary: Ranges
+    training: PositiveInt = 200
+    corners: NonNegativeInt = 0
+    validation: PositiveInt = 30
+    basic: NonNegativeInt = 50
+    stringent: NonNegativeInt = 250
+    prior: PriorSample | Literal["training"] | None = PriorSample()
+    seed: NonNegativeInt = 2410
+    precision: dict[str, float] = {}
+
+
+class Table(Section):
+    """The user's own f(x; θ)."""
+
+    path: Location
+    reference: NonNegativeInt = 0
+    held_out: float = Field(default=0.2, gt=0, lt=1)
+
+
+class Layers(Section):
+    """`activations` are stretched over the depth: [relu, relu, relu, tanh] is a 3:1 split."""
+
+    depth: PositiveInt
+    activations: list[Literal["linear", "relu", "tanh"]] = Field(default=["tanh"], min_length=1)
+    width: PositiveInt | None = None
+
+    def pattern(self) -> list[str]:
+        count = len(self.activations)
+        return [self.activations[layer * count // self.depth] for layer in range(self.depth)]
+
+
+class FastLayers(Layers):
+    """Hidden layers. A linear one follows them, which is solved exactly."""
+
+    depth: PositiveInt = 1
+    width: PositiveInt = 64
+    steps: NonNegativeInt = 300
+
+
+class FastNNw(FastLayers):
+    width: PositiveInt = 96
+    steps: NonNegativeInt = 2000
+
+
+class PaperNNb(Layers):
+    depth: PositiveInt = 20
+    activations: list[Literal["linear", "relu", "tanh"]] = Field(
+        default=["relu", "relu", "relu", "relu", "tanh"], min_length=1
+    )
+    learning_rate: PositiveFloat = 3e-6
+
+
+class PaperNNw(Layers):
+    depth: PositiveInt = 6
+    learning_rate: PositiveFloat = 1e-5
+
+
+class Search(Section):
+    """`grid` lists the values to try for keys such as `size` and `nnb.depth`."""
+
+    grid: dict[str, Annotated[list[Any], Field(min_length=1)]]
+    seeds: PositiveInt = 5
+    consistent_seeds: PositiveInt = 4
+    consistent_sigma: PositiveFloat = 0.05
+    best_sigma: PositiveFloat = 0.01
+    final_seeds: PositiveInt = 15
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.consistent_seeds > self.seeds:
+            raise ValueError("consistent_seeds cannot exceed seeds")
+        for key in self.grid:
+            if not re.fullmatch(r"size|r_power|nn[bw]\.\w+", key):
+                raise ValueError(f"{key!r} cannot be searched. Use size, r_power, nnb.* or nnw.*")
+        return self
+
+
+class CommonRecipe(Section):
+    size: int = Field(default=9, ge=2)
+    r_range: Range = (30.0, 150.0)
+    r_points: int = Field(default=351, ge=8)
+    seed: NonNegativeInt = 0
+    cosmologies: Cosmologies | None = None
+    table: Table | None = None
+    search: Search | None = None
+    cache: Location | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.cosmologies is None) == (self.table is None):
+            raise ValueError("give either `cosmologies`, to run CLASS, or your own `table`")
+        if self.cosmologies and self.r_range[0] < 1:
+            raise ValueError("r_range must start at 1 Mpc/h or more, as ξ_lin diverges at r = 0")
+        if self.r_points <= self.size:
+            raise ValueError("r_points must exceed size")
+        return self
+
+
+class FastRecipe(CommonRecipe):
+    method: Literal["fast"] = "fast"
+    r_power: float = 0.0
+    worst_case: list[Range] = []
+    nnb: FastLayers = FastLayers()
+    nnw: FastNNw = FastNNw()
+
+    @model_validator(mode="after")
+    def _check_fast(self) -> Self:
+        if self.nnb.width < self.size - 1:
+            raise ValueError("nnb.width must be at least size − 1")
+        if self.r_power and self.r_range[0] <= 0:
+            raise ValueError("r_power needs a positive r_range")
+        if any(low < self.r_range[0] or high > self.r_range[1] for low, high in self.worst_case):
+            raise ValueError("the ranges of worst_case must lie inside r_range")
+        return self
+
+
+class PaperRecipe(CommonRecipe):
+    method: Literal["paper"]
+    nnb: PaperNNb = PaperNNb()
+    nnw: PaperNNw = PaperNNw()
+    patience: int = Field(default=1000, ge=2)
+    max_epochs: PositiveInt = 1_000_000
+    max_minutes: PositiveFloat | None = None
+
+
+Recipe = FastRecipe | PaperRecipe
+
+
+def read_recipe(
+    source: Recipe | Mapping[str, Any] | str | Path, name: str = "The recipe"
+) -> Recipe:
+    """A recipe from a YAML file, whose paths are relative to that file, or from a dict."""
+    if isinstance(source, Recipe):
+        return source
+    folder, given = None, source
+    if isinstance(source, str | Path):
+        name, folder = str(source), Path(source).parent
+        try:
+            given = yaml.safe_load(Path(source).read_text(encoding="utf-8"))
+        except (OSError, UnicodeError, yaml.YAMLError) as error:
+            raise BisqError(f"{name} cannot be read as a recipe in YAML: {error}") from error
+    if not isinstance(given, Mapping):
+        raise BisqError(f"{name} must hold `key: value` lines. See training/recipes for examples.")
+    if given.get("method", "fast") not in ("fast", "paper"):
+        raise BisqError(f"{name}: method is {given['method']!r}. Give fast or paper.")
+    try:
+        kind = PaperRecipe if given.get("method") == "paper" else FastRecipe
+        return kind.model_validate(given, context=folder)
+    except ValidationError as error:
+        faults = (
+            f"\n  {'.'.join(map(str, fault['loc'])) or 'top level'}: "
+            f"{fault['msg'].removeprefix('Value error, ')}"
+            for fault in error.errors()
+        )
+        raise BisqError(f"{name} is not valid:{''.join(faults)}") from None

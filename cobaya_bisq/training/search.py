@@ -1,0 +1,121 @@
+"""The paper's search over architectures, which resumes where it was interrupted."""
+
+import hashlib
+import itertools
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cobaya_bisq.basis import Basis
+from cobaya_bisq.errors import BisqError
+from cobaya_bisq.files import atomic_path
+from cobaya_bisq.parallel import Workers, parallel_map
+from cobaya_bisq.training.bank import Samples
+from cobaya_bisq.training.fitting import fit_bases
+from cobaya_bisq.training.ground_truth import cache_folder
+from cobaya_bisq.training.network import Diverged
+from cobaya_bisq.training.recipe import Recipe, Search, read_recipe
+from cobaya_bisq.training.validation import format_trials
+
+
+class Job(NamedTuple):
+    """Seeds of one architecture that train side by side."""
+
+    recipe: Recipe
+    samples: Samples
+    seeds: Sequence[int]
+
+    def folder(self) -> Path:
+        """Named after all that decides the result, so that a changed recipe cannot reuse it."""
+        settings = self.recipe.model_dump_json(exclude={"cosmologies", "table", "cache"})
+        digest = hashlib.sha256(f"{settings}{list(self.seeds)}".encode())
+        for bank in self.samples.banks.values():
+            # Single precision: the last bits of ξ may differ between machines and runs.
+            digest.update(np.hstack([bank.theta, bank.values]).astype(np.float32).tobytes())
+        return cache_folder(self.recipe.cache) / "search" / digest.hexdigest()[:32]
+
+
+def candidates(recipe: Recipe) -> list[tuple[dict[str, Any], Recipe]]:
+    """Each point of the grid, with the recipe that it stands for."""
+    assert recipe.search is not None
+    grid = recipe.search.grid
+    points = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
+    return [(point, _changed(recipe, point)) for point in points]
+
+
+def _changed(recipe: Recipe, point: dict[str, Any]) -> Recipe:
+    settings = recipe.model_dump(exclude={"search"})
+    for key, value in point.items():
+        section, _, name = key.rpartition(".")
+        (settings[section] if section else settings)[name] = value
+    return read_recipe(settings, f"The point {point} of search.grid")
+
+
+def choose(sizes: Sequence[int], sigmas: Sequence[Sequence[float]], rule: Search) -> int | None:
+    """The smallest basis that is consistently good and once excellent; then the best of those."""
+    passing = [
+        index
+        for index, seeds in enumerate(sigmas)
+        if sum(sigma <= rule.consistent_sigma for sigma in seeds) >= rule.consistent_seeds
+        and min(seeds) < rule.best_sigma
+    ]
+    return min(passing, key=lambda index: (sizes[index], np.median(sigmas[index])), default=None)
+
+
+def search(recipe: Recipe, samples: Samples, workers: Workers = None) -> Basis:
+    """Try a few seeds of each candidate, then keep the best of many new seeds of the winner."""
+    rule = recipe.search
+    assert rule is not None
+    banks = {name: samples.banks[name] for name in ("training", "validation")}
+    samples = replace(samples, banks=banks, reference=None, prior=[])
+    points, recipes = zip(*candidates(recipe), strict=True)
+
+    seeds = range(recipe.seed, recipe.seed + rule.seeds)
+    sigmas = _run([Job(each, samples, seeds) for each in recipes], workers, "Candidates")
+    trials = [{"point": point, "sigmas": row} for point, row in zip(points, sigmas, strict=True)]
+    chosen = choose([each.size for each in recipes], sigmas, rule)
+    if chosen is None:
+        raise BisqError(
+            f"No candidate reached σ ≤ {rule.consistent_sigma:g} with {rule.consistent_seeds} "
+            f"seeds and σ < {rule.best_sigma:g} with one. Widen search.grid, train for longer or "
+            f"relax the rule; finished candidates are kept.\n{format_trials(trials)}"
+        )
+
+    seeds = range(seeds.stop, seeds.stop + rule.final_seeds)
+    groups = [seeds[start : start + rule.seeds] for start in range(0, len(seeds), rule.seeds)]
+    jobs = [Job(recipes[chosen], samples, group) for group in groups]
+    final = list(itertools.chain(*_run(jobs, workers, "Final seeds")))
+    best = int(np.argmin(final))
+    if not np.isfinite(final[best]):
+        raise Diverged("The loss diverged for every final seed. Lower the learning rates.")
+    basis = Basis.load(jobs[best // rule.seeds].folder() / f"{seeds[best]}.npz")
+    record = {"trials": trials, "chosen": points[chosen], "final_sigmas": final}
+    return replace(basis, validation={**basis.validation, "search": record})
+
+
+def _run(jobs: Sequence[Job], workers: Workers, description: str) -> list[list[float]]:
+    """σ of the elementary test for each seed of each job; infinite where the loss diverged."""
+    records = [job.folder() / "sigmas.json" for job in jobs]
+    pending = [index for index, record in enumerate(records) if not record.exists()]
+    todo = [jobs[index] for index in pending]
+    for index, bases in parallel_map(_train, todo, workers=workers, description=description):
+        job, record = todo[index], records[pending[index]]
+        sigmas = dict.fromkeys(job.seeds, np.inf)
+        for basis in bases:
+            seed = basis.validation["training"]["seed"]
+            basis.save(record.with_name(f"{seed}.npz"))
+            sigmas[seed] = basis.validation["tests"]["elementary"]["sigma"]
+        with atomic_path(record) as scratch:  # written last, it marks the job as done
+            scratch.write_text(json.dumps(list(sigmas.values())))
+    return [json.loads(record.read_text()) for record in records]
+
+
+def _train(job: Job) -> list[Basis]:
+    try:
+        return fit_bases(*job)
+    except Diverged:
+        return []

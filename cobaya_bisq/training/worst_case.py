@@ -1,0 +1,50 @@
+"""Turning the singular vectors a little, to lower the worst error instead of the mean one."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Scalar
+
+from cobaya_bisq.arrays import Array
+from cobaya_bisq.errors import BisqError
+from cobaya_bisq.training.bank import Bank
+from cobaya_bisq.training.lbfgs import minimise
+
+# A norm high enough to follow the largest errors, and low enough to keep the typical one small.
+_NORM = 8
+_STEPS = 200
+
+
+def lower_worst_case(
+    bank: Bank, strengths: Array, shapes: Array, count: int, ranges: Sequence[tuple[float, float]]
+) -> Array:
+    """The first `count` shapes, mixed with the next ones to suit fits over each of `ranges`.
+
+    Both kinds of fit count, of r²ξ and of ξ. No single SVD serves both on a long range: the
+    second lets errors at small r, where r²ξ hides them, spread to large r.
+    """
+    kept, spare = shapes[:count], shapes[count : 2 * count]
+    # Each shape may take in only as much as keeps its own error near that of the weakest.
+    leeway = (strengths[count - 1] / strengths[:count])[:, None]
+    cuts = [(bank.r >= low) & (bank.r <= high) for low, high in ranges]
+    if any(cut.sum() <= count + 1 for cut in cuts):
+        raise BisqError("A range of worst_case holds too few points. Widen it, or raise r_points.")
+
+    def mixed(mixing: jax.Array) -> jax.Array:
+        return kept + leeway * mixing @ spare
+
+    def loss(mixing: jax.Array) -> Scalar:
+        functions = jnp.vstack([np.ones_like(bank.r), mixed(mixing)])
+        total = jnp.zeros(())
+        for cut in cuts:
+            r, values = bank.r[cut], bank.values[:, cut]
+            values = values / np.abs(r**2 * values).max(axis=1, keepdims=True)
+            for scale in (r**2, np.ones_like(r)):
+                span = jnp.linalg.qr((functions[:, cut] * scale).T)[0]
+                residual = values * scale - (values * scale) @ span @ span.T
+                total += jnp.mean((residual * (r**2 / scale)) ** _NORM)
+        return total
+
+    return np.asarray(mixed(minimise(loss, jnp.zeros((count, len(spare))), _STEPS)))

@@ -1,0 +1,12 @@
+# The basis for fitting data. Its range holds a fit at any allowed dilation and smearing.
+size: 16
+r_range: [10, 300]
+r_power: 1.5
+worst_case: [[10, 300], [15, 220], [30, 150]]
+cosmologies:
+  vary: wide
+  training: 160
+  corners: 96
+  basic: 100
+  prior: training
+nnb: {width: 96}

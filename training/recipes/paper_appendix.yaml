@@ -1,0 +1,10 @@
+# The data of the paper's Appendix A, seven parameters on the short range, with its protocol.
+# For its two-parameter set on this range: vary: two, training: 127, validation: 22.
+method: paper
+size: 9
+r_range: [55, 125]
+r_points: 201
+cosmologies:
+  vary: seven
+  training: 300
+  validation: 50
