@@ -86,8 +86,12 @@ class Dialect:
     def wordy_columns(self, lines: Sequence[str], width: int) -> frozenset[int]:
         rows = [cells for cells in map(self.split, last_rows(lines)) if len(cells) == width]
         return frozenset(
-            index for index in range(width) if all(self.number(row[index]) is None for row in rows)
+            index for index in range(width) if not any(self._is_figure(row[index]) for row in rows)
         )
+
+    def _is_figure(self, cell: str) -> bool:
+        """A misspelt number is no label: a column of them must not be passed over."""
+        return self.number(cell) is not None or bool(re.match(r"[-+−(.]*\d|\*{3}", cell))
 
 
 def without_comment(line: str) -> str:

@@ -59,8 +59,9 @@ class Measurement:
         size = len(self.ells) * len(self.s)
         require_within_limit(size, "`values`")
         _freeze(self, "values", (size,))
-        _freeze(self, "covariance", (size, size))
-        symmetric = valid_covariance(self.covariance, "`covariance`", self.describe)
+        matrix = _array(self.covariance, "covariance", (size, size))
+        origin = self.provenance.get("covariance", "`covariance`")
+        symmetric = valid_covariance(matrix, origin, self.describe)
         symmetric.flags.writeable = False
         object.__setattr__(self, "covariance", symmetric)
         if self.mocks is not None:
@@ -107,10 +108,10 @@ def _multipoles(ells: ArrayLike) -> tuple[int, ...]:
     return tuple(int(ell) for ell in listed)
 
 
-def _freeze(owner: object, name: str, shape: tuple[int | None, ...]) -> None:
-    """Replace an attribute with a read-only copy. None in `shape` stands for any length."""
+def _array(value: ArrayLike, name: str, shape: tuple[int | None, ...]) -> Array:
+    """None in `shape` stands for any length."""
     try:
-        array = np.array(getattr(owner, name), dtype=float)
+        array = np.array(value, dtype=float)
     except (TypeError, ValueError) as error:
         raise BisqError(f"`{name}` must be an array of numbers: {error}") from None
     if (
@@ -120,6 +121,12 @@ def _freeze(owner: object, name: str, shape: tuple[int | None, ...]) -> None:
     ):
         wanted = str(shape).replace("None", "n")
         raise BisqError(f"`{name}` has the wrong size: its shape is {array.shape}, not {wanted}.")
+    return array
+
+
+def _freeze(owner: object, name: str, shape: tuple[int | None, ...]) -> None:
+    """Replace an attribute with a checked, read-only copy."""
+    array = _array(getattr(owner, name), name, shape)
     for index in np.argwhere(~np.isfinite(array))[:1]:
         raise BisqError(f"`{name}` is not finite at {index.tolist()}. Repair it or leave it out.")
     array.flags.writeable = False

@@ -42,7 +42,8 @@ _SIDES = {"": 0, "i": 0, "1": 0, "a": 0, "row": 0, "j": 1, "2": 1, "b": 1, "col"
 _LIST_KINDS = {"index": "|index|idx|ind|bin", **{k: _KINDS[k] for k in ("s", "ell", "space")}}
 
 _MENTION = re.compile(
-    f"(?<![a-z])(?:{_POLE}(?![a-z])|(?:xi|ell|l|ell_|(?:ell|l) *= *)(?P<ell>[024])(?!\\.?\\d|pcf|pt|d))"
+    f"(?<![a-z])(?:{_POLE}(?![a-z])|"
+    "(?:xi|ell|l|ell_|(?:ell|l) *= *)(?P<ell>[024])(?!\\.?\\d|pcf|pt|d))"
 )
 _PER_H = re.compile(
     r"mpc[\W_]*(per[\W_]*|little)?h(?![a-z]|\s*=)|(?<![a-z])h[\W_]*(1|inv)?[\W_]*(\w*rm\W*)?mpc"

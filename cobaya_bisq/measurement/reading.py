@@ -9,7 +9,6 @@ from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.measurement import plausibility
 from cobaya_bisq.measurement.bins import require_distinct
-from cobaya_bisq.measurement.checks import valid_covariance
 from cobaya_bisq.measurement.containers import format_of
 from cobaya_bisq.measurement.matching import cut_window, rows_in, select
 from cobaya_bisq.measurement.matrices import read_matrix
@@ -53,12 +52,6 @@ def assemble(data: Vector, matrix: Matrix, options: ReadOptions) -> tuple[Measur
 
     mocks = kept_mocks(matrix, rows, points, h) if matrix.kind == "mocks" else None
     cut = matrix.part(rows).values if mocks is None else sample_covariance(mocks, matrix.name)
-    covariance = valid_covariance(cut, matrix.name, points.describe)
-    if options.covariance_kind != "covariance":
-        scaled = options.covariance_scale * covariance
-        plausibility.require_covariance_of_xi(scaled, matrix.name, data, kept)
-    plausibility.require_matching_errors(covariance, matrix.name, data, kept, options)
-
     bins = points[points.rows_of(points.ells[0])]
     assert bins.edges is not None
     measurement = Measurement(
@@ -66,11 +59,14 @@ def assemble(data: Vector, matrix: Matrix, options: ReadOptions) -> tuple[Measur
         h * bins.edges,
         points.ells,
         data.values[kept],
-        options.covariance_scale * covariance,
+        options.covariance_scale * cut,
         mocks,
         cut_window(data.window, data, kept, h) if data.window else None,
         _provenance(data, matrix, placed, options),
     )
+    if options.covariance_kind != "covariance":
+        plausibility.require_covariance_of_xi(measurement.covariance, matrix.name, data, kept)
+    plausibility.require_matching_errors(cut, matrix.name, data, kept, options)
     return measurement, rows
 
 

@@ -52,7 +52,7 @@ def _read(path: Path, max_rows: int) -> Table:
         if parser.count > max_rows:
             break
         parser.add_block(block)
-        tail = tail[-_HEAD_CHARACTERS:] + block
+        tail = block if len(block) > _HEAD_CHARACTERS else tail + block
     if parser.count > max_rows:
         raise BisqError(
             f"{path} has more than {max_rows:,} rows, which is over the limit of {MAX_POINTS:,} "
@@ -66,7 +66,7 @@ def _read(path: Path, max_rows: int) -> Table:
     preamble = [line for line in head[:start] if line.strip()]
     return Table(
         str(path),
-        np.concatenate(parser.numbers),
+        np.concatenate(parser.numbers, out=np.empty((parser.count, typical.width), order="F")),
         np.concatenate(parser.lines),
         preamble,
         "\n".join(preamble + parser.comments),
@@ -100,12 +100,13 @@ class _Parser:
         """pandas reads long, clean stretches fast. It cannot say where a fault is."""
         import pandas as pd  # Slower to import than a survey's usual files are to read.
 
-        body = block.removesuffix("\n")
-        count = body.count("\n") + 1
+        raw = block.encode()
+        raw = raw.translate(_FORTRAN) if b"D" in raw or b"d" in raw else raw
+        count = int(np.count_nonzero(np.frombuffer(raw, np.uint8)[:-1] == ord("\n"))) + 1
         separator = r"\s+" if self.dialect.separator == " " else self.dialect.separator
         try:
             frame = pd.read_csv(
-                io.BytesIO(body.encode().translate(_FORTRAN)),
+                io.BytesIO(raw),
                 sep=separator,
                 decimal="," if self.dialect.decimal_comma and separator != "," else ".",
                 header=None,
@@ -115,7 +116,7 @@ class _Parser:
         except ValueError:
             frame = pd.DataFrame()
         if frame.shape != (count, self.width):
-            self.add_lines(body.split("\n"))
+            self.add_lines(block.removesuffix("\n").split("\n"))
             return
         for index in self.wordy:
             frame[index] = math.nan

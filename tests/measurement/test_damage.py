@@ -142,6 +142,12 @@ def test_binary_files_with_a_repeated_bin(layout, tmp_path):
         Measurement.read(path, TRUTH.covariance)
 
 
+def test_a_whole_column_of_misspelt_numbers_is_not_taken_for_notes(tmp_path):
+    path = table(tmp_path / "xi.txt", [TRUTH.s, *TRUTH.poles], fmt="%g %g %g+-0.001")
+    with pytest.raises(BisqError, match=r"line 1: .* in column 3 is not a number"):
+        Measurement.read(path, TRUTH.covariance)
+
+
 def test_a_flipped_bit_in_an_npz(tmp_path):
     path = writers.COVARIANCES["npz"](TRUTH, tmp_path)
     content = bytearray(path.read_bytes())
