@@ -186,9 +186,11 @@ class BasisTheory(Component, Theory):
                     f"{name} is derived, and cannot be fixed or sampled. Set the weights through "
                     "`weight_prior`, or through the parameters mode_i of `weights: sampled`."
                 )
-        settings = [comparison["settings"] for comparison in self._comparisons]
+        settings = [comparison["inputs"].fingerprint for comparison in self._comparisons]
         if inputs.keys().isdisjoint(self.bao.derived_names):
-            files = [file for comparison in self._comparisons for file in comparison["files"]]
+            files = [
+                file for comparison in self._comparisons for file in comparison["inputs"].files
+            ]
             self.record |= {"in_chain": True, "settings": settings, "files": list(map(str, files))}
             self.record["checksums"] = verified(files, None)
             return False

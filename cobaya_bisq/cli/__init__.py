@@ -9,8 +9,13 @@ import pkgutil
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
+from cobaya_bisq.analysis import BURN_IN, THRESHOLD
 from cobaya_bisq.errors import BisqError
+
+if TYPE_CHECKING:
+    from cobaya_bisq.analysis.chain import Chain
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -28,3 +33,55 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"bisq: {error}", file=sys.stderr)
         return 1
     return 0
+
+
+def add_settings(parser: argparse._ActionsContainer, description: str) -> None:
+    """Let a command take `-o NAME=VALUE` any number of times."""
+    parser.add_argument(
+        "-o", "--option", action="append", default=[], metavar="NAME=VALUE", help=description
+    )
+
+
+def settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    """What `add_settings` collected, with each value read as YAML."""
+    import yaml
+
+    found = {}
+    for text in arguments.option:
+        name, equals, value = text.partition("=")
+        try:
+            if equals:
+                found[name.strip().replace("-", "_")] = yaml.safe_load(value)
+                continue
+        except yaml.YAMLError:
+            pass
+        raise BisqError(f"--option {text} is not NAME=VALUE. Write it like 'ells=[0, 2]'.")
+    return found
+
+
+def add_threshold(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--threshold",
+        type=float,
+        default=THRESHOLD,
+        metavar="SIGMA",
+        help="the significance below which no ruler is quoted (default: %(default)s)",
+    )
+
+
+def add_chains(parser: argparse.ArgumentParser, description: str) -> None:
+    parser.add_argument("chains", nargs="+", metavar="CHAIN", help=description)
+    parser.add_argument(
+        "--burn-in",
+        type=float,
+        default=BURN_IN,
+        metavar="SHARE",
+        help="the share to drop from the start of each file (default: %(default)s)",
+    )
+    add_threshold(parser)
+
+
+def chains(arguments: argparse.Namespace) -> list["Chain"]:
+    from cobaya_bisq.analysis.chain import Chain
+
+    return [Chain(prefix, arguments.burn_in, arguments.threshold) for prefix in arguments.chains]

@@ -32,6 +32,7 @@ class Block:
     observation: Observation
     terms: Sequence[Term]
     data: Array
+    inflation: float  # the Percival factor in the covariance
     rows: Array | None = None  # from `observation.whiten` to `data`, if they differ
     lost_chi2: float = 0.0
 
@@ -39,7 +40,8 @@ class Block:
     def build(
         cls, model: BaoModel, observation: Observation, limits: Limits, n_params: int
     ) -> Self:
-        scale = observation.percival(n_params) ** -0.5
+        inflation = observation.percival(n_params)
+        scale = inflation**-0.5
         terms = []
         for prefix in observation.measurements:
             sample = model.sample(prefix)
@@ -48,7 +50,7 @@ class Block:
             terms.append(
                 Term(sample, operator, matrix, model.state_columns(model.group_of[prefix]))
             )
-        block = cls(observation, terms, scale * observation.whiten(observation.values))
+        block = cls(observation, terms, scale * observation.whiten(observation.values), inflation)
         # Fine bins outnumber the wavenumbers, and no prediction leaves the span of those.
         reachable = np.hstack([term.matrix for term in terms])
         if len(reachable) > reachable.shape[1]:
@@ -80,6 +82,15 @@ class Block:
         design[:, -1] -= self.data
         return design
 
+    def prediction(self, params: Params, state: Array) -> Array:
+        """The model without its broadband, like the observation's `values`."""
+        return sum(
+            self.observation.observe(
+                sample.prefix, operator(sample.distortion(params)) @ state[columns, None]
+            )
+            for sample, operator, _, columns in self.terms
+        )[:, 0]
+
 
 class Fit:
     """Log-likelihoods, one for each block, with the modes given or marginalised."""
@@ -109,6 +120,10 @@ class Fit:
             common = (conditional.log_evidence - lost - sum(own)) / len(own)
             shares = [value + common for value in own]
         return _finite(shares, params), conditional
+
+    def draw(self, params: Params, seed: int) -> dict[str, float]:
+        """The derived parameters of one draw of the marginalised modes."""
+        return self.model.derived(params, self.marginalised(params)[1].draw(b"%d" % seed))
 
     def _at(self, designs: list[Array], state: Array) -> list[float]:
         residuals = [design.dot(state) for design in designs]

@@ -15,6 +15,7 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 from scipy.special import erfc, eval_legendre, spherical_jn
 
 from cobaya_bisq.arrays import Array
@@ -78,7 +79,10 @@ class MultipoleOperator:
         self._r_cut = float(bins.edges.max()) + max(_MIN_REACH, 3 * max_sigma)
         self._k, taper = _wavenumbers(float(bins.edges.min()), self._r_cut)
         self._powers_of_k = np.vstack([np.ones_like(self._k), self._k**2])
-        self.hankel = _hankel_matrix(bins, self._k, taper)
+        measure = taper * self._k**2 / (2 * np.pi**2)
+        self.hankel: Array = block_diag(
+            *(averaged_bessel(ell, bins.edges, self._k) * measure for ell in bins.ells)
+        )
 
         n_mu = n_mu or 5 + max(bins.ells) // 4
         mu, weight = (half[n_mu:] for half in np.polynomial.legendre.leggauss(2 * n_mu))
@@ -153,14 +157,10 @@ def _wavenumbers(s_min: float, r_cut: float) -> tuple[Array, Array]:
     return k, step * 0.5 * erfc((k - middle) / (math.sqrt(2) * width))
 
 
-def _hankel_matrix(bins: Bins, k: Array, weights: Array) -> Array:
-    """From P_ℓ(k) to ξ_ℓ averaged over each bin's volume."""
-    nodes = 3 + int(k[-1] * np.ptp(bins.edges, axis=1).max() / 2)
-    s, _ = gauss_panels(bins.edges, nodes)
+def averaged_bessel(ell: int, edges: Array, k: Array) -> Array:
+    """i^ℓ j_ℓ(ks), averaged over each bin's volume, of shape (len(edges), len(k))."""
+    nodes = 3 + int(k[-1] * np.ptp(edges, axis=1).max() / 2)
+    s, _ = gauss_panels(edges, nodes)
     volume = s**2 * np.polynomial.legendre.leggauss(nodes)[1]
-    volume /= volume.sum(axis=1, keepdims=True)
-    matrix = np.zeros((len(bins.ells), len(s), len(bins.ells), len(k)))
-    for index, ell in enumerate(bins.ells):
-        averaged = np.einsum("bn,bnk->bk", volume, spherical_jn(ell, s[..., None] * k))
-        matrix[index, :, index] = (-1) ** (ell // 2) * averaged * weights * k**2 / (2 * np.pi**2)
-    return matrix.reshape(len(bins), -1)
+    volume *= (-1) ** (ell // 2) / volume.sum(axis=1, keepdims=True)
+    return np.einsum("bn,bnk->bk", volume, spherical_jn(ell, s[..., None] * k))

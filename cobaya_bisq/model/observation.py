@@ -1,8 +1,11 @@
 """Measured multipoles in the likelihood's metric: whitened, with the broadband taken out."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg import block_diag
 
 from cobaya_bisq.arrays import Array
@@ -47,7 +50,7 @@ class Observation:
         compression_mocks: Array | None = None,
     ) -> None:
         self.measurements, self.covariance = dict(measurements), covariance
-        self.reduce, self.compression_mocks = reduce, compression_mocks
+        self.powers, self.reduce, self.compression_mocks = broadband, reduce, compression_mocks
         self.values = np.concatenate([m.values for m in measurements.values()])
         self.n_mocks = self._count_mocks(n_mocks)
         self.hartlap = hartlap_factor(self.n_mocks, len(self.values)) if self.n_mocks else 1.0
@@ -66,6 +69,26 @@ class Observation:
             )
         self._broadband, self._white_broadband = transform @ terms, transform @ white
         self.n_broadband = len(terms)
+
+    def with_values(self, values: Array, covariance: Array | None = None) -> "Observation":
+        """The same survey, had it measured `values`, and perhaps estimated another covariance."""
+        covariance = self.covariance if covariance is None else covariance
+        measurements = {
+            prefix: replace(
+                self.measurements[prefix],
+                values=values[own],
+                covariance=covariance[np.ix_(own, own)],
+            )
+            for prefix, own in self.split(np.arange(len(values))).items()
+        }
+        return Observation(
+            measurements, covariance, self.powers, self.n_mocks, self.reduce, self.compression_mocks
+        )
+
+    def split(self, values: NDArray[Any]) -> dict[str, NDArray[Any]]:
+        """Each sample's part of an array whose last axis is like `values`."""
+        ends = np.cumsum([len(m.values) for m in self.measurements.values()])
+        return dict(zip(self.measurements, np.split(values, ends[:-1], axis=-1), strict=True))
 
     def bins(self, prefix: str) -> Bins:
         """Where the theory of a sample is needed."""

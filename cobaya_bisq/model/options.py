@@ -110,8 +110,8 @@ class ReduceOptions(Options):
     )
     seeds: Annotated[tuple[str, ...], OneOrMore] | bool = option(
         True,
-        "the parameters whose scores come first; `weights` stands for the measured modes "
-        "(default: every sampled parameter; none: false or [])",
+        "the parameters whose scores come first; `weights` stands for the measured modes and "
+        "`data` for the data vector (default: every sampled parameter, and data; none: [])",
     )
     select: Literal["svd", "greedy"] = option("svd", "how the other rows are picked")
     tolerance: Positive = option(0.05, "the largest error in χ² over the prior")

@@ -4,10 +4,10 @@ import math
 from functools import cache
 from typing import Any
 
-from cobaya_bisq.basis import Basis
 from cobaya_bisq.model.mode_coupling import ModeCoupling
 from cobaya_bisq.model.options import SampleOptions
 from cobaya_bisq.model.shape import Shape
+from cobaya_bisq.model.spectra import fiducial_spectrum
 
 LABELS = {
     "amplitude": "A",
@@ -78,10 +78,7 @@ def _positive(mean: float, width: float) -> dict[str, Any]:
 
 @cache
 def _mode_coupling(z: float | None) -> tuple[float, float]:
-    reference = Basis.load("default").reference
-    assert reference is not None
-    assert reference.k is not None
-    assert reference.power is not None
+    reference = fiducial_spectrum()
     theory = ModeCoupling(reference.k, reference.power, reference.r_drag)
     mean, width = theory.prior(reference.parameters["Omega_m"], z)
     # Rounded, so that a chain resumed on another machine finds the prior that it stored.

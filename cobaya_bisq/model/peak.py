@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from cobaya_bisq.arrays import Array
-from cobaya_bisq.model.fit import Fit
+from cobaya_bisq.model.fit import Block, Fit
 from cobaya_bisq.model.priors import PriorSpace
 
 # Evenly spaced across a flat prior, and finer than the BAO peak is wide.
@@ -27,6 +27,7 @@ class Peak:
             curvature, axes = np.linalg.eigh(_hessian(self.cost, self.x))
             self.covariance = axes / curvature.clip(1) @ axes.T
         self.params = space.params(self.x)
+        self.state = fit.marginalised(self.params)[1].mean()
         # Without a clear feature there are several peaks, and first steps must reach them all.
         self._width = np.maximum(np.sqrt(self.covariance.diagonal()), spread)
 
@@ -42,6 +43,17 @@ class Peak:
     def response(self) -> Array:
         """∂(whitened prediction)/∂(modes) at the peak."""
         return np.vstack(self.fit.designs(self.params))[:, :-1]
+
+    def slopes(self, block: Block) -> Array:
+        """∂(whitened prediction)/∂x at the peak, with the modes held."""
+        slopes = np.zeros((len(block.data), len(self.x)))
+        for axis, step in enumerate(1e-4 * np.eye(len(self.x))):
+            up, down = (
+                block.design(self.space.params(x), len(self.state)) @ self.state
+                for x in (self.x + step, self.x - step)
+            )
+            slopes[:, axis] = (up - down) / 2e-4
+        return slopes
 
     def _scan(self) -> Array:
         """Move along each axis in turn, twice, and return the posterior's spread on each."""

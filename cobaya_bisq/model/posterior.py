@@ -18,7 +18,11 @@ class Posterior:
     """`peak` belongs to the full data, and `fit` is compressed wherever that was asked for."""
 
     def __init__(
-        self, model: BaoModel, observations: Sequence[Observation], space: PriorSpace
+        self,
+        model: BaoModel,
+        observations: Sequence[Observation],
+        space: PriorSpace,
+        reduce: bool = True,
     ) -> None:
         prefixes = [prefix for each in observations for prefix in each.measurements]
         if len(set(prefixes)) < len(prefixes):
@@ -38,11 +42,14 @@ class Posterior:
         self.reductions = {
             index: Reduction(self.peak, index, each.reduce)
             for index, each in enumerate(observations)
-            if each.reduce is not None
+            if reduce and each.reduce is not None
         }
         for index, reduction in self.reductions.items():
             blocks[index] = reduction.block(counts[index])
         self.fit = Fit(model, blocks)
+
+    def observation_of(self, prefix: str) -> Observation:
+        return next(each for each in self.observations if prefix in each.measurements)
 
     def rotation(self) -> Array:
         """An orthogonal matrix whose columns are the modes that the data measure, best first.
@@ -54,7 +61,7 @@ class Posterior:
 
     def mode_starts(self, rotation: Array) -> list[tuple[float, float]]:
         """The centre and width of each rotated mode."""
-        centre = self.peak.fit.marginalised(self.peak.params)[1].mean()[:-1] @ rotation
+        centre = self.peak.state[:-1] @ rotation
         width = (1 + np.sum((self.peak.response() @ rotation) ** 2, axis=0)) ** -0.5
         return list(zip(centre, width, strict=True))
 

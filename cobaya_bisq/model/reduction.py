@@ -1,6 +1,7 @@
 """Compressing a fit's data onto a reduced basis, and refusing to where that would distort it."""
 
 import numpy as np
+from scipy.special import softmax
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
@@ -8,6 +9,7 @@ from cobaya_bisq.model.fit import Block, Fit
 from cobaya_bisq.model.observation import hartlap_factor, percival_factor
 from cobaya_bisq.model.options import ReduceOptions
 from cobaya_bisq.model.peak import Peak
+from cobaya_bisq.model.wander import wander
 from cobaya_bisq.reduced_basis import Fidelity, ReducedBasis, orthonormal_transform
 from cobaya_bisq.reduced_basis.metric import Metric
 
@@ -15,7 +17,7 @@ MAX_SHIFT = 0.1  # of a posterior mean, in σ
 MAX_WIDTH_CHANGE = 0.05
 
 _DRAWS = 120  # for each sample, to build the basis and again to judge it
-_POSTERIOR_DRAWS = 1200
+_STEPS = 1200
 _MEASURED = 0.3  # a mode counts as measured above this signal to noise
 
 
@@ -32,9 +34,10 @@ class Reduction:
         lengths = np.linalg.norm(bank, axis=1, keepdims=True)
         bank /= (lengths / np.median(lengths)).clip(1)
         self.scores = self._scores()
-        self.basis = ReducedBasis(
-            np.ones(len(self._block.data)), self._seeds(), bank, select=options.select
-        )
+        seeds = self._seeds()
+        if options.size is not None and options.size < len(seeds):
+            raise BisqError(f"`reduce: {{size: {options.size}}}` cannot hold {len(seeds)} seeds.")
+        self.basis = ReducedBasis(np.ones(bank.shape[1]), seeds, bank, select=options.select)
         unseen = self._predictions(self._rng.standard_normal((count, len(peak.space))))
         self.fidelity: Fidelity = self.basis.fidelity(unseen, self._block.data, self.scores)
         enough = self.fidelity.smallest_size(options.tolerance)
@@ -58,23 +61,29 @@ class Reduction:
 
     def distortion(self, size: int) -> tuple[float, float, str]:
         """The worst shift of a mean in σ, the worst change of a width, and whose they are."""
-        full = self._peak.fit
-        blocks = [*full.blocks]
+        peak = self._peak
+        blocks = [*peak.fit.blocks]
         blocks[self._index] = self._projected(size)
-        points = self._draws(_POSTERIOR_DRAWS)
-        log_ratio = self._log_prior_over_proposal(points)
-        scales = [sample.name("r_lp") for sample in full.model.samples.values()]
-        noise = self._rng.standard_normal((len(points), full.model.n_modes + 1))
+        fits = (peak.fit, Fit(peak.fit.model, blocks))
+        scales = [sample.name("r_lp") for sample in peak.fit.model.samples.values()]
+        levels = [sum(fit.marginalised(peak.params)[0]) for fit in fits]
+
+        # One walk over the sum of both posteriors serves each, so that its noise cancels.
+        def log_likelihoods(x: Array) -> Array:
+            params = peak.space.params(x)
+            return np.subtract([sum(fit.marginalised(params)[0]) for fit in fits], levels)
+
+        def cost(x: Array) -> float:
+            return 0.5 * x.dot(x) - np.logaddexp(*log_likelihoods(x))
+
+        points = wander(cost, peak, _STEPS, self._rng)[::3]
+        shares = softmax([log_likelihoods(x) for x in points], axis=1)
         moments = []
-        for fit in (full, Fit(full.model, blocks)):
-            log_weights, values = log_ratio.copy(), []
+        for fit, weights in zip(fits, shares.T + np.finfo(float).tiny, strict=True):
+            values = []
             for row, x in enumerate(points):
-                params = self._peak.space.params(x)
-                shares, conditional = fit.marginalised(params)
-                derived = fit.model.derived(params, conditional.shifted(noise[row].copy()))
-                log_weights[row] += sum(shares)
-                values.append([*self._peak.space.values(x), *(derived[name] for name in scales)])
-            weights = np.exp(log_weights - log_weights.max())
+                derived = fit.draw(peak.space.params(x), row)
+                values.append([*peak.space.values(x), *(derived[name] for name in scales)])
             mean = np.average(values, axis=0, weights=weights)
             variance = np.average((values - mean) ** 2, axis=0, weights=weights)
             moments.append((mean, np.sqrt(variance).clip(np.finfo(float).tiny)))
@@ -100,18 +109,9 @@ class Reduction:
     def _draws(self, count: int) -> Array:
         """A quarter from the prior, and the rest from a widened Gaussian about the peak."""
         points = self._rng.standard_normal((count, len(self._peak.space)))
-        points[count // 4 :] = self._peak.x + points[count // 4 :] @ self._widened().T
+        factor = 1.5 * np.linalg.cholesky(self._peak.covariance)
+        points[count // 4 :] = self._peak.x + points[count // 4 :] @ factor.T
         return points
-
-    def _widened(self) -> Array:
-        return 1.2 * np.linalg.cholesky(self._peak.covariance)
-
-    def _log_prior_over_proposal(self, points: Array) -> Array:
-        factor = self._widened()
-        offsets = np.linalg.solve(factor, (points - self._peak.x).T).T
-        prior = -0.5 * np.sum(points**2, axis=1)
-        near_peak = -0.5 * np.sum(offsets**2, axis=1) - np.log(factor.diagonal()).sum()
-        return prior - np.logaddexp(prior + np.log(0.25), near_peak + np.log(0.75))
 
     def _predictions(self, points: Array) -> Array:
         """Whitened predictions, with the weights that the data allow at each point."""
@@ -123,35 +123,35 @@ class Reduction:
         return rows + self._block.data
 
     def _scores(self) -> dict[str, Array]:
-        peak = self._peak
-        state = peak.fit.marginalised(peak.params)[1].mean()
-        scores = {}
-        for name, step in zip(peak.space.names, 1e-4 * np.eye(len(peak.space)), strict=True):
-            up, down = (
-                self._block.design(peak.space.params(peak.x + sign * step), len(state)) @ state
-                for sign in (1, -1)
-            )
-            if (up != down).any():
-                scores[name] = (up - down) / np.linalg.norm(up - down)
-        return scores
+        slopes = self._peak.slopes(self._block).T
+        return {
+            name: slope / np.linalg.norm(slope)
+            for name, slope in zip(self._peak.space.names, slopes, strict=True)
+            if slope.any()
+        }
 
     def _seeds(self) -> dict[str, Array]:
         wanted = self._options.seeds
+        known = dict(self.scores)
+        if self._options.mocks is None:
+            # With the data in the span, the χ² error is of second order in what is left out.
+            known["data"] = self._block.data / (np.linalg.norm(self._block.data) or 1)
         if wanted is True:
             # Some scores are degenerate by construction: mode coupling is a dilation.
-            rows = np.reshape(list(self.scores.values()), (-1, len(self._block.data)))
-            wanted = tuple(list(self.scores)[i] for i in orthonormal_transform(rows, 1e-4)[1])
+            rows = np.reshape(list(known.values()), (-1, len(self._block.data)))
+            wanted = tuple(list(known)[i] for i in orthonormal_transform(rows, 1e-4)[1])
+            wanted = wanted[: self._options.size]
         seeds = {}
         for name in wanted or ():
             if name == "weights":
                 response = self._block.design(self._peak.params, self._peak.fit.model.n_modes + 1)
                 modes, strength, _ = np.linalg.svd(response[:, :-1], full_matrices=False)
                 seeds |= {f"mode {i}": row for i, row in enumerate(modes.T[strength > _MEASURED])}
-            elif name in self.scores:
-                seeds[name] = self.scores[name]
+            elif name in known:
+                seeds[name] = known[name]
             else:
                 raise BisqError(
                     f"`reduce` has the seed {name!r}, which these data do not depend on. "
-                    f"Choose from: {', '.join([*self.scores, 'weights'])}."
+                    f"Choose from: {', '.join([*known, 'weights'])}."
                 )
         return seeds

@@ -24,13 +24,13 @@ class Sample:
         self.prefix, self.options, self.shape = prefix, options, shape
         priors = default_priors(options, shape)
         self.priors = {self.name(base): prior for base, prior in priors.items()}
-        self._r_drag = shape.basis.reference.r_drag if shape.basis.reference else 1.0
+        self.r_drag = shape.basis.reference.r_drag if shape.basis.reference else 100.0
         self._smoothing = options.smoothing if options.reconstruction == "reciso" else None
         anisotropic = options.model == "anisotropic"
         sigmas = ("sigma_perp", "sigma_par") if anisotropic else ("sigma", "sigma")
         # Each input of `distortion`, with its value where this model leaves it out.
         neutral = [("amplitude", 1.0), ("beta", 0.0), *((name, 0.0) for name in sigmas)]
-        neutral += [("r_d", self._r_drag), ("alpha_ap", 1.0)]
+        neutral += [("r_d", self.r_drag), ("alpha_ap", 1.0)]
         neutral += [("mode_coupling", 0.0), ("B_1", 0.0), ("B_v", 0.0)]
         self._inputs = [(self.name(base), value) for base, value in neutral]
         self._r_d, self._alpha_ap = self.name("r_d"), self.name("alpha_ap")
@@ -55,7 +55,7 @@ class Sample:
 
     def dilation(self, params: Params) -> float:
         """q: a separation in the data's coordinates, times q, is one in the basis's."""
-        return self._r_drag / params.get(self._r_d, self._r_drag)
+        return self.r_drag / params.get(self._r_d, self.r_drag)
 
     def distortion(self, params: Params) -> Distortion:
         amplitude, beta, sigma_perp, sigma_par, r_d, alpha_ap, coupling, b_1, b_v = [
@@ -67,7 +67,7 @@ class Sample:
                 "Narrow their priors."
             )
         # exp(A ∂/∂ln s) is a dilation, so mode coupling costs nothing to apply.
-        q = self._r_drag / r_d * math.exp(coupling)
+        q = self.r_drag / r_d * math.exp(coupling)
         return Distortion(
             amplitude, beta, sigma_perp, sigma_par, q, alpha_ap, self._smoothing, b_1, b_v
         )
@@ -82,7 +82,7 @@ class Sample:
         values += (float(scales.has_feature), float(scales.zero_crossing > 0))
         if self._distances is not None:
             r_fiducial, d_m, d_h, d_v = self._distances
-            r_d, alpha_ap = self._r_drag / q, params.get(self._alpha_ap, 1.0)
+            r_d, alpha_ap = self.r_drag / q, params.get(self._alpha_ap, 1.0)
             perp = alpha_ap ** (-1 / 3) / r_d
             par = perp * alpha_ap
             values += (d_v / values[0] if values[0] else 0.0, r_fiducial / r_d, d_v / r_d)

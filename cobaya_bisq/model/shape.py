@@ -15,6 +15,10 @@ from cobaya_bisq.scales import ScaleFinder
 # Each orthonormal function gets this rms in r²ξ, in (Mpc/h)²: about fifty times a real signal.
 FLAT_RMS = 1000.0
 
+_FITTED_RANGE = (30.0, 200.0)
+_NEGLIGIBLE = 1e-3  # of the rms of r²ξ over that range
+_QUADRUPOLE_WEIGHT = 0.15  # its Kaiser factor over the monopole's, over its greater noise
+
 
 class Shape:
     """The weights, inner ones last, are `columns @ [*modes, 1]`."""
@@ -37,7 +41,7 @@ class Shape:
             )
         else:
             mean = basis.prior.mean
-            factor = width * _root(basis.prior.covariance)[:, : None if width else 0]
+            factor = self._resolved(width * _root(basis.prior.covariance), mean)
         self.columns = np.c_[factor, mean]
         self.n_modes = factor.shape[1]
         self.find_scales = ScaleFinder(basis.r, basis.functions)
@@ -45,6 +49,20 @@ class Shape:
     @property
     def mean(self) -> Array:
         return self.columns[:, -1]
+
+    def _resolved(self, factor: Array, mean: Array) -> Array:
+        """The prior's directions, widest first, less those finer than the basis is accurate.
+
+        They change no result, and each would slow every evaluation and every chain.
+        """
+        r = np.linspace(*np.clip(_FITTED_RANGE, *self.basis.r_range), 200)
+        monopole = np.zeros((len(r), len(mean)))
+        monopole[:, : self.basis.size] = (self.basis(r) * r**2).T
+        # The quadrupole feels the mean of ξ inside r, which is how the inner functions enter.
+        inside = (self.functions.r < r[:, None]) @ self.functions.masses
+        seen = np.vstack([monopole, _QUADRUPOLE_WEIGHT * 3 * inside / (4 * np.pi * r[:, None])])
+        _, widths, axes = np.linalg.svd(seen @ factor, full_matrices=False)
+        return _signed(factor @ axes[widths > _NEGLIGIBLE * np.linalg.norm(monopole @ mean)].T)
 
 
 def _orthonormalising(rows: Array) -> Array:
@@ -55,10 +73,10 @@ def _orthonormalising(rows: Array) -> Array:
 
 
 def _root(covariance: Array) -> Array:
-    """A factor of a covariance that may be singular, widest direction first."""
+    """A factor of a covariance that may be singular."""
     scale = np.sqrt(covariance.diagonal()).clip(np.finfo(float).tiny ** 0.25)
     values, vectors = np.linalg.eigh(covariance / np.outer(scale, scale))
-    return (scale[:, None] * _signed(vectors) * np.sqrt(values.clip(0)))[:, ::-1]
+    return scale[:, None] * vectors * np.sqrt(values.clip(0))
 
 
 def _signed(vectors: Array) -> Array:

@@ -1,0 +1,78 @@
+"""Fit many mocks with your own settings, and report bias, pulls and coverage."""
+
+import argparse
+from pathlib import Path
+
+from cobaya_bisq.cli import add_settings, add_threshold, settings
+from cobaya_bisq.errors import BisqError
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("config", type=Path, help="your input for cobaya-run")
+    parser.add_argument(
+        "-n", "--count", type=int, help="how many mocks (default: 200, or all files)"
+    )
+    parser.add_argument("--output", type=Path, help="the folder (default: CONFIG_calibration)")
+    parser.add_argument("-p", "--packages-path", help="Cobaya's packages folder")
+    parser.add_argument("--workers", help="a number of processes, or mpi (default: every core)")
+    add_threshold(parser)
+    drawn = parser.add_argument_group("mocks drawn from CLASS spectra, the default")
+    drawn.add_argument("--seed", type=int, default=0)
+    drawn.add_argument("--no-wiggles", action="store_true", help="take the acoustic feature out")
+    drawn.add_argument(
+        "--fiducial", action="store_true", help="one cosmology for all, which needs no CLASS"
+    )
+    files = parser.add_argument_group("your own mocks")
+    files.add_argument("--mocks", nargs="+", metavar="FILE", help="files, a folder, or a stack")
+    add_settings(
+        files, "a true value, such as r_lp=96.65, or a reading option, such as covariance_key=post"
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    import json
+
+    from cobaya.input import load_input_dict
+    from cobaya.mpi import set_mpi_disabled
+
+    from cobaya_bisq.analysis import ensemble
+    from cobaya_bisq.analysis.calibration import JUDGED, calibrate
+    from cobaya_bisq.analysis.chain import build_model, quietly
+    from cobaya_bisq.model.spectra import fiducial_spectrum
+    from cobaya_bisq.parallel import parse_workers
+    from cobaya_bisq.report.calibration import calibration_figure
+    from cobaya_bisq.training.ground_truth import compute_spectra, latin_hypercube
+
+    if arguments.count is not None and arguments.count < 2:
+        raise BisqError(f"--count is {arguments.count}. A calibration needs at least two mocks.")
+    if not (arguments.workers in (None, "mpi") or arguments.workers.isdigit()):
+        raise BisqError(f"--workers is {arguments.workers}. Give a number of processes, or mpi.")
+    workers = arguments.workers and parse_workers(arguments.workers)
+    set_mpi_disabled()  # ranks fit separate mocks, and must not join in one chain
+    with quietly():
+        info = dict(load_input_dict(str(arguments.config.resolve(strict=True))))
+    if arguments.packages_path:
+        info["packages_path"] = arguments.packages_path
+    model = build_model(info)
+
+    if arguments.mocks:
+        given = settings(arguments)
+        truth = {name: float(given.pop(name)) for name in list(given) if name.endswith(JUDGED)}
+        source = arguments.mocks if len(arguments.mocks) > 1 else arguments.mocks[0]
+        realisations = ensemble.from_files(model, source, truth, **given)[: arguments.count]
+    else:
+        if arguments.option:
+            raise BisqError("--option goes with --mocks.")
+        count = arguments.count or 200
+        spectra = [fiducial_spectrum()] * count
+        if not arguments.fiducial:
+            spectra = compute_spectra(latin_hypercube(count, [arguments.seed, 1]), workers=workers)
+        wiggles = not arguments.no_wiggles
+        realisations = list(ensemble.from_spectra(model, spectra, arguments.seed, wiggles))
+
+    folder = arguments.output or arguments.config.with_name(f"{arguments.config.stem}_calibration")
+    checksums = [c for part in model.components for c in getattr(part, "checksums", None) or []]
+    result = calibrate(info, realisations, folder / "fits", workers, arguments.threshold, checksums)
+    (folder / "calibration.json").write_text(json.dumps(result.summary(), indent=2) + "\n")
+    calibration_figure(result).savefig(folder / "calibration.pdf")
+    print(f"{result}\nWrote calibration.json and calibration.pdf in {folder}")

@@ -1,0 +1,29 @@
+"""Write the distances of chains, and their covariance, for Cobaya's bao.generic."""
+
+import argparse
+from pathlib import Path
+
+from cobaya_bisq.cli import add_chains, chains
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_chains(parser, "the `output` of a run; several are taken to be independent")
+    parser.add_argument(
+        "--output", type=Path, help="write OUTPUT.mean.txt and OUTPUT.cov.txt (default: CHAIN.bao)"
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from cobaya_bisq.analysis.export import export
+
+    loaded = chains(arguments)
+    mean, cov = export(loaded, arguments.output or loaded[0].beside("bao"))
+    print(mean.read_text())
+    print(_likelihood_block(mean.resolve(), cov.resolve()))
+
+
+def _likelihood_block(mean: Path, cov: Path) -> str:
+    import yaml
+
+    files = {"path": str(mean.parent), "measurements_file": mean.name, "cov_file": cov.name}
+    return yaml.safe_dump({"likelihood": {"bao.generic": files}}, allow_unicode=True)

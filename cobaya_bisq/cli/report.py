@@ -1,0 +1,22 @@
+"""Print the constraints of chains, and write an HTML report with figures and tables."""
+
+import argparse
+from pathlib import Path
+
+from cobaya_bisq.cli import add_chains, chains
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_chains(parser, "the `output` of a run; several are overlaid")
+    parser.add_argument(
+        "--output", type=Path, help="write OUTPUT.html and so on (default: CHAIN.report)"
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    import matplotlib
+
+    from cobaya_bisq.report import write_report
+
+    matplotlib.use("agg")  # GetDist draws through pyplot, which would look for a screen
+    print(write_report(chains(arguments), arguments.output))

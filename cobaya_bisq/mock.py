@@ -1,0 +1,168 @@
+"""Survey-like measurements with known truth, from a full spectrum and never from a basis."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Literal
+
+import numpy as np
+import yaml
+from pydantic import Field
+from scipy.special import eval_legendre
+
+from cobaya_bisq.arrays import Array
+from cobaya_bisq.errors import BisqError
+from cobaya_bisq.files import atomic_path
+from cobaya_bisq.measurement import Measurement
+from cobaya_bisq.model.distances import growth
+from cobaya_bisq.model.mode_coupling import ModeCoupling
+from cobaya_bisq.model.multipoles import Bins, Distortion, MultipoleOperator, averaged_bessel
+from cobaya_bisq.model.radial import gauss_panels
+from cobaya_bisq.model.sample import SCALE_NAMES
+from cobaya_bisq.model.spectra import fiducial_spectrum, tabulated, without_wiggles
+from cobaya_bisq.options import OneOrMore, Options, Positive, option
+from cobaya_bisq.scales import Scales, find_scales
+from cobaya_bisq.training.spectrum import Spectrum
+
+_TRUTH = "# truth: "
+_NotNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class Survey(Options):
+    """The defaults resemble one redshift bin of BOSS."""
+
+    cosmology: dict[str, float] = option(
+        {}, "changes to the fiducial cosmology, such as {h: 0.7}; these need the train extra"
+    )
+    z: _NotNegative = option(0.6, "the redshift")
+    bias: Positive = option(2.0, "the linear bias")
+    volume: Positive = option(2.5, "the volume in (Gpc/h)³")
+    density: Positive = option(3e-4, "the number density in (h/Mpc)³")
+    reconstruction: Literal["none", "recsym", "reciso"] = option("reciso", "the convention")
+    smoothing: Positive = option(15.0, "the smoothing length of reciso in Mpc/h")
+    sigma_perp: _NotNegative | None = option(
+        None, "the smearing across the line of sight (default: 3, or 6 without reconstruction)"
+    )
+    sigma_par: _NotNegative | None = option(None, "the smearing along it (default: 5, or 10)")
+    q: Positive = option(1.0, "the dilation: true separations over those in the data")
+    alpha_ap: Positive = option(1.0, "the Alcock-Paczynski distortion")
+    ells: Annotated[tuple[Literal[0, 2, 4], ...], OneOrMore] = option((0, 2), "the multipoles")
+    s_range: tuple[Positive, Positive] = option((30.0, 180.0), "the outer edges in Mpc/h")
+    bin_width: Positive = option(5.0, "the width of a bin in Mpc/h")
+    wiggles: bool = option(True, "whether the spectrum has its acoustic feature")
+    noise: bool = option(True, "whether to add noise")
+    seed: Annotated[int, Field(ge=0)] = option(0, "the seed of the noise")
+
+
+@dataclass(frozen=True, eq=False)
+class Mock:
+    """A measurement, and the true values of the parameters that a fit of it reports."""
+
+    measurement: Measurement
+    truth: dict[str, float]
+    survey: Survey
+
+    def save(self, folder: Path) -> tuple[Path, Path]:
+        """Write xi.txt, with the truth in its header, and covariance.txt."""
+        m = self.measurement
+        settings = _one_line(self.survey.model_dump(mode="json"))
+        header = f"# A mock from bisq mock: {settings}\n{_TRUTH}{_one_line(self.truth)}\n"
+        header += "# s " + " ".join(f"xi{ell}" for ell in m.ells)
+        data, covariance = folder / "xi.txt", folder / "covariance.txt"
+        with atomic_path(data) as first, atomic_path(covariance) as second:
+            table = np.c_[m.s, m.values.reshape(len(m.ells), -1).T]
+            np.savetxt(first, table, "%.10g", header=header, comments="")
+            np.savetxt(second, m.covariance, "%.10g")
+        return data, covariance
+
+
+def stored_truth(path: Path) -> dict[str, float]:
+    """The truth in a file that `Mock.save` wrote. Any other file has none."""
+    with path.open("rb") as stream:
+        line = [stream.readline(4096) for _ in range(2)][1]
+    return yaml.safe_load(line[len(_TRUTH) :]) if line.startswith(_TRUTH.encode()) else {}
+
+
+def make_mock(survey: Survey, spectrum: Spectrum | None = None) -> Mock:
+    """Measure `spectrum`, by default that of `survey.cosmology`, with Gaussian noise."""
+    spectrum = spectrum or _spectrum_of(survey.cosmology)
+    count = round((survey.s_range[1] - survey.s_range[0]) / survey.bin_width)
+    if count < 2:
+        raise BisqError(f"`s_range` holds fewer than two bins of {survey.bin_width:g} Mpc/h.")
+    edges = survey.s_range[0] + survey.bin_width * np.c_[0:count, 1 : count + 1]
+    bins = Bins(survey.ells, edges)
+
+    before = survey.reconstruction == "none"
+    factor, f = growth(spectrum.parameters["Omega_m"], survey.z)
+    distortion = Distortion(
+        (survey.bias * factor) ** 2,
+        f / survey.bias,
+        (6 if before else 3) if survey.sigma_perp is None else survey.sigma_perp,
+        (10 if before else 5) if survey.sigma_par is None else survey.sigma_par,
+        survey.q,
+        survey.alpha_ap,
+        survey.smoothing if survey.reconstruction == "reciso" else None,
+    )
+    truth = {"alpha_ap": survey.alpha_ap, "beta": distortion.beta}
+    if survey.wiggles:
+        scales = np.array([spectrum.r_drag, *true_scales(spectrum)]) / survey.q
+        truth |= dict(zip(("r_d", *SCALE_NAMES), scales.tolist(), strict=True))
+    if before:
+        coupling = ModeCoupling(spectrum.k, spectrum.power, spectrum.r_drag)
+        shift = factor**2 * coupling.shift(survey.bias, f=f)
+        distortion = distortion._replace(q=survey.q * np.exp(shift))
+
+    measured = spectrum if survey.wiggles else without_wiggles(spectrum)
+    values = exact_multipoles(measured, bins, distortion)
+    covariance = gaussian_covariance(measured, bins, distortion, survey.volume, survey.density)
+    measurement = Measurement(edges.mean(axis=1), edges, survey.ells, values, covariance)
+    if survey.noise:
+        noise = np.random.default_rng(survey.seed).standard_normal(len(values))
+        measurement = replace(measurement, values=values + np.linalg.cholesky(covariance) @ noise)
+    return Mock(measurement, {n: round(v, 4) for n, v in truth.items() if v == v}, survey)
+
+
+def true_scales(spectrum: Spectrum) -> Scales:
+    """The scales of a spectrum, sought where its own sound horizon puts them."""
+    r, stretch = np.arange(40, 200, 0.25), spectrum.r_drag / fiducial_spectrum().r_drag
+    return Scales(*(stretch * scale for scale in find_scales(r, spectrum.xi(stretch * r))))
+
+
+def exact_multipoles(spectrum: Spectrum, bins: Bins, distortion: Distortion) -> Array:
+    """The model's operator on a whole spectrum, with far more nodes than a fit can afford."""
+    return MultipoleOperator(tabulated(spectrum), bins, max_sigma=35, n_mu=12)(distortion)[:, 0]
+
+
+def gaussian_covariance(
+    spectrum: Spectrum, bins: Bins, distortion: Distortion, volume: float, density: float
+) -> Array:
+    """Cosmic variance of the Kaiser spectrum and shot noise (Grieb et al. 2016, arXiv:1509.04293)."""
+    k = np.arange(0.5, 1000) * 0.002
+    mu, dmu = (a[0] for a in gauss_panels([[0, 1]], 12))
+    kept = 1.0
+    if distortion.smoothing is not None:
+        kept = 1 - np.exp(-((k[:, None] * distortion.smoothing) ** 2) / 2)
+    kaiser = (1 + distortion.beta * mu**2 * kept) ** 2
+    power = distortion.amplitude * kaiser * spectrum.power_at(k)[:, None]
+    # Shot noise alone does not converge in k, but it is diagonal and known.
+    variance = (power**2 + 2 * power / density) * (0.002 * k**2 / (2 * np.pi**2))[:, None]
+    legendre = [(2 * ell + 1) * eval_legendre(ell, mu) for ell in bins.ells]
+    bessel = [averaged_bessel(ell, bins.edges, k) for ell in bins.ells]
+    pairs = list(zip(legendre, bessel, strict=True))
+    covariance = np.block(
+        [[j1 * (variance @ (l1 * l2 * dmu)) @ j2.T for l2, j2 in pairs] for l1, j1 in pairs]
+    )
+    shells = 4 * np.pi / 3 * np.diff(bins.edges**3).ravel()
+    covariance += np.diag(np.outer(2 * np.array(bins.ells) + 1, 1 / shells).ravel() / density**2)
+    return (covariance + covariance.T) / (volume * 1e9)
+
+
+def _spectrum_of(cosmology: dict[str, float]) -> Spectrum:
+    if not cosmology:
+        return fiducial_spectrum()
+    from cobaya_bisq.training.ground_truth import compute_spectra
+
+    return compute_spectra([cosmology])[0]
+
+
+def _one_line(mapping: dict[str, float]) -> str:
+    return yaml.safe_dump(mapping, default_flow_style=True, sort_keys=False, width=9999).strip()

@@ -1,0 +1,188 @@
+"""The report's figures. Each takes one chain or several, and returns a Matplotlib figure."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from cobaya_bisq.analysis.chain import Chain, quietly, with_feature
+from cobaya_bisq.analysis.curves import fitted_data, linear_correlation
+from cobaya_bisq.analysis.diagnostics import measured_modes
+from cobaya_bisq.analysis.summary import Constraint
+from cobaya_bisq.arrays import Array
+from cobaya_bisq.model.parameters import LABELS
+from cobaya_bisq.model.sample import Sample
+from cobaya_bisq.model.spectra import fiducial_spectrum
+from cobaya_bisq.theory import BasisTheory
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+_TRIANGLE = ("r_lp", "r_d", "alpha_ap", "amplitude", "beta", "sigma_perp", "sigma_par", "sigma")
+_LENGTHS = ("r_lp", "r_d", "sigma_perp", "sigma_par", "sigma")
+_UNIT = r"[$h^{-1}$Mpc]"
+_SQUARED = r"[$h^{-2}$Mpc$^2$]"
+
+Chains = Chain | Sequence[Chain]
+
+
+class Series(NamedTuple):
+    """One sample of one chain."""
+
+    chain: Chain
+    theory: BasisTheory
+    sample: Sample
+    name: str
+    colour: str
+
+    @property
+    def label(self) -> str:
+        """The name, such that Matplotlib neither typesets it nor hides it from a legend."""
+        return " " * self.name.startswith("_") + self.name.replace("$", r"\$")
+
+
+def series_of(chains: Chains) -> list[Series]:
+    chains = [chains] if isinstance(chains, Chain) else chains
+    alike = len({chain.name for chain in chains}) < len(chains)
+    found = []
+    for chain in chains:
+        for theory, sample in chain.samples:
+            name = str(chain.prefix) if alike else chain.name
+            name += f" ({sample.prefix})" * bool(sample.prefix)
+            found.append(Series(chain, theory, sample, name, COLOURS[len(found) % len(COLOURS)]))
+    return found
+
+
+def triangle_figure(chains: Chains, names: Sequence[str] = _TRIANGLE) -> Figure:
+    """GetDist's triangle of the draws with a feature. Samples overlay, so `names` have no prefix."""
+    from getdist.plots import get_subplot_plotter
+    from matplotlib import pyplot
+
+    every, roots = series_of(chains), []
+    for chain, _, sample, _, _ in every:
+        parts = [part for part in (with_feature(p, sample) for p in chain.parts) if len(part)]
+        if sum(map(len, parts)) < len(chain.rows) / 10:
+            parts = chain.parts
+        varied = [base for base in names if chain.varies(sample.name(base))]
+        labels = {b: LABELS[b] + r"\,[h^{-1}\mathrm{Mpc}]" * (b in _LENGTHS) for b in varied}
+        roots.append(chain.getdist([*map(sample.name, varied)], parts, labels))
+    shown = [base for base in names if any(base in root.index for root in roots)]
+    with quietly():
+        plotter = get_subplot_plotter(width_inch=max(4, min(10, 1.5 * len(shown))))
+        plotter.settings.axes_fontsize, plotter.settings.legend_fontsize = 10, 13
+        plotter.triangle_plot(
+            roots,
+            shown,
+            filled=True,
+            contour_colors=[series.colour for series in every],
+            legend_labels=[series.label for series in every],
+            legend_loc="upper right",
+        )
+    pyplot.close(plotter.fig)
+    return plotter.fig
+
+
+def fit_figure(chains: Chains) -> Figure:
+    """For each sample and multipole: the data, the best fit, its 68% band, and the residuals."""
+    fits = [(s, fitted_data(s.chain, s.theory, s.sample)) for s in _with_data(chains)]
+    columns = max(len(fit.measurement.ells) for _, fit in fits)
+    figure = Figure(figsize=(5 * columns, 4 * len(fits)), layout="constrained")
+    grid = figure.add_gridspec(2 * len(fits), columns, height_ratios=[3, 1] * len(fits))
+    for row, (series, (m, best, draws)) in enumerate(fits):
+        for column, ell in enumerate(m.ells):
+            part = slice(column * len(m.s), (column + 1) * len(m.s))
+            values, errors = m.values[part], m.errors[part]
+            top = figure.add_subplot(grid[2 * row, column])
+            bottom = figure.add_subplot(grid[2 * row + 1, column], sharex=top)
+            top.errorbar(
+                m.s, m.s**2 * values, m.s**2 * errors, fmt="k.", lw=0.8, label=series.label
+            )
+            top.plot(m.s, m.s**2 * best[part], color=series.colour, label="best fit")
+            _band(top, m.s, m.s**2 * draws[:, part], 68, series.colour, "68%")
+            top.set_ylabel(rf"$s^2\xi_{ell}(s)$ {_SQUARED}")
+            top.tick_params(labelbottom=False)
+            bottom.axhspan(-1, 1, color="0.9")
+            bottom.plot(m.s, (values - best[part]) / errors, "k.")
+            reach = max(3, 1.15 * np.abs((values - best[part]) / errors).max())
+            bottom.set(xlabel=f"$s$ {_UNIT}", ylabel=r"residual / $\sigma$", ylim=(-reach, reach))
+            if column == 0:
+                top.legend(frameon=False)
+    return figure
+
+
+def correlation_figure(chains: Chains) -> Figure:
+    """r²ξ_lin in the data's coordinates, with its dip, linear point and peak where detected."""
+    every = series_of(chains)
+    figure = Figure(figsize=(7, 4.4), layout="constrained")
+    axes = figure.subplots()
+    for series in every:
+        chain, theory, sample = series[:3]
+        s = _fitted_range(series)
+        curves = s**2 * linear_correlation(chain, theory, sample, s)
+        known = np.isfinite(curves).all(axis=0)
+        s, curves = s[known], curves[:, known]
+        median = np.median(curves, axis=0)
+        axes.plot(s, median, color=series.colour, label=series.label)
+        for level in (68, 95):
+            _band(axes, s, curves, level, series.colour)
+        if chain.is_detected(sample):
+            for base, marker in [("r_dip", "v"), ("r_lp", "o"), ("r_peak", "^")]:
+                scale = Constraint.of(with_feature(chain.rows, sample), sample.name(base))
+                height = np.interp(scale.mean, s, median)
+                style = {"fmt": marker, "color": series.colour, "mec": "k", "ecolor": "k", "ms": 5}
+                axes.errorbar(scale.mean, height, xerr=scale.std, zorder=5, **style)
+    s = np.linspace(*axes.get_xlim(), 200)
+    axes.plot(s, s**2 * fiducial_spectrum().xi(s), "k--", lw=1, label="fiducial ΛCDM, $z = 0$")
+    for name, marker in [("dip", "v"), ("linear point", "o"), ("peak", "^")]:
+        axes.plot([], [], marker, color="w", mec="k", label=name)
+    axes.axhline(0, color="0.7", lw=0.8, zorder=0)
+    axes.set(xlabel=f"$r$ {_UNIT}", ylabel=rf"$r^2\xi_\mathrm{{lin}}(r)$ {_SQUARED}")
+    axes.set_xlim(s[0], s[-1])
+    axes.legend(frameon=False)
+    return figure
+
+
+def modes_figure(chains: Chains, count: int = 4) -> Figure:
+    """The shapes that each sample's data measure, each drawn at the size of its 1σ error."""
+    every = list(_with_data(chains))
+    figure = Figure(figsize=(10, 3.4 * len(every)), layout="constrained")
+    panels = figure.subplots(len(every), 2, squeeze=False, width_ratios=[3, 2])
+    for series, (shapes, bars) in zip(every, panels, strict=True):
+        assert series.theory.posterior is not None
+        modes = measured_modes(series.theory.posterior, series.sample.prefix)
+        basis = series.sample.shape.basis
+        r = _fitted_range(series).clip(*basis.r_range)
+        for index, weights in enumerate(modes.weights[:count]):
+            curve = r**2 * (weights @ basis(r))
+            shapes.plot(r, curve, color=COLOURS[index % len(COLOURS)], label=f"mode {index}")
+        shapes.set(xlabel=f"$r$ {_UNIT}", ylabel=rf"$r^2\xi$ per $1\sigma$ {_SQUARED}")
+        shapes.set_title(series.label, fontsize=10)
+        shapes.legend(frameon=False, ncols=2)
+        order = np.arange(len(modes.weights))
+        bars.bar(order, modes.signal_to_noise, color="0.6", label="in the data")
+        bars.plot(order, modes.prior_width, "k_", ms=12, label="width of the prior")
+        bars.axhline(1, color="k", lw=0.8, ls=":")
+        bars.set(xlabel="mode", ylabel="signal to noise", yscale="log", xticks=order)
+        bars.set_ylim(bottom=0.01)
+        bars.legend(frameon=False)
+    return figure
+
+
+def _with_data(chains: Chains) -> Iterator[Series]:
+    return (series for series in series_of(chains) if series.theory.posterior is not None)
+
+
+def _fitted_range(series: Series) -> Array:
+    ends = (50.0, 150.0)
+    if (posterior := series.theory.posterior) is not None:
+        edges = posterior.observation_of(series.sample.prefix).bins(series.sample.prefix).edges
+        ends = (edges.min(), edges.max())
+    return np.linspace(*ends, 201)
+
+
+def _band(
+    axes: Axes, x: Array, draws: Array, level: float, colour: str, label: str | None = None
+) -> None:
+    low, high = np.percentile(draws, [50 - level / 2, 50 + level / 2], axis=0)
+    axes.fill_between(x, low, high, color=colour, alpha=0.2, lw=0, label=label)

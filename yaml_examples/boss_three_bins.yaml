@@ -1,0 +1,26 @@
+# The three BOSS DR12 bins as independent samples, each with its own parameters: low_r_lp, ...
+# The middle bin overlaps the other two, so leave it out of a combined cosmological fit.
+theory:
+  low: &theory
+    class: cobaya_bisq.BasisTheory
+    prefix: low
+    z_eff: 0.38
+    weights: marginalised
+    reconstruction: reciso
+    smoothing: 15
+    fiducial: boss
+  mid: {<<: *theory, prefix: mid, z_eff: 0.51}
+  high: {<<: *theory, prefix: high, z_eff: 0.61}
+likelihood:
+  low_xi: &likelihood
+    class: cobaya_bisq.XiLikelihood
+    prefix: low
+    dataset: boss_dr12_z038
+    s_range: [50, 150]
+    n_mocks: 1000
+  mid_xi: {<<: *likelihood, prefix: mid, dataset: boss_dr12_z051}
+  high_xi: {<<: *likelihood, prefix: high, dataset: boss_dr12_z061}
+sampler:
+  mcmc:
+    Rminus1_stop: 0.03
+output: chains/boss_three_bins

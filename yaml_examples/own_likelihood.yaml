@@ -1,0 +1,12 @@
+# A likelihood of your own, in own_likelihood.py. Run it from this folder.
+theory:
+  cobaya_bisq.BasisTheory:
+    reconstruction: reciso
+    smoothing: 15
+likelihood:
+  own_likelihood.Wedges:
+    python_path: .
+sampler:
+  mcmc:
+    Rminus1_stop: 0.05
+output: chains/own_likelihood
