@@ -77,11 +77,10 @@ def plot(measurement: Measurement, path: Path) -> None:
 
 
 def starter_likelihood(
-    data: Any, covariance: Any, options: ReadOptions, n_mocks: int | None
+    whole: Measurement, data: Any, covariance: Any, options: ReadOptions, n_mocks: int | None
 ) -> dict[str, Any]:
     """The options of XiLikelihood, with the cuts of a BAO fit where the user gave none."""
     given = options.model_dump(mode="json", exclude_defaults=True)
-    whole = Measurement.read(data, covariance, **given)
     low, high = _BAO_FIT_RANGE
     held = round(float(whole.edges[0, 0]), 3), round(float(whole.edges[-1, 1]), 3)
     cuts: dict[str, Any] = {
@@ -91,7 +90,10 @@ def starter_likelihood(
     # What is written must read, whatever the default cuts leave.
     Measurement.read(data, covariance, **(cuts | given))
     sources = {"data": absolute(data), "covariance": absolute(covariance)}
-    block = sources | cuts | given | {"n_mocks": n_mocks}
+    return _without_none(sources | cuts | given | {"n_mocks": n_mocks})
+
+
+def _without_none(block: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in block.items() if value is not None}
 
 
@@ -100,7 +102,8 @@ def starter_theory(
 ) -> dict[str, Any]:
     block: dict[str, Any] = {"basis": "default", "weights": "marginalised", "weight_prior": 3}
     if list(ells) == [0]:
-        return block | {"model": "isotropic"}
+        given = {"reconstruction": reconstruction, "smoothing": smoothing}
+        return block | {"model": "isotropic"} | _without_none(given)
     if reconstruction is None:
         raise BisqError(
             "The files do not say how the data were reconstructed, and the model of the "

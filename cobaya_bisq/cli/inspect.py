@@ -50,7 +50,9 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.yaml:
         if arguments.yaml.exists() and not arguments.force:
             raise BisqError(f"{arguments.yaml} exists. Choose another name, or give --force.")
-        likelihood = inspection.starter_likelihood(data, covariance, options, arguments.n_mocks)
+        likelihood = inspection.starter_likelihood(
+            measurement, data, covariance, options, arguments.n_mocks
+        )
         theory = inspection.starter_theory(
             likelihood["ells"], arguments.reconstruction, arguments.smoothing
         )

@@ -1,27 +1,11 @@
 """Every option of a read. XiLikelihood and `bisq inspect` take them under the same names."""
 
-from collections.abc import Mapping
-from difflib import get_close_matches
 from itertools import pairwise
-from numbers import Integral
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    NonNegativeInt,
-    ValidationError,
-    model_validator,
-)
+from pydantic import AfterValidator, Field, NonNegativeInt, model_validator
 
-from cobaya_bisq.errors import BisqError
-
-
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, Integral) else value
+from cobaya_bisq.options import OneOrMore, Options, Positive, option
 
 
 def _distinct(values: tuple[int, ...]) -> tuple[int, ...]:
@@ -36,14 +20,9 @@ def _rising(values: tuple[float, ...]) -> tuple[float, ...]:
     return values
 
 
-_Ells = Annotated[tuple[NonNegativeInt, ...], BeforeValidator(_listed), AfterValidator(_distinct)]
+_Ells = Annotated[tuple[NonNegativeInt, ...], OneOrMore, AfterValidator(_distinct)]
 _Range = Annotated[tuple[float, float], AfterValidator(_rising)]
 _Edges = Annotated[tuple[float, ...], AfterValidator(_rising)]
-_Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-
-
-def _option(default: Any, description: str) -> Any:
-    return Field(default, description=description)
 
 
 class Side(NamedTuple):
@@ -57,55 +36,53 @@ class Side(NamedTuple):
     units: str | None
 
 
-class ReadOptions(BaseModel):
+class ReadOptions(Options):
     """How to read a measurement. An option left at None is taken from the files."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
-
-    ells: _Ells | None = _option(None, "multipoles to keep (default: all that both files hold)")
-    s_range: _Range | None = _option(
+    ells: _Ells | None = option(None, "multipoles to keep (default: all that both files hold)")
+    s_range: _Range | None = option(
         None, "bin centres to keep, in Mpc/h, ends included (default: all that both files hold)"
     )
-    units: Literal["Mpc/h", "Mpc"] | None = _option(
+    units: Literal["Mpc/h", "Mpc"] | None = option(
         None, "unit of the separations in the files (default: Mpc/h)"
     )
-    h: Annotated[float, Field(gt=0.3, le=1)] | None = _option(
+    h: Annotated[float, Field(gt=0.3, le=1)] | None = option(
         None, "the fiducial h, which converts Mpc to Mpc/h"
     )
-    s_edges: _Edges | None = _option(
+    s_edges: _Edges | None = option(
         None, "edges of all the data's bins, in the files' unit, where centres do not fix them"
     )
-    columns: tuple[str, ...] | None = _option(
+    columns: tuple[str, ...] | None = option(
         None, "names of the data's columns, such as [s, xi0, err0, skip], in place of its header"
     )
-    data_ells: _Ells | None = _option(
+    data_ells: _Ells | None = option(
         None,
         "multipoles of the data's files, blocks or columns, in order, where nothing names them",
     )
-    data_key: str | None = _option(None, "the array to take from a .npz or HDF5 file of data")
-    data_row: NonNegativeInt | None = _option(
+    data_key: str | None = option(None, "the array to take from a .npz or HDF5 file of data")
+    data_row: NonNegativeInt | None = option(
         None, "the mock to fit, counted from 0, where the data are a set of mocks"
     )
-    check_errors: bool = _option(
+    check_errors: bool = option(
         True, "refuse error columns that contradict the covariance's diagonal"
     )
-    covariance_scale: _Positive = _option(1.0, "factor by which to multiply the covariance")
-    covariance_kind: Literal["covariance", "inverse", "mocks"] | None = _option(
+    covariance_scale: Positive = option(1.0, "factor by which to multiply the covariance")
+    covariance_kind: Literal["covariance", "inverse", "mocks"] | None = option(
         None, "what `covariance` holds, where the file does not say"
     )
-    covariance_key: str | None = _option(
+    covariance_key: str | None = option(
         None, "the array to take from a .npz or HDF5 file of covariance or mocks"
     )
-    covariance_columns: tuple[str, ...] | None = _option(
+    covariance_columns: tuple[str, ...] | None = option(
         None, "names of the columns of a long list, such as [i, j, cov], or of each mock's table"
     )
-    covariance_ells: _Ells | None = _option(
+    covariance_ells: _Ells | None = option(
         None, "multipoles of a covariance without coordinates, in its order"
     )
-    covariance_s_range: _Range | None = _option(
+    covariance_s_range: _Range | None = option(
         None, "range of the bins of a covariance without coordinates, in the files' unit"
     )
-    covariance_order: Literal["by_ell", "by_s", "as_data"] | None = _option(
+    covariance_order: Literal["by_ell", "by_s", "as_data"] | None = option(
         None, "its rows: multipole after multipole, separation after separation, or as the data's"
     )
 
@@ -123,28 +100,3 @@ class ReadOptions(BaseModel):
     def covariance_side(self) -> Side:
         chosen = self.covariance_columns, self.covariance_ells, self.covariance_key
         return Side("covariance", "covariance_columns", *chosen, self.units)
-
-    @classmethod
-    def parse(cls, options: Mapping[str, Any]) -> Self:
-        """Validate what a user typed. None stands for the default."""
-        for name in options.keys() - cls.model_fields.keys():
-            guess = "".join(
-                f" Did you mean `{close}`?"
-                for close in get_close_matches(name, cls.model_fields, n=1)
-            )
-            raise BisqError(
-                f"`{name}` is not a reading option.{guess} "
-                f"The options are: {', '.join(cls.model_fields)}."
-            )
-        try:
-            return cls(**{name: value for name, value in options.items() if value is not None})
-        except ValidationError as error:
-            first = error.errors()[0]
-            cause = first["msg"].removeprefix("Value error, ")
-            if not first["loc"]:
-                raise BisqError(f"{cause}.") from None
-            name = str(first["loc"][0])
-            raise BisqError(
-                f"`{name}: {options[name]}` is not valid: {cause}. "
-                f"It gives: {cls.model_fields[name].description}."
-            ) from None

@@ -49,4 +49,4 @@ def test_a_window_that_is_not_the_identity(mixing, tmp_path):
     window = mix @ np.kron(np.eye(2, 3), average)
     path = writers.lsstypes_likelihood(tmp_path / "like.h5", mixed, window, theory)
     expected = log_likelihoods(data=writers.named(truth), covariance=truth.covariance, broadband=[])
-    np.testing.assert_allclose(log_likelihoods(data=str(path), broadband=[]), expected, atol=1e-2)
+    np.testing.assert_allclose(log_likelihoods(data=str(path), broadband=[]), expected, atol=1e-5)
