@@ -135,12 +135,12 @@ def exact_multipoles(spectrum: Spectrum, bins: Bins, distortion: Distortion) -> 
 def gaussian_covariance(
     spectrum: Spectrum, bins: Bins, distortion: Distortion, volume: float, density: float
 ) -> Array:
-    """Cosmic variance of the Kaiser spectrum and shot noise (Grieb et al. 2016, arXiv:1509.04293)."""
+    """Of the Kaiser spectrum and shot noise, as in Grieb et al. 2016 (arXiv:1509.04293)."""
     k = np.arange(0.5, 1000) * 0.002
     mu, dmu = (a[0] for a in gauss_panels([[0, 1]], 12))
-    kept = 1.0
+    kept = np.ones((len(k), 1))
     if distortion.smoothing is not None:
-        kept = 1 - np.exp(-((k[:, None] * distortion.smoothing) ** 2) / 2)
+        kept -= np.exp(-((k[:, None] * distortion.smoothing) ** 2) / 2)
     kaiser = (1 + distortion.beta * mu**2 * kept) ** 2
     power = distortion.amplitude * kaiser * spectrum.power_at(k)[:, None]
     # Shot noise alone does not converge in k, but it is diagonal and known.

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from cobaya.theory import Provider, Theory
+from threadpoolctl import threadpool_limits
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.basis import SHIPPED, Basis
@@ -119,7 +120,8 @@ class BasisTheory(Component, Theory):
 
     def initialize_with_provider(self, provider: Provider) -> None:
         super().initialize_with_provider(provider)
-        with logged(self.log):
+        # Threads only slow these small matrices, the more so beside other MPI ranks.
+        with logged(self.log), threadpool_limits(1):
             self._set_up(provider.model)
 
     def calculate(self, state: dict[str, Any], want_derived: bool = True, **params: float) -> None:
@@ -178,7 +180,7 @@ class BasisTheory(Component, Theory):
         start_at(model, dict(zip(self.bao.mode_names, starts, strict=True)))
 
     def _check_record(self, inputs: Mapping[str, float]) -> bool:
-        """Note what a new chain is made from, or hold `post` to it. Return whether this is `post`."""
+        """Note what a new chain is made from, or hold `post` to it. True if this is `post`."""
         # `post` hands over the derived parameters that it leaves alone as inputs of value NaN.
         for name in self.bao.derived_names:
             if name in inputs and not (self.record.get("in_chain") and math.isnan(inputs[name])):

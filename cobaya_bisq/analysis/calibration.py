@@ -27,7 +27,7 @@ _MOST_ROWS = 40_000  # so that one mock without a feature cannot hold up the res
 class Statistics(NamedTuple):
     """One parameter, over the mocks with a detection. Without a truth, their mean stands in."""
 
-    count: int
+    detections: int
     truth_is_known: bool
     bias: float
     bias_error: float
@@ -104,14 +104,11 @@ class Calibration:
             s = self.statistics(name)
             bias = f"bias {s.bias:+.3g} ± {s.bias_error:.2g} ({s.bias / s.typical_error:+.2f}σ)"
             lines += [
-                f"{name}, in {s.count} detections: {bias if s.truth_is_known else 'truth unknown'}",
+                f"{name}, in {s.detections} detections: {bias if s.truth_is_known else 'truth unknown'}",
                 f"  scatter {s.scatter:.3g} for a typical error of {s.typical_error:.3g}; "
                 f"pulls {s.pull_mean:+.2f} ± {s.pull_std:.2f}",
-                "  coverage "
-                + " and ".join(
-                    f"{found:.1%} (expected {level:.1%} ± {np.sqrt(level * (1 - level) / s.count):.1%})"
-                    for found, level in [(s.coverage_68, 0.6827), (s.coverage_95, 0.95)]
-                ),
+                f"  coverage {s.coverage_68:.1%} for {_expected(0.6827, s.detections)}, "
+                f"and {s.coverage_95:.1%} for {_expected(0.95, s.detections)}",
             ]
         return "\n".join(lines)
 
@@ -123,6 +120,10 @@ class Calibration:
                 Detection(*sample["detection"]), sample["without_feature"], self.threshold
             )
         ]
+
+
+def _expected(level: float, count: int) -> str:
+    return f"{level:.1%} ± {np.sqrt(level * (1 - level) / count):.1%}"
 
 
 def calibrate(

@@ -108,7 +108,7 @@ class Chain:
         self.model = build_model(self.info)
         self.samples = samples_of(self.model)
         self.detections: dict[Sample, Detection | None] = {
-            sample: theory.posterior and Detector(theory.posterior, sample.prefix)()
+            sample: Detector(theory.posterior, sample.prefix)() if theory.posterior else None
             for theory, sample in self.samples
         }
 
@@ -128,7 +128,7 @@ class Chain:
 
     @cached_property
     def convergence(self) -> Convergence:
-        """The sampler's own verdict. A chain without one, as from `post`, is judged by its parts."""
+        """The sampler's verdict. A chain without one, as from `post`, is judged by its parts."""
         target = self._sampler.get("Rminus1_stop", 0.05)
         if self.beside("checkpoint").is_file():
             (state,) = yaml_load_file(str(self.beside("checkpoint")))["sampler"].values()

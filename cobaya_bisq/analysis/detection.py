@@ -51,8 +51,8 @@ class Detector:
         )
 
         def seen(**changes: float) -> Array:
-            theory = operator(typical._replace(**changes))  # type: ignore[arg-type]
-            return self._own.whiten(self._own.observe(prefix, theory)).T
+            theory = operator(typical._replace(**changes))
+            return self._own.whiten(self._own.observed({prefix: theory})).T
 
         smooth = [seen()[1], seen(q=1.2 * typical.q)[1]]
         if sample.options.model == "anisotropic":

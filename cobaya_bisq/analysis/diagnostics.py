@@ -78,9 +78,9 @@ def prior_linear_points(posterior: Posterior, count: int = 2000) -> dict[str, Li
 
 
 def sensitivity(
-    posterior: Posterior, widths: Iterable[float] = WIDTHS, steps: int = 3000
+    posterior: Posterior, widths: Iterable[float] = WIDTHS, steps: int = 2400
 ) -> dict[float, dict[str, LinearPoint]]:
-    """The linear point of each sample, refitted under each `weight_prior`. Flat weights have none."""
+    """The linear point of each sample, refitted under each `weight_prior`, unless it is flat."""
     if posterior.model.shape.is_flat:
         return {}
     results = {}
@@ -124,6 +124,6 @@ def _linear_points(model: BaoModel, draws: Sequence[Mapping[str, float]]) -> dic
     points = {}
     for prefix, sample in model.samples.items():
         found = [d[sample.name("r_lp")] for d in draws if d[sample.name("has_feature")]]
-        moments = (float(np.mean(found)), float(np.std(found))) if found else (None, None)
-        points[prefix] = LinearPoint(*moments, 1 - len(found) / len(draws))
+        mean, std = (float(np.mean(found)), float(np.std(found))) if found else (None, None)
+        points[prefix] = LinearPoint(mean, std, 1 - len(found) / len(draws))
     return points

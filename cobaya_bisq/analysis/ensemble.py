@@ -43,7 +43,8 @@ def from_files(
     (name, observation), *others = observations_of(model).items()
     if others or len(observation.measurements) > 1:
         raise BisqError("Mock files go with one sample. Calibrate each sample on its own.")
-    rows = read_mocks(source, *observation.measurements.values(), **reading)
+    (like,) = observation.measurements.values()
+    rows = read_mocks(source, like, **reading)
     return [Realisation({name: observation.with_values(row)}, dict(truth)) for row in rows]
 
 
@@ -62,7 +63,8 @@ def from_spectra(
     for index, spectrum in enumerate(spectra):
         rng = np.random.default_rng([seed, index])
         measured = spectrum if wiggles else without_wiggles(spectrum)
-        signals, truth = {}, {}
+        signals: dict[str, Array] = {}
+        truth: dict[str, float] = {}
         for posterior in posteriors:
             drawn = posterior.space.params(rng.standard_normal(len(posterior.space)))
             for prefix, sample in posterior.model.samples.items():
@@ -110,17 +112,16 @@ def _height(posterior: Posterior, prefix: str) -> float:
     observation, sample = posterior.observation_of(prefix), posterior.model.sample(prefix)
     distortion = sample.distortion(posterior.peak.params)._replace(amplitude=1.0)
     theory = exact_multipoles(fiducial_spectrum(), observation.bins(prefix), distortion)
-    template = observation.whiten(observation.observe(prefix, theory[:, None]))[:, 0]
+    template = observation.whiten(observation.observed({prefix: theory}))
     amplitude = template @ observation.whiten(observation.values) / (template @ template)
     if amplitude <= 0:
         raise BisqError("The data hold no signal from which to take the mocks' amplitude.")
-    return amplitude * _norm(fiducial_spectrum())
+    return float(amplitude) * _norm(fiducial_spectrum())
 
 
 def _measured(
     observation: Observation, signals: Mapping[str, Array], rng: np.random.Generator
 ) -> Observation:
-    signal = sum(observation.observe(p, signals[p][:, None]) for p in observation.measurements)
     noise = np.linalg.cholesky(observation.covariance) @ rng.standard_normal(
         len(observation.values)
     )
@@ -128,4 +129,4 @@ def _measured(
     if observation.n_mocks:
         dof = observation.n_mocks - 1
         covariance = wishart.rvs(dof, observation.covariance / dof, random_state=rng)
-    return observation.with_values(np.ravel(signal) + noise, covariance)
+    return observation.with_values(observation.observed(signals) + noise, covariance)

@@ -14,9 +14,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    import logging
+
     import matplotlib
+    from threadpoolctl import threadpool_limits
 
     from cobaya_bisq.report import write_report
 
     matplotlib.use("agg")  # GetDist draws through pyplot, which would look for a screen
-    print(write_report(chains(arguments), arguments.output))
+    logging.getLogger("matplotlib").setLevel(logging.WARNING)  # Cobaya's logger would echo it
+    with threadpool_limits(1):
+        print(write_report(chains(arguments), arguments.output))

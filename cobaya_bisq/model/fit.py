@@ -46,7 +46,7 @@ class Block:
         for prefix in observation.measurements:
             sample = model.sample(prefix)
             operator = sample.operator(observation.bins(prefix), limits)
-            matrix = scale * observation.whiten(observation.observe(prefix, operator.hankel))
+            matrix = scale * observation.whiten(observation.observed({prefix: operator.hankel}))
             terms.append(
                 Term(sample, operator, matrix, model.state_columns(model.group_of[prefix]))
             )
@@ -60,7 +60,7 @@ class Block:
     def projected(self, rows: Array) -> Self:
         """The block on orthonormal rows. The χ² of the data outside them is kept."""
         outside = self.data - (rows @ self.data) @ rows
-        return replace(self.transformed(rows), lost_chi2=self.lost_chi2 + outside @ outside)
+        return replace(self.transformed(rows), lost_chi2=self.lost_chi2 + float(outside @ outside))
 
     def transformed(self, rows: Array) -> Self:
         return replace(
@@ -84,12 +84,12 @@ class Block:
 
     def prediction(self, params: Params, state: Array) -> Array:
         """The model without its broadband, like the observation's `values`."""
-        return sum(
-            self.observation.observe(
-                sample.prefix, operator(sample.distortion(params)) @ state[columns, None]
-            )
-            for sample, operator, _, columns in self.terms
-        )[:, 0]
+        return self.observation.observed(
+            {
+                sample.prefix: operator(sample.distortion(params)) @ state[columns]
+                for sample, operator, _, columns in self.terms
+            }
+        )
 
 
 class Fit:

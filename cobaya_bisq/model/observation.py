@@ -95,16 +95,16 @@ class Observation:
         source = self.measurements[prefix].window or self.measurements[prefix]
         return Bins(source.ells, source.edges)
 
-    def observe(self, prefix: str, theory: Array) -> Array:
-        """Columns on a sample's theory bins, as columns like `values`."""
-        return np.vstack(
-            [
-                (theory if m.window is None else m.window.matrix @ theory)
-                if name == prefix
-                else np.zeros((len(m.values), theory.shape[1]))
-                for name, m in self.measurements.items()
-            ]
-        )
+    def observed(self, theories: Mapping[str, Array]) -> Array:
+        """Vectors, or columns, on some samples' theory bins, as the survey would see them."""
+        columns = next(iter(theories.values())).shape[1:]
+        parts = []
+        for prefix, m in self.measurements.items():
+            if prefix not in theories:
+                parts.append(np.zeros((len(m.values), *columns)))
+            else:
+                parts.append(m.window.matrix @ theories[prefix] if m.window else theories[prefix])
+        return np.concatenate(parts)
 
     def whiten(self, columns: Array) -> Array:
         """A vector or columns like `values`, with unit noise and no broadband left in them."""

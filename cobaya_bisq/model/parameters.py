@@ -37,7 +37,7 @@ LABELS = {
 }
 
 # Mean and width of the smearing in Mpc/h: before reconstruction, after it, and if not known.
-_SMEARING = {
+_SMEARING: dict[str, dict[str, tuple[float, float]]] = {
     "sigma_perp": {"none": (6, 2), "after": (3, 1)},
     "sigma_par": {"none": (10, 3), "after": (5, 2)},
     "sigma": {"none": (8, 2), "after": (4, 1.5), "unknown": (6, 3)},

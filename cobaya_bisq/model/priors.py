@@ -1,4 +1,4 @@
-"""The priors of a fit's sampled parameters, seen from coordinates in which they are unit normals."""
+"""The priors of the sampled parameters, in coordinates in which they are unit normals."""
 
 from collections.abc import Callable, Mapping
 from typing import Any

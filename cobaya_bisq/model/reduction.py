@@ -141,7 +141,7 @@ class Reduction:
             rows = np.reshape(list(known.values()), (-1, len(self._block.data)))
             wanted = tuple(list(known)[i] for i in orthonormal_transform(rows, 1e-4)[1])
             wanted = wanted[: self._options.size]
-        seeds = {}
+        seeds: dict[str, Array] = {}
         for name in wanted or ():
             if name == "weights":
                 response = self._block.design(self._peak.params, self._peak.fit.model.n_modes + 1)

@@ -35,7 +35,7 @@ class Sample:
         self._inputs = [(self.name(base), value) for base, value in neutral]
         self._r_d, self._alpha_ap = self.name("r_d"), self.name("alpha_ap")
 
-        # A chain holds no NaN. A scale that a draw lacks is flagged, and the prior mean's stands in.
+        # A chain holds no NaN, so a scale that a draw lacks is flagged and takes the prior mean's.
         self._stand_ins = np.nan_to_num(shape.find_scales(shape.mean[: shape.basis.size])).tolist()
         derived = [*SCALE_NAMES, "has_feature", "has_zc"]
         self._distances = None
@@ -115,10 +115,10 @@ class Sample:
         s_min, s_max = bins.edges.min(), bins.edges.max()
         if s_min < low or s_max > high:
             raise BisqError(
-                f"The bins span {s_min:g} to {s_max:g} Mpc/h, but a basis on [{r_min:g}, {r_max:g}] "
-                f"covers only {low:.1f} to {high:.1f} with dilations of {q_min:.2f} to {q_max:.2f} "
-                f"and smearing up to {sigma:.1f} Mpc/h. Narrow `s_range`, narrow the priors of "
-                "r_d, alpha_ap and the smearing, or use a basis with a wider range."
+                f"The bins span {s_min:g} to {s_max:g} Mpc/h, but with dilations of {q_min:.2f} to "
+                f"{q_max:.2f} and smearing up to {sigma:.1f} Mpc/h, a basis on [{r_min:g}, "
+                f"{r_max:g}] covers only {low:.1f} to {high:.1f}. Narrow `s_range`, narrow the "
+                "priors of r_d, alpha_ap and the smearing, or use a basis with a wider range."
             )
 
 

@@ -55,7 +55,8 @@ class Shape:
 
         They change no result, and each would slow every evaluation and every chain.
         """
-        r = np.linspace(*np.clip(_FITTED_RANGE, *self.basis.r_range), 200)
+        low, high = np.clip(_FITTED_RANGE, *self.basis.r_range)
+        r = np.linspace(low, high, 200)
         monopole = np.zeros((len(r), len(mean)))
         monopole[:, : self.basis.size] = (self.basis(r) * r**2).T
         # The quadrupole feels the mean of ξ inside r, which is how the inner functions enter.

@@ -31,7 +31,7 @@ def logged(log: logging.Logger) -> Iterator[None]:
 
 
 class Component:
-    """A mixin. Each option stands once, in an `Options` class, and Cobaya's YAML is made from it."""
+    """A mixin. Each option stands once, in an `Options` class, which gives Cobaya its YAML."""
 
     _options: ClassVar[tuple[type[Options], ...]]
     _bookkeeping: ClassVar[str]

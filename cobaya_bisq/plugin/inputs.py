@@ -62,7 +62,7 @@ class Inputs:
         self._is_joint = isinstance(self._data, Mapping) and (
             all(map(is_paths, self._data.values()))
         )
-        settings = [self.checksums, list(self._data) if self._is_joint else None]
+        settings: list[Any] = [self.checksums, list(self._data) if self._is_joint else None]
         settings += [
             each.model_dump(exclude_defaults=True) for each in (self._reading, self._options)
         ]

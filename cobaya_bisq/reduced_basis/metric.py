@@ -50,7 +50,7 @@ class Metric:
             raise BisqError("A sample that is not masked holds NaN or infinity.")
         if self._factor is not None:
             scaled = solve_triangular(self._factor, scaled.T, lower=True, check_finite=False).T
-        whitened = np.zeros_like(values)
+        whitened = np.zeros(values.shape)
         whitened[..., self._used] = scaled
         return whitened
 
@@ -59,6 +59,6 @@ def _cholesky(correlation: Array) -> Array:
     if not np.abs(correlation - correlation.T).max(initial=0) < 1e-6:
         raise BisqError("covariance must be finite and symmetric.")
     try:
-        return np.linalg.cholesky(correlation)
+        return np.asarray(np.linalg.cholesky(correlation), float)
     except np.linalg.LinAlgError:
         raise BisqError("covariance is not positive definite.") from None

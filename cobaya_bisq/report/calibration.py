@@ -21,7 +21,7 @@ def calibration_figure(calibration: Calibration) -> Figure:
     for axes, name in zip(others, calibration.names, strict=True):
         pulls, found = calibration.pulls(name), calibration.statistics(name)
         reach = max(4, np.ceil(np.abs(pulls).max()))
-        axes.hist(pulls, np.arange(-reach, reach + 0.1, 0.5), density=True, alpha=0.7)
+        axes.hist(pulls, int(4 * reach), range=(-reach, reach), density=True, alpha=0.7)
         x = np.linspace(-reach, reach, 200)
         axes.plot(x, norm.pdf(x), "k")
         axes.set_xlabel(f"{name}: (fit − {'truth' if found.truth_is_known else 'mean'}) / error")

@@ -19,7 +19,7 @@ from cobaya_bisq.theory import BasisTheory
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
-_TRIANGLE = ("r_lp", "r_d", "alpha_ap", "amplitude", "beta", "sigma_perp", "sigma_par", "sigma")
+_TRIANGLE = ("r_lp", "r_d", "alpha_ap", "amplitude", "beta", "sigma")
 _LENGTHS = ("r_lp", "r_d", "sigma_perp", "sigma_par", "sigma")
 _UNIT = r"[$h^{-1}$Mpc]"
 _SQUARED = r"[$h^{-2}$Mpc$^2$]"
@@ -45,7 +45,7 @@ class Series(NamedTuple):
 def series_of(chains: Chains) -> list[Series]:
     chains = [chains] if isinstance(chains, Chain) else chains
     alike = len({chain.name for chain in chains}) < len(chains)
-    found = []
+    found: list[Series] = []
     for chain in chains:
         for theory, sample in chain.samples:
             name = str(chain.prefix) if alike else chain.name
@@ -55,7 +55,7 @@ def series_of(chains: Chains) -> list[Series]:
 
 
 def triangle_figure(chains: Chains, names: Sequence[str] = _TRIANGLE) -> Figure:
-    """GetDist's triangle of the draws with a feature. Samples overlay, so `names` have no prefix."""
+    """GetDist's triangle of the draws with a feature. Samples overlay: give `names` no prefix."""
     from getdist.plots import get_subplot_plotter
     from matplotlib import pyplot
 
@@ -130,8 +130,8 @@ def correlation_figure(chains: Chains) -> Figure:
             for base, marker in [("r_dip", "v"), ("r_lp", "o"), ("r_peak", "^")]:
                 scale = Constraint.of(with_feature(chain.rows, sample), sample.name(base))
                 height = np.interp(scale.mean, s, median)
-                style = {"fmt": marker, "color": series.colour, "mec": "k", "ecolor": "k", "ms": 5}
-                axes.errorbar(scale.mean, height, xerr=scale.std, zorder=5, **style)
+                axes.errorbar(scale.mean, height, xerr=scale.std, color="k", lw=1)
+                axes.plot(scale.mean, height, marker, color=series.colour, mec="k", zorder=5)
     s = np.linspace(*axes.get_xlim(), 200)
     axes.plot(s, s**2 * fiducial_spectrum().xi(s), "k--", lw=1, label="fiducial ΛCDM, $z = 0$")
     for name, marker in [("dip", "v"), ("linear point", "o"), ("peak", "^")]:

@@ -41,8 +41,9 @@ def write_report(chains: figures.Chains, output: Path | None = None) -> str:
     images = {}
     for name, make in makers.items():
         figure, pdf, png = make(chains), io.BytesIO(), io.BytesIO()
-        figure.savefig(png, format="png", dpi=130, bbox_inches="tight")
-        figure.savefig(pdf, format="pdf", bbox_inches="tight")
+        figure.savefig(png, format="png", dpi=130)
+        figure.set_layout_engine("none")  # the layout is solved, and solving it is the slow part
+        figure.savefig(pdf, format="pdf")
         write(f"{name}.pdf", pdf.getvalue())
         images[name] = base64.b64encode(png.getvalue()).decode()
 
