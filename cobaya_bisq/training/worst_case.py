@@ -13,7 +13,7 @@ from cobaya_bisq.training.bank import Bank
 from cobaya_bisq.training.lbfgs import minimise
 
 # A norm high enough to follow the largest errors, and low enough to keep the typical one small.
-_NORM = 8
+_NORM = 6
 _STEPS = 200
 
 
