@@ -101,14 +101,13 @@ def starter_theory(
     ells: Sequence[int], reconstruction: str | None, smoothing: float | None
 ) -> dict[str, Any]:
     block: dict[str, Any] = {"basis": "default", "weights": "marginalised", "weight_prior": 3}
-    if list(ells) == [0]:
-        given = {"reconstruction": reconstruction, "smoothing": smoothing}
-        return block | {"model": "isotropic"} | _without_none(given)
     if reconstruction is None:
         raise BisqError(
-            "The files do not say how the data were reconstructed, and the model of the "
-            "quadrupole depends on it. Give --reconstruction none, recsym or reciso."
+            "The files do not say how the data were reconstructed, and the model depends on it. "
+            "Give --reconstruction none, recsym or reciso."
         )
+    if list(ells) == [0]:
+        return block | {"model": "isotropic", "reconstruction": reconstruction}
     if reconstruction != "reciso":
         return block | {"reconstruction": reconstruction}
     if smoothing is None or not 0 < smoothing < np.inf:

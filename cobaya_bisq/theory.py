@@ -1,8 +1,8 @@
 """The Cobaya Theory that provides ξ_lin = Σ w_i b_i(r) and all that follows from it."""
 
 import math
-import struct
 import sys
+import zlib
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -83,8 +83,8 @@ class BasisTheory(Component, Theory):
         }
         for name, (prefix, result) in self._offers.items():
             setattr(self, f"get_{name}", partial(self._result, prefix, result))
-        self._key = f"{options.seed} {list(self.bao.samples)}".encode()
-        self._pack = struct.Struct(f"<{len(self.bao.priors)}d").pack
+        self._seed = (options.seed, zlib.crc32(repr(list(self.bao.samples)).encode()))
+        self._marginalises = options.weights == "marginalised"
 
     def get_can_provide(self) -> list[str]:
         return list(self._offers)
@@ -106,17 +106,8 @@ class BasisTheory(Component, Theory):
     def must_provide(self, **requirements: Any) -> None:
         super().must_provide(**requirements)
         for name in requirements.keys() & self._offers.keys():
-            prefix, result = self._offers[name]
-            if result == LOG_LIKELIHOOD:
-                self._comparisons.append(requirements[name])
-            elif self.bao.options.weights == "marginalised":
-                with logged(self.log):
-                    raise BisqError(
-                        f"Only XiLikelihood can marginalise the weights, and {name} was asked "
-                        "for elsewhere. Set `weights: sampled`."
-                    )
-            elif result == "xi_multipoles":
-                self._requests.append((prefix, requirements[name] or {}))
+            with logged(self.log):
+                self._accept(name, requirements[name] or {})
 
     def initialize_with_provider(self, provider: Provider) -> None:
         super().initialize_with_provider(provider)
@@ -125,30 +116,47 @@ class BasisTheory(Component, Theory):
             self._set_up(provider.model)
 
     def calculate(self, state: dict[str, Any], want_derived: bool = True, **params: float) -> None:
-        if self.bao.options.weights == "sampled":
-            modes = np.array([params[name] for name in self.bao.mode_names] + [1.0])
-            state["modes"] = self._rotation.dot(modes)
-            if self.posterior is not None:
-                state[LOG_LIKELIHOOD] = self.posterior.fit.given(params, state["modes"])
-        else:
+        # Cobaya passes NumPy scalars, whose arithmetic is several times slower.
+        params = {name: float(params[name]) for name in self._inputs}
+        if self._marginalises:
             assert self.posterior is not None
             state[LOG_LIKELIHOOD], conditional = self.posterior.fit.marginalised(params)
-            if want_derived and _minimiser_is_asking():
+            if not want_derived:
+                self._may_be_minimising = True
+            elif self._may_be_minimising and _minimiser_is_asking():
                 state["modes"] = conditional.mean()
-            elif want_derived:
-                key = self._key + self._pack(*[params[name] for name in self.bao.priors])
-                state["modes"] = conditional.draw(key)
+            else:
+                state["modes"] = conditional.draw((*self._seed, *params.values()))
+        else:
+            modes = [params[name] for name in self.bao.mode_names]
+            state["modes"] = self._rotation.dot([*modes, 1.0])
+            if self.posterior is not None:
+                state[LOG_LIKELIHOOD] = self.posterior.fit.given(params, state["modes"])
         if want_derived:
             state["derived"] = self.bao.derived(params, state["modes"])
+
+    def _accept(self, name: str, request: Mapping[str, Any]) -> None:
+        prefix, result = self._offers[name]
+        if result in (LOG_LIKELIHOOD, "xi_multipoles"):
+            self.bao.samples[prefix].require_multipoles()
+        if result == LOG_LIKELIHOOD:
+            self._comparisons.append(request)
+        elif self._marginalises:
+            raise BisqError(
+                f"Only XiLikelihood can marginalise the weights, and {name} was asked for "
+                "elsewhere. Set `weights: sampled`."
+            )
+        elif result == "xi_multipoles" and "edges" in request:
+            self._requests.append((prefix, request))
 
     def _set_up(self, model: Any) -> None:
         space = prior_space(model, list(self.bao.priors))
         limits = space.limits()
         self._results = {name: Results(self.bao, name, limits) for name in self.bao.samples}
         for prefix, request in self._requests:
-            self._results[prefix].operator(
-                request.get("ells", [0]), request.get("edges", [99, 100])
-            )
+            self._results[prefix].operator(request.get("ells", [0]), request["edges"])
+        # A minimiser searches without derived parameters, unless another component needs them.
+        self._may_be_minimising = bool(model.requires_derived)
         is_post = self._check_record(model.parameterization.input_params())
         observations = [comparison["observation"] for comparison in self._comparisons]
         self._index = {next(iter(each.measurements)): i for i, each in enumerate(observations)}
@@ -161,7 +169,7 @@ class BasisTheory(Component, Theory):
                     reduction.fidelity.worst_chi2_error[reduction.size - 1],
                 )
             start_at(model, self.posterior.peak.starts())
-        elif self.bao.options.weights == "marginalised" and not is_post:
+        elif self._marginalises and not is_post:
             raise BisqError("`weights: marginalised` needs an XiLikelihood with the same `prefix`.")
         self._rotation = np.eye(self.bao.n_modes + 1)
         if self.bao.mode_names:
@@ -197,10 +205,7 @@ class BasisTheory(Component, Theory):
             self.record["checksums"] = verified(files, None)
             return False
         verified([Path(file) for file in self.record["files"]], self.record["checksums"])
-        if self.bao.options.weights == "marginalised" and settings not in (
-            [],
-            self.record["settings"],
-        ):
+        if self._marginalises and settings not in ([], self.record["settings"]):
             raise BisqError(
                 "`post` cannot change the likelihoods of marginalised weights: the chain's weights "
                 "and scales were drawn under the old ones. Run a new chain."

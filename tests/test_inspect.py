@@ -48,7 +48,7 @@ def test_plot(files, tmp_path):
     [
         ("--reconstruction reciso --smoothing 10", {"smoothing": 10}, [0, 2]),
         ("--reconstruction none --n-mocks 1000", {"reconstruction": "none"}, [0, 2]),
-        ("--ells 0", {"model": "isotropic"}, [0]),
+        ("--ells 0 --reconstruction reciso", {"model": "isotropic"}, [0]),
     ],
 )
 def test_the_starter_runs_from_another_folder(flags, theory, ells, files, tmp_path, monkeypatch):

@@ -104,7 +104,8 @@ class Calibration:
             s = self.statistics(name)
             bias = f"bias {s.bias:+.3g} ± {s.bias_error:.2g} ({s.bias / s.typical_error:+.2f}σ)"
             lines += [
-                f"{name}, in {s.detections} detections: {bias if s.truth_is_known else 'truth unknown'}",
+                f"{name}, in {s.detections} detections: "
+                + (bias if s.truth_is_known else "truth unknown"),
                 f"  scatter {s.scatter:.3g} for a typical error of {s.typical_error:.3g}; "
                 f"pulls {s.pull_mean:+.2f} ± {s.pull_std:.2f}",
                 f"  coverage {s.coverage_68:.1%} for {_expected(0.6827, s.detections)}, "

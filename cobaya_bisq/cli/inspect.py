@@ -28,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     starter.add_argument(
         "--reconstruction",
         choices=["none", "recsym", "reciso"],
-        help="how the data were reconstructed; not needed for a monopole alone",
+        help="how the data were reconstructed",
     )
     starter.add_argument("--smoothing", type=float, help="the smoothing of reciso, in Mpc/h")
     starter.add_argument("--n-mocks", type=int, help="the number of mocks behind the covariance")

@@ -10,6 +10,7 @@ from cobaya_bisq.errors import BisqError
 from cobaya_bisq.model.options import ModelOptions, prefixed
 from cobaya_bisq.model.sample import Params, Sample, label
 from cobaya_bisq.model.shape import Shape
+from cobaya_bisq.scales import ScaleFinder
 
 
 class BaoModel:
@@ -33,9 +34,12 @@ class BaoModel:
         self.group_of = {prefix: index % len(groups) for index, prefix in enumerate(self.samples)}
         size, modes = self.shape.basis.size, self.shape.n_modes
         self.n_modes = modes * len(groups)
-        self._weights_of_state = np.zeros((len(groups), len(self.shape.mean), self.n_modes + 1))
-        for group, matrix in enumerate(self._weights_of_state):
-            matrix[:, self.state_columns(group)] = self.shape.columns
+        weights = np.zeros((len(groups), size, self.n_modes + 1))
+        for group, matrix in enumerate(weights):
+            matrix[:, self.state_columns(group)] = self.shape.columns[:size]
+        self._weights_of_state = weights.reshape(-1, self.n_modes + 1)
+        basis = self.shape.basis
+        self._finders = [ScaleFinder(basis.r, matrix.T @ basis.functions) for matrix in weights]
 
         self.labels = {n: text for s in self.samples.values() for n, text in s.labels.items()}
         self.weight_names = [self._numbered(group, "w", "w", size) for group in groups]
@@ -53,17 +57,13 @@ class BaoModel:
         start = group * self.shape.n_modes
         return [*range(start, start + self.shape.n_modes), self.n_modes]
 
-    def weights(self, state: Array) -> Array:
-        """Each group's weights, inner ones last."""
-        return self._weights_of_state.dot(state)
-
     def derived(self, params: Params, state: Array) -> dict[str, float]:
-        weights = self.weights(state)[:, : self.shape.basis.size]
-        scales = [self.shape.find_scales(weights[group]) for group in range(len(weights))]
+        scales = [find(state) for find in self._finders]
         values = []
         for prefix, sample in self.samples.items():
             values += sample.derived(params, scales[self.group_of[prefix]])
-        return dict(zip(self.derived_names, values + weights.ravel().tolist(), strict=True))
+        values += self._weights_of_state.dot(state).tolist()
+        return dict(zip(self.derived_names, values, strict=True))
 
     def sample(self, prefix: str) -> Sample:
         if prefix not in self.samples:

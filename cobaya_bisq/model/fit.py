@@ -123,7 +123,9 @@ class Fit:
 
     def draw(self, params: Params, seed: int) -> dict[str, float]:
         """The derived parameters of one draw of the marginalised modes."""
-        return self.model.derived(params, self.marginalised(params)[1].draw(b"%d" % seed))
+        return self.model.derived(
+            params, self.marginalised(params)[1].draw((seed, *params.values()))
+        )
 
     def _at(self, designs: list[Array], state: Array) -> list[float]:
         residuals = [design.dot(state) for design in designs]

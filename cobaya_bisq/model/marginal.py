@@ -1,6 +1,5 @@
 """The linear-Gaussian solve: modes with a unit normal prior, marginalised exactly."""
 
-import hashlib
 import math
 from functools import cache
 
@@ -11,7 +10,8 @@ from scipy.special import ndtri
 
 from cobaya_bisq.arrays import Array
 
-_QUANTILES = ndtri((np.arange(2**16) + 0.5) / 2**16)
+_POOL_SIZE = 131071  # a prime
+_NORMALS = np.random.default_rng(0).permutation(ndtri((np.arange(_POOL_SIZE) + 0.5) / _POOL_SIZE))
 
 
 @cache
@@ -39,17 +39,18 @@ class Conditional:
 
     def mean(self) -> Array:
         """The state `[*z, 1]` at the conditional mean."""
-        return self.shifted(np.zeros(len(self._upper)))
+        return self._shifted(np.zeros(len(self._upper)))
 
-    def draw(self, key: bytes) -> Array:
+    def draw(self, key: tuple[float, ...]) -> Array:
         """A state drawn from the conditional. The same key gives the same draw.
 
-        Hashing is ten times cheaper than seeding a NumPy generator.
+        Seeding a generator would cost as much as the likelihood, so the key picks a stretch of
+        shuffled normal quantiles. Python hashes numbers alike in every process.
         """
-        bits = hashlib.shake_128(key).digest(2 * len(self._upper))
-        return self.shifted(_QUANTILES.take(np.frombuffer(bits, "<u2")))
+        size = len(self._upper)
+        start = hash(key) % _POOL_SIZE % (_POOL_SIZE - size)
+        return self._shifted(_NORMALS[start : start + size].copy())
 
-    def shifted(self, noise: Array) -> Array:
-        """The state for unit normal `noise`, which has a spare last entry and is overwritten."""
+    def _shifted(self, noise: Array) -> Array:
         noise[-1] = self._last
         return dtrsv(self._upper, noise)

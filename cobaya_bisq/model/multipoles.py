@@ -86,7 +86,11 @@ class MultipoleOperator:
 
         n_mu = n_mu or 5 + max(bins.ells) // 4
         mu, weight = (half[n_mu:] for half in np.polynomial.legendre.leggauss(2 * n_mu))
-        self._mu_squared: list[float] = (mu**2).tolist()
+        # Scratch space for P(νk) of each function, with a row for each μ.
+        self._power = np.empty((n_mu, len(self._k) * functions.masses.shape[1]))
+        self._by_wavenumber = self._power.reshape(n_mu * len(self._k), -1)
+        self._nodes = list(zip(self._power, (mu**2).tolist(), strict=True))
+        self._pairs = np.repeat(np.eye(n_mu), 2, axis=1)
         self._legendre = np.array(
             [(2 * ell + 1) * weight * eval_legendre(ell, mu) for ell in bins.ells]
         )
@@ -102,14 +106,12 @@ class MultipoleOperator:
         amplitude, beta, sigma_perp, sigma_par, _, _, smoothing, b_1, b_v = distortion
         q_par, q_perp = distortion.dilations
         scale = amplitude / (q_par * q_perp * q_perp)
-        n_mu, n_k = len(self._mu_squared), len(self._k)
-        power = np.empty((n_mu, n_k * self._functions.masses.shape[1]))
 
         # The root of the anisotropic factor is Σ (c + c' k²) exp(a k²), of two terms for each μ.
         # Python's floats beat NumPy on arrays as short as these.
         exponents: list[float] = []
         factors: list[float] = []
-        for row, mu_squared in zip(power, self._mu_squared, strict=True):
+        for row, mu_squared in self._nodes:
             along = mu_squared / (q_par * q_par)
             across = (1 - mu_squared) / (q_perp * q_perp)
             nu_squared = along + across
@@ -131,11 +133,13 @@ class MultipoleOperator:
                 factors += (-kaiser, velocity)
 
         lines = np.array(exponents + factors).reshape(-1, 2).dot(self._powers_of_k)
-        terms = np.exp(lines[: 2 * n_mu]) * lines[2 * n_mu :]
-        root = terms[::2] + terms[1::2]
-        by_wavenumber = power.reshape(n_mu * n_k, -1)
-        by_wavenumber *= (root * root).reshape(-1, 1)
-        return self._legendre.dot(power).reshape(len(self._legendre) * n_k, -1)
+        half = len(lines) // 2
+        terms = np.exp(lines[:half])
+        terms *= lines[half:]
+        root = self._pairs.dot(terms)
+        root *= root
+        self._by_wavenumber *= root.reshape(-1, 1)
+        return self._legendre.dot(self._power).reshape(-1, self._by_wavenumber.shape[1])
 
     def _dilated_transform(self, index: int) -> Array:
         r, masses = self._functions

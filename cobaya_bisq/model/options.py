@@ -116,6 +116,7 @@ class ReduceOptions(Options):
     select: Literal["svd", "greedy"] = option("svd", "how the other rows are picked")
     tolerance: Positive = option(0.05, "the largest error in χ² over the prior")
     mocks: Any = option(None, "mock measurements from which to take the compressed covariance")
+    mocks_options: dict[str, Any] = option({}, "reading options for them, such as covariance_key")
 
 
 def _reduction(value: Any) -> ReduceOptions | None:
@@ -141,5 +142,5 @@ class ComparisonOptions(Options):
         None, "the number of mocks behind the covariance, for the Hartlap and Percival corrections"
     )
     reduce: Annotated[ReduceOptions | None, BeforeValidator(_reduction)] = option(
-        None, "compress the data: auto, or {size, seeds, select, tolerance, mocks}"
+        None, "compress the data: auto, or {size, seeds, select, tolerance, mocks, mocks_options}"
     )

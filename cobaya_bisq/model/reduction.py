@@ -118,7 +118,7 @@ class Reduction:
         rows = []
         for x in points:
             params = self._peak.space.params(x)
-            state = self._peak.fit.marginalised(params)[1].draw(x.tobytes() + self._rng.bytes(8))
+            state = self._peak.fit.marginalised(params)[1].draw((self._rng.random(),))
             rows.append(self._block.design(params, len(state)) @ state)
         return rows + self._block.data
 

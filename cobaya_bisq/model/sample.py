@@ -36,7 +36,7 @@ class Sample:
         self._r_d, self._alpha_ap = self.name("r_d"), self.name("alpha_ap")
 
         # A chain holds no NaN, so a scale that a draw lacks is flagged and takes the prior mean's.
-        self._stand_ins = np.nan_to_num(shape.find_scales(shape.mean[: shape.basis.size])).tolist()
+        self._stand_ins = np.nan_to_num(shape.basis.scales(shape.mean[: shape.basis.size])).tolist()
         derived = [*SCALE_NAMES, "has_feature", "has_zc"]
         self._distances = None
         if options.fiducial is not None and options.z_eff is not None:
@@ -89,12 +89,16 @@ class Sample:
             values += (r_fiducial * par, r_fiducial * perp, d_m * perp, d_h * par)
         return values[: len(self.derived_names)]
 
-    def operator(self, bins: Bins, limits: Limits) -> MultipoleOperator:
-        """The operator on the shape's columns, for any parameters within `limits`."""
+    def require_multipoles(self) -> None:
         if not self.priors:
             raise BisqError(
-                "Multipoles need the theory's `reconstruction`: none, recsym or reciso."
+                "Multipoles need the theory's `reconstruction`: none, recsym or reciso. It sets "
+                "the smearing, and whether the feature is shifted."
             )
+
+    def operator(self, bins: Bins, limits: Limits) -> MultipoleOperator:
+        """The operator on the shape's columns, for any parameters within `limits`."""
+        self.require_multipoles()
         if any(ell % 2 for ell in bins.ells):
             raise BisqError(f"`ells` is {list(bins.ells)}, but the model has even multipoles only.")
         if self.options.model != "anisotropic" and any(bins.ells):

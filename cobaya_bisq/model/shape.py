@@ -9,7 +9,6 @@ from cobaya_bisq.arrays import Array
 from cobaya_bisq.basis import Basis
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.model.radial import RadialFunctions
-from cobaya_bisq.scales import ScaleFinder
 
 # A survey sees only part of a basis's range, so a prior that is truly flat leaves no posterior.
 # Each orthonormal function gets this rms in r²ξ, in (Mpc/h)²: about fifty times a real signal.
@@ -44,7 +43,6 @@ class Shape:
             factor = self._resolved(width * _root(basis.prior.covariance), mean)
         self.columns = np.c_[factor, mean]
         self.n_modes = factor.shape[1]
-        self.find_scales = ScaleFinder(basis.r, basis.functions)
 
     @property
     def mean(self) -> Array:

@@ -86,8 +86,9 @@ class Inputs:
         else:
             measurement = self._measurement()
             measurements, covariance = {options.prefix or "": measurement}, measurement.covariance
-            if self._mocks is not None:
-                mocks = read_mocks(self._mocks, measurement, units=reading.units, h=reading.h)
+            if options.reduce and self._mocks is not None:
+                own = {"units": reading.units, "h": reading.h} | options.reduce.mocks_options
+                mocks = read_mocks(self._mocks, measurement, **own)
                 mocks = mocks * math.sqrt(reading.covariance_scale)
         return Observation(
             measurements, covariance, options.broadband, options.n_mocks, options.reduce, mocks

@@ -63,6 +63,6 @@ def _closed_form(distribution: Any) -> Callable[[float], float] | None:
     density = float(distribution.logpdf(inside))
     if distribution.dist.name == "loguniform":
         constant = density + math.log(inside - loc)
-        return lambda x: constant - math.log(x - loc)
+        return lambda x: constant - math.log(float(x) - loc)
     peak = density + 0.5 * ((inside - loc) / scale) ** 2
     return lambda x: peak - 0.5 * ((float(x) - loc) / scale) ** 2
