@@ -21,7 +21,7 @@ from cobaya_bisq.training.lbfgs import minimise
 from cobaya_bisq.training.linear import principal_shapes
 from cobaya_bisq.training.network import BiSequential, Network
 from cobaya_bisq.training.recipe import FastLayers, FastRecipe
-from cobaya_bisq.training.worst_case import lower_worst_case
+from cobaya_bisq.training.worst_case import levelled_weights, lower_worst_case
 
 
 class _Tuning(NamedTuple):
@@ -74,8 +74,8 @@ def _fit_nnw(
     recipe: FastRecipe, bank: Bank, functions: Array, generator: np.random.Generator
 ) -> Network:
     # The targets are the best weights, in coordinates where distance is the error of r²ξ.
-    span, triangle = np.linalg.qr((functions * bank.r**2).T)
-    targets, scale = (bank.values * bank.r**2) @ span, 1 / bank.heights
+    triangle = np.linalg.qr((functions * bank.r**2).T)[1]
+    targets, scale = levelled_weights(bank, functions) @ triangle.T, 1 / bank.heights
     to_weights, activation = np.linalg.inv(triangle), "linear"
 
     # Amplitude times shape is far easier to learn than the product, where amplitudes keep one sign.

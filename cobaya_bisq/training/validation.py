@@ -18,7 +18,7 @@ from cobaya_bisq.training.accuracy import (
 from cobaya_bisq.training.bank import DENSE_POINTS, Bank
 from cobaya_bisq.training.extra import require
 from cobaya_bisq.training.linear import monomial_basis, svd_basis
-from cobaya_bisq.training.recipe import read_recipe
+from cobaya_bisq.training.recipe import Recipe, read_recipe
 from cobaya_bisq.training.sampling import EXTENSIONS, load_samples
 from cobaya_bisq.training.table import read_bank
 from cobaya_bisq.training.truncation import Truncation, format_truncation, truncation_errors
@@ -81,8 +81,7 @@ def validate(
         raise BisqError(f"limit is {limit}. Give at least {basis.size}, the size of the basis.")
     truncation = []
     if bank is None:
-        given = basis.recipe or {"r_range": basis.r_range, "cosmologies": {"vary": "seven"}}
-        recipe = read_recipe({**given, "cache": cache}, "The recipe in the basis file")
+        recipe = _recipe_for_tests(basis, cache)
         names = ["training", *TESTS.values()] if basis.recipe else ["stringent"]
         samples = load_samples(recipe, [*names, *EXTENSIONS], workers, limit)
         banks = samples.banks
@@ -98,10 +97,11 @@ def validate(
     tested = banks[main]
     source = banks.get("training", tested)
     svd = "SVD limit" if "training" in banks else "SVD of the sample"
+    r_power = basis.recipe.get("r_power", 0) if "training" in banks else 0
     sizes = range(2, basis.size + 4)
     # A bank has no more shapes than members; the constant comes on top.
     rivals = {
-        svd: {n: svd_basis(source, n) for n in sizes if n <= len(source) + 1},
+        svd: {n: svd_basis(source, n, r_power) for n in sizes if n <= len(source) + 1},
         "monomials": {n: monomial_basis(tested.r, n) for n in sizes},
     }
     if naive_epochs:
@@ -147,6 +147,14 @@ def format_record(basis: Basis) -> str:
         lines += [format_trials(search["trials"]), f"The search chose {search['chosen']}."]
     lines.append(", ".join(f"{name}: {value}" for name, value in record["training"].items()))
     return "\n".join([*lines, format_figures(record["tests"])])
+
+
+def _recipe_for_tests(basis: Basis, cache: Path | None) -> Recipe:
+    """The basis's own recipe, with the paper's stringent sample even if training skipped it."""
+    given = dict(basis.recipe or {"r_range": basis.r_range, "cosmologies": {"vary": "seven"}})
+    if plan := given["cosmologies"]:
+        given["cosmologies"] = {key: plan[key] for key in plan if key != "stringent" or plan[key]}
+    return read_recipe(given | {"cache": cache}, "The recipe in the basis file")
 
 
 def _overlap(path: Path, basis: Basis) -> Bank:

@@ -1,4 +1,4 @@
-"""Turning the singular vectors a little, to lower the worst error instead of the mean one."""
+"""Lowering the worst error of r²ξ, where least squares lowers the mean one."""
 
 from collections.abc import Sequence
 
@@ -15,6 +15,23 @@ from cobaya_bisq.training.lbfgs import minimise
 # A norm high enough to follow the largest errors, and low enough to keep the typical one small.
 _NORM = 6
 _STEPS = 200
+_LAWSON_STEPS, _LAWSON_FLOOR = 11, 0.01
+
+
+def levelled_weights(bank: Bank, functions: Array) -> Array:
+    """Weights for each member of the bank, fitted so that the worst errors are level in r.
+
+    This is Lawson's iteration, with one emphasis of r for the whole bank so that the weights stay
+    smooth in θ.
+    """
+    design, curves = functions * bank.r**2, bank.values * bank.r**2 / bank.heights
+    emphasis = np.ones_like(bank.r)
+    for _ in range(_LAWSON_STEPS):
+        root = np.sqrt(emphasis)
+        weights = np.linalg.lstsq((design * root).T, (curves * root).T)[0].T
+        emphasis *= np.abs(weights @ design - curves).max(axis=0) + np.finfo(float).eps
+        emphasis = emphasis / emphasis.mean() + _LAWSON_FLOOR
+    return weights * bank.heights
 
 
 def lower_worst_case(
