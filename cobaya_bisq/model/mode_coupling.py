@@ -5,18 +5,22 @@ arXiv:1202.3998; in redshift space, Chen et al. 2024, arXiv:2402.14070). In P22 
 that is out of phase with the wiggles, and it acts as ξ + A ∂ξ/∂ln s.
 """
 
-import itertools
-
 import numpy as np
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.model.distances import growth
 from cobaya_bisq.model.radial import gauss_panels
 
-# The tracers that the prior is to cover. b1 times the growth factor is about 0.85 for
-# emission-line galaxies, 1.2 for quasars, 1.3 for bright galaxies and 1.5 for luminous red ones.
-_REDSHIFTS = (0.1, 0.3, 0.5, 0.7, 0.9, 1.1, 1.5)
-_BIAS_TIMES_GROWTH = (0.85, 1.1, 1.35, 1.6)
+# The tracers of BAO surveys: b1 times the growth factor, as in DESI's forecasts
+# (arXiv:1611.00036), and the redshifts at which each is used.
+_TRACERS = {
+    "bright galaxies": (1.34, 0.0, 0.4),
+    "luminous red galaxies": (1.7, 0.2, 1.1),
+    "emission-line galaxies": (0.84, 0.8, 1.7),
+    "quasars": (1.2, 0.8, np.inf),
+}
+_REDSHIFTS = (0.1, 0.3, 0.5, 0.7, 0.9, 1.1, 1.5)  # where the sample's own is not given
+_B1_SCATTER = 0.2  # relative
 _B2_SCATTER = 1.0  # of galaxies about the relation for haloes
 _TIDAL_SCATTER = 0.3
 _SMOOTHING = 8.0  # Mpc/h; modes shorter than the smeared peak do not move it as a whole
@@ -59,18 +63,24 @@ class ModeCoupling:
         out_of_phase -= np.tensordot(self._cosine, a**2 * (1 - x**2) / 2, 1)
         return float(4 * out_of_phase.mean(axis=0) @ dmu / ((b1 + f * mu**2) ** 2 @ dmu))
 
-    def prior(self, omega_m: float, z: float | None) -> tuple[float, float]:
-        """The mean and width of A over the tracers of BAO surveys, at z or over their redshifts."""
+    def prior(self, omega_m: float, z: float | None, bias: float | None) -> tuple[float, float]:
+        """The mean and width of A. Without `bias`, it covers the tracers that surveys use at z."""
         shifts, variances = [], []
-        for redshift, bias in itertools.product([z] if z else _REDSHIFTS, _BIAS_TIMES_GROWTH):
+        for redshift in [z] if z else _REDSHIFTS:
             factor, f = growth(omega_m, redshift)
-            b1 = bias / factor
-            # Haloes: Lazeyras et al. 2016, arXiv:1511.01096, and no Lagrangian tidal bias.
-            b2, tidal = float(np.polyval([0.008, 0.929, -2.143, 0.412], b1)), -2 / 7 * (b1 - 1)
-            central, *varied = (
-                factor**2 * self.shift(b1, b2 + db2, tidal + dtidal, f)
-                for db2, dtidal in [(0, 0), (_B2_SCATTER, 0), (0, _TIDAL_SCATTER)]
-            )
-            shifts.append(central)
-            variances.append(sum((value - central) ** 2 for value in varied))
+            usual = [b / factor for b, low, high in _TRACERS.values() if low <= redshift <= high]
+            for b1 in [bias] if bias else usual:
+                steps = np.diag([_B1_SCATTER * b1, _B2_SCATTER, _TIDAL_SCATTER])
+                central, *varied = (
+                    factor**2 * self.shift(*_near_haloes(b1 + db1, db2, dtidal), f)
+                    for db1, db2, dtidal in [np.zeros(3), *steps]
+                )
+                shifts.append(central)
+                variances.append(sum((value - central) ** 2 for value in varied))
         return float(np.mean(shifts)), float(np.sqrt(np.var(shifts) + np.mean(variances)))
+
+
+def _near_haloes(b1: float, db2: float, dtidal: float) -> tuple[float, float, float]:
+    """About b2 of Lazeyras et al. 2016 (arXiv:1511.01096), and no Lagrangian tidal bias."""
+    b2 = float(np.polyval([0.008, 0.929, -2.143, 0.412], b1))
+    return b1, b2 + db2, -2 / 7 * (b1 - 1) + dtidal

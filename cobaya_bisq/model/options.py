@@ -49,12 +49,17 @@ class SampleOptions(Options):
         "boss, desi or {Omega_m, h, r_drag in Mpc}",
     )
     z_eff: Positive | None = option(None, "the sample's effective redshift")
+    bias: Positive | None = option(
+        None,
+        "the tracer's linear bias, which centres the prior of mode_coupling "
+        "(default: that of the tracers which surveys use at z_eff)",
+    )
 
     def check(self) -> Self:
         if self.reconstruction == "reciso" and self.model == "anisotropic" and not self.smoothing:
             raise ValueError("`reconstruction: reciso` needs `smoothing` in Mpc/h (BOSS: 15)")
-        if self.fiducial is not None and self.z_eff is None:
-            raise ValueError("`fiducial` needs `z_eff`, the sample's effective redshift")
+        if (self.fiducial or self.bias) and self.z_eff is None:
+            raise ValueError("`fiducial` and `bias` need `z_eff`, the sample's effective redshift")
         return self
 
 
@@ -78,7 +83,7 @@ class ModelOptions(SampleOptions):
     samples: dict[Prefix, dict[str, Any] | None] | None = option(
         None,
         "samples that share a shape or a covariance, as {prefix: {z_eff: ...}}; each may set "
-        "its own model, reconstruction, smoothing, fiducial and z_eff",
+        "its own model, reconstruction, smoothing, fiducial, z_eff and bias",
     )
     shared_shape: bool = option(False, "whether `samples` share one set of weights")
     seed: int = option(0, "the seed of the draws of marginalised weights")

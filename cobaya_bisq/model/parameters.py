@@ -62,7 +62,7 @@ def default_priors(options: SampleOptions, shape: Shape) -> dict[str, dict[str, 
     for name in ("sigma_perp", "sigma_par") if anisotropic else ("sigma",):
         priors[name] = _positive(*_SMEARING[name][stage])
     if stage == "none" and options.model != "paper":
-        priors["mode_coupling"] = _normal(*_mode_coupling(options.z_eff))
+        priors["mode_coupling"] = _normal(*_mode_coupling(options.z_eff, options.bias))
         for name in ("B_1", "B_v") if anisotropic else ("B_1",):
             priors[name] = _normal(0, 2)
     return priors
@@ -77,9 +77,9 @@ def _positive(mean: float, width: float) -> dict[str, Any]:
 
 
 @cache
-def _mode_coupling(z: float | None) -> tuple[float, float]:
+def _mode_coupling(z: float | None, bias: float | None) -> tuple[float, float]:
     reference = fiducial_spectrum()
     theory = ModeCoupling(reference.k, reference.power, reference.r_drag)
-    mean, width = theory.prior(reference.parameters["Omega_m"], z)
+    mean, width = theory.prior(reference.parameters["Omega_m"], z, bias)
     # Rounded, so that a chain resumed on another machine finds the prior that it stored.
     return round(mean, 4), round(width, 4)

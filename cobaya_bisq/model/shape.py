@@ -15,7 +15,7 @@ from cobaya_bisq.model.radial import RadialFunctions
 FLAT_RMS = 1000.0
 
 _FITTED_RANGE = (30.0, 200.0)
-_NEGLIGIBLE = 1e-3  # of the rms of r²ξ over that range
+_NEGLIGIBLE = 2e-3  # of the rms of r²ξ over that range
 _QUADRUPOLE_WEIGHT = 0.15  # its Kaiser factor over the monopole's, over its greater noise
 
 
