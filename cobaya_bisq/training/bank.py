@@ -8,7 +8,7 @@ import numpy as np
 from scipy.interpolate import CubicSpline
 
 from cobaya_bisq.arrays import Array
-from cobaya_bisq.training.cosmology import Cosmology, Family, varied
+from cobaya_bisq.training.cosmology import Cosmology, Family
 from cobaya_bisq.training.prior import Curve
 
 # Every twentieth point is one of the paper's 60 test separations.
@@ -65,7 +65,3 @@ class Samples:
     defaults: Cosmology
     reference: Curve | None
     prior: Sequence[Curve]
-
-    @property
-    def names(self) -> list[str]:
-        return varied(self.ranges)

@@ -18,7 +18,6 @@ from cobaya_bisq.training.network import Diverged
 Model = TypeVar("Model")
 
 _HELD_OUT = 0.2
-_REMEDY = "Lower nnb.learning_rate and nnw.learning_rate."
 
 
 class Descent(NamedTuple, Generic[Model]):
@@ -108,7 +107,7 @@ def descend(
         last = f"{histories[0][-1]:.3g}" if histories[0] else "no value"
         raise Diverged(
             f"The loss diverged: from {untrained[0]:.3g} at the start to {last} after "
-            f"{len(histories[0])} epochs. {_REMEDY}"
+            f"{len(histories[0])} epochs. Lower nnb.learning_rate and nnw.learning_rate."
         )
     return [
         Descent(unflatten(jnp.asarray(x)), np.array(history))

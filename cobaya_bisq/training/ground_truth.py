@@ -93,13 +93,15 @@ def compute_spectra(
 def _class_settings(cosmology: Cosmology, precision: Mapping[str, float]) -> Settings:
     same_name = ("Omega_m", "h", "A_s", "n_s", "omega_b", "Omega_k", "alpha_s")
     settings: Settings = {name: cosmology[name] for name in same_name}
-    settings |= {"output": "mPk", "N_ur": cosmology["N_eff"], **precision}
+    settings |= {"output": "mPk", "N_ur": cosmology["N_eff"]}
     if (cosmology["w0"], cosmology["wa"]) != (-1, 0):
         settings |= {"Omega_Lambda": 0, "w0_fld": cosmology["w0"], "wa_fld": cosmology["wa"]}
     if cosmology["m_nu"] != 0:
         massless = cosmology["N_eff"] - _N_EFF_OF_MASSIVE_STATE
         settings |= {"N_ncdm": 1, "m_ncdm": cosmology["m_nu"], "N_ur": massless}
-    return settings
+    if clashes := sorted(settings.keys() & precision.keys()):
+        raise BisqError(f"precision sets {', '.join(clashes)}. Set that in the cosmology instead.")
+    return {**settings, **precision}
 
 
 def _key(settings: Settings) -> str:

@@ -77,8 +77,8 @@ def validate(
     which must be trained and so needs JAX.
     """
     basis = basis if isinstance(basis, Basis) else Basis.load(basis)
-    if limit is not None and limit < basis.size:
-        raise BisqError(f"limit is {limit}. Give at least {basis.size}, the size of the basis.")
+    if limit is not None and limit < 1:
+        raise BisqError(f"limit is {limit}. Give a positive number of cosmologies.")
     truncation = []
     if bank is None:
         recipe = _recipe_for_tests(basis, cache)

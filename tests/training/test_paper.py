@@ -1,0 +1,85 @@
+import jax
+import numpy as np
+import pytest
+
+from cobaya_bisq import BisqError
+from cobaya_bisq.training import train
+from cobaya_bisq.training.descent import descend, split
+from cobaya_bisq.training.paper import build, fit_paper
+from cobaya_bisq.training.recipe import read_recipe
+from cobaya_bisq.training.sampling import load_samples
+
+
+@pytest.fixture(autouse=True)
+def _double_precision():
+    with jax.enable_x64():
+        yield
+
+
+def test_the_architecture_is_the_published_one(repository):
+    recipe = read_recipe(repository / "training/recipes/paper_protocol.yaml")
+    r, theta = np.linspace(-1, 1, 50), np.random.default_rng(0).normal(size=(20, 2))
+    model = build(recipe, r, theta, seed=0)
+    assert model.weight_count == 1477
+    assert [(len(layer.bias), layer.activation) for layer in model.nnb.layers] == (
+        [(8, "relu")] * 16 + [(8, "tanh")] * 4
+    )
+    assert [len(layer.bias) for layer in model.nnw.layers] == [3, 3, 3, 3, 3, 9]
+    functions, weights = np.asarray(model.functions(r)), np.asarray(model.nnw(theta))
+    assert (functions[:, 0] == 1).all()
+    assert np.linalg.matrix_rank(functions) == 9  # no unit is born dead
+    np.testing.assert_allclose(model(r, theta[:, None]), weights @ functions.T, atol=1e-12)
+
+
+def test_the_split_and_the_batches_are_the_published_ones():
+    used, held_out, batch = split(44_577, np.random.default_rng(0))
+    assert (len(used), len(held_out), batch) == (35_662, 8_915, 188)
+    assert len({*used, *held_out}) == 44_577
+
+
+def reference_descent(samples, rates, seed, patience):
+    """The protocol for a linear model, step by step."""
+    generator = np.random.default_rng(seed)
+    used, held_out, batch = split(len(samples), generator)
+    x, first, second, count, history, states = np.zeros(2), 0, 0, 0, [], []
+    while len(history) < patience or np.polyfit(range(patience), history[-patience:], 1)[0] <= 0:
+        for rows in samples[generator.permutation(used)].reshape(-1, batch, 3):
+            gradient = 2 * (rows[:, :2] @ x - rows[:, 2]) @ rows[:, :2]
+            first, second = 0.9 * first + 0.1 * gradient, 0.999 * second + 0.001 * gradient**2
+            count += 1
+            x = x - rates * first / (1 - 0.9**count) / ((second / (1 - 0.999**count)) ** 0.5 + 1e-8)
+        history.append(np.mean((samples[held_out, :2] @ x - samples[held_out, 2]) ** 2))
+        states.append(x)
+    return states[np.argmin(history)], history
+
+
+def test_seeds_side_by_side_each_follow_the_protocol_to_their_own_exit():
+    samples = np.random.default_rng(0).normal(size=(125, 3))
+    samples[:, 2] += samples[:, :2] @ [1, -2]
+    rates, seeds = np.array([0.01, 0.03]), [0, 1, 2]
+    options = {"patience": 8, "max_epochs": 500}
+    results = descend([np.zeros(2)] * 3, rates, lambda x, a: a @ x, samples, seeds, **options)
+    for seed, (model, losses) in zip(seeds, results, strict=True):
+        best, history = reference_descent(samples, rates, seed, 8)
+        np.testing.assert_allclose(losses, history, rtol=1e-9)
+        np.testing.assert_allclose(model, best, rtol=1e-9)
+    assert len({len(result.losses) for result in results}) > 1
+
+
+def test_the_trained_network_is_in_the_units_of_its_bank(paper_recipe):
+    recipe = read_recipe(paper_recipe)
+    bank = load_samples(recipe, ["training"]).banks["training"].on((30, 150), 30)
+    [(model, losses)] = fit_paper(recipe, bank, [0])
+    error = np.mean((model(bank.r, bank.theta[:, None]) - bank.values) ** 2) / bank.values.var()
+    assert error == pytest.approx(losses.min(), rel=0.3)
+    assert error < 0.05
+
+
+@pytest.mark.parametrize(("activation", "rate"), [("tanh", 1e3), ("linear", 1e200)])
+def test_a_diverging_loss_harms_no_file(tmp_path, paper_recipe, activation, rate):
+    (tmp_path / "old.npz").write_bytes(b"old")
+    for network in ("nnb", "nnw"):
+        paper_recipe[network] |= {"activations": [activation], "learning_rate": rate}
+    with pytest.raises(BisqError, match=r"loss diverged.*Lower nnb\.learning_rate"):
+        train(paper_recipe, tmp_path / "old.npz", overwrite=True)
+    assert (tmp_path / "old.npz").read_bytes() == b"old"
