@@ -93,6 +93,10 @@ class BasisTheory(Component, Theory):
         # Inputs too, so that one turned into an output by mistake reaches the check below.
         return [*self.bao.derived_names, *self._inputs]
 
+    def get_can_support_params(self) -> list[str]:
+        # Likewise an output that was given a value.
+        return self.bao.derived_names
+
     def initialize_with_params(self) -> None:
         with logged(self.log):
             for name in self._inputs:
@@ -140,7 +144,9 @@ class BasisTheory(Component, Theory):
         if result in (LOG_LIKELIHOOD, "xi_multipoles"):
             self.bao.samples[prefix].require_multipoles()
         if result == LOG_LIKELIHOOD:
-            self._comparisons.append(request)
+            # Cobaya asks again whenever a requirement is added to a model.
+            if all(request["observation"] is not c["observation"] for c in self._comparisons):
+                self._comparisons.append(request)
         elif self._marginalises:
             raise BisqError(
                 f"Only XiLikelihood can marginalise the weights, and {name} was asked for "

@@ -55,7 +55,8 @@ def default_priors(options: SampleOptions, shape: Shape) -> dict[str, dict[str, 
         assert shape.basis.reference is not None
         r_drag = shape.basis.reference.r_drag
         priors["r_d"] = {"min": round(0.85 * r_drag, 1), "max": round(1.15 * r_drag, 1)}
-        priors["amplitude"] = {"dist": "loguniform", "a": 0.02, "b": 50}
+        # GetDist cannot open a chain whose prior has neither `min` nor `loc`.
+        priors["amplitude"] = {"dist": "loguniform", "a": 0.02, "b": 50, "loc": 0, "scale": 1}
     if anisotropic:
         priors["alpha_ap"] = {"min": 0.7, "max": 1.3}
         priors["beta"] = _positive(0.4, 0.3)

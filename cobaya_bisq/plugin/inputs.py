@@ -64,7 +64,8 @@ class Inputs:
         )
         settings: list[Any] = [self.checksums, list(self._data) if self._is_joint else None]
         settings += [
-            each.model_dump(exclude_defaults=True) for each in (self._reading, self._options)
+            each.model_dump(exclude_unset=True, exclude={"reduce": {"mocks"}})
+            for each in (self._reading, self._options)
         ]
         self.fingerprint = hashlib.sha256(repr(settings).encode()).hexdigest()
 

@@ -44,6 +44,18 @@ def orthonormal_transform(
     A candidate is dropped if what earlier ones leave of it is shorter than `rtol` (√eps) times the
     longest row. Apply M to unwhitened rows to get the same combinations of them.
     """
+    _, transform, kept = _gram_schmidt(candidates, rtol)
+    return transform, kept
+
+
+def orthonormalise(candidates: ArrayLike, rtol: float | None = None) -> Array:
+    """The orthonormal rows of `orthonormal_transform`, without the rounding of applying M."""
+    return _gram_schmidt(candidates, rtol)[0]
+
+
+def _gram_schmidt(
+    candidates: ArrayLike, rtol: float | None
+) -> tuple[Array, Array, tuple[int, ...]]:
     rows = as_rows(candidates, "candidates")
     if rtol is not None and not rtol >= 0:
         raise BisqError(f"rtol must be zero or positive, not {rtol}.")
@@ -61,14 +73,8 @@ def orthonormal_transform(
         if norm > floor and len(kept) < length:
             accepted.append(vector / norm)
             kept.append(index)
-    transform = np.reshape(accepted, (len(kept), length + count))[:, length:]
-    return transform / scale, tuple(kept)
-
-
-def orthonormalise(candidates: ArrayLike, rtol: float | None = None) -> Array:
-    """The orthonormal rows of `orthonormal_transform`."""
-    rows = as_rows(candidates, "candidates")
-    return orthonormal_transform(rows, rtol)[0] @ rows
+    both = np.reshape(accepted, (len(kept), length + count))
+    return both[:, :length], both[:, length:] / scale, tuple(kept)
 
 
 def select_svd(whitened_bank: ArrayLike, count: int) -> Array:

@@ -37,7 +37,7 @@ def cells(columns: Columns) -> dict[str, list[str]]:
         constraint: Constraint | None = summary.constraints.get(base)
         if constraint is None:
             return "–"
-        truth = f" (truth {summary.truth[base]:g})" if base in summary.truth else ""
+        truth = f" (truth {summary.truth[base]:.4g})" if base in summary.truth else ""
         return rounded(constraint.mean, constraint.std) + truth
 
     return {

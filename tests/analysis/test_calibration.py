@@ -1,0 +1,90 @@
+import json
+
+import numpy as np
+import pytest
+import yaml
+from runs import LOCAL_RANKS, make_info, make_model, shell
+
+from cobaya_bisq.analysis import ensemble
+from cobaya_bisq.analysis.calibration import Calibration
+from cobaya_bisq.mock import Survey, make_mock
+from cobaya_bisq.model.spectra import fiducial_spectrum
+
+QUICK = {"mcmc": {"Rminus1_stop": 0.1, "Rminus1_cl_stop": 0.5}}
+MONOPOLE = make_info({"model": "isotropic"}, {"ells": [0]}, sampler=QUICK)
+
+
+def calibrated(folder, info, arguments, launcher="bisq"):
+    (folder / "fit.yaml").write_text(yaml.safe_dump(info))
+    printed = shell(f"{launcher} calibrate fit.yaml {arguments}", folder, BISQ_CACHE=str(folder))
+    assert (folder / "fit_calibration" / "calibration.pdf").stat().st_size > 1000
+    return json.loads((folder / "fit_calibration" / "calibration.json").read_text()), printed
+
+
+def test_mocks_from_varied_cosmologies_are_fitted_without_bias(tmp_path):
+    info = make_info(likelihood={"n_mocks": 1000}, sampler=QUICK)
+    summary, printed = calibrated(tmp_path, info, "-n 10 --workers 1")
+    assert summary["mocks"] == 10
+    assert summary["share_detected"] == 1
+    for name in ("r_lp", "alpha_ap"):
+        found = summary["parameters"][name]
+        assert abs(found["pull_mean"]) < 3 / np.sqrt(10)
+        assert 0.4 < found["pull_std"] < 1.7
+    assert "coverage" in printed
+
+
+def test_an_interrupted_run_takes_up_only_results_that_still_hold(tmp_path):
+    def stored():
+        return {p: p.stat().st_mtime_ns for p in (tmp_path / "fit_calibration" / "fits").iterdir()}
+
+    calibrated(tmp_path, MONOPOLE, "--fiducial -n 2 --workers 2")
+    first = stored()
+    assert calibrated(tmp_path, MONOPOLE, "--fiducial -n 3 --workers 1")[0]["mocks"] == 3
+    assert len(stored()) == 3
+    assert first.items() < stored().items()
+    calibrated(tmp_path, MONOPOLE | {"params": {"sigma": 4}}, "--fiducial -n 2 --workers 1")
+    assert len(stored()) == 5
+
+
+def test_own_mocks_on_two_ranks(tmp_path):
+    pytest.importorskip("mpi4py")
+    mocks = [make_mock(Survey(ells=0, volume=4, seed=seed)) for seed in range(3)]
+    for seed, mock in enumerate(mocks):
+        mock.save(tmp_path / f"mock{seed}")
+    launcher = f"{LOCAL_RANKS} python -m mpi4py.futures -m cobaya_bisq"
+    arguments = "--mocks mock*/xi.txt -o r_lp=92.885 --workers mpi"
+    found = calibrated(tmp_path, MONOPOLE, arguments, launcher)[0]["parameters"]
+    assert found["r_lp"]["truth_is_known"]
+    assert not found["r_d"]["truth_is_known"]
+    assert abs(found["r_lp"]["bias"]) < 1.5
+
+
+def test_mocks_without_wiggles_are_not_detections(tmp_path):
+    summary, _ = calibrated(tmp_path, MONOPOLE, "--fiducial --no-wiggles -n 3 --workers 1")
+    assert summary["share_detected"] == 0
+    assert summary["parameters"] == {}
+
+
+def test_the_truth_of_a_realisation_is_where_its_signal_lies():
+    quiet = make_mock(Survey(volume=1e4, s_range=(50, 150))).measurement
+    model = make_model({"weight_prior": 1}, {"data": quiet})
+    for realisation in ensemble.from_spectra(model, [fiducial_spectrum()] * 2, seed=3):
+        (observation,) = realisation.observations.values()
+        refit = make_model({"weight_prior": 1}, {"data": observation})
+        best = next(iter(refit.theory.values())).posterior.peak.params
+        assert best["r_d"] == pytest.approx(realisation.truth["r_d"], rel=2e-3)
+        assert best["alpha_ap"] == pytest.approx(realisation.truth["alpha_ap"], rel=3e-3)
+        assert realisation.truth["r_lp"] / realisation.truth["r_d"] == pytest.approx(0.9384, 1e-4)
+
+
+def test_the_statistics_of_known_offsets():
+    def fit(offset, significance=9):
+        ends = {"lower_68": -1, "upper_68": 1, "lower_95": -2, "upper_95": 2, "mean": 0}
+        record = {name: offset + end for name, end in ends.items()} | {"std": 1, "truth": 0}
+        sample = {"detection": [0, significance], "without_feature": 0, "parameters": {"x": record}}
+        return {"converged": True, "samples": [sample]}
+
+    summary = Calibration([fit(0.5), fit(-0.5), fit(1.5), fit(2.5), fit(50, 2)]).summary()
+    found = summary["parameters"]["x"]
+    assert summary["share_detected"] == 0.8
+    assert (found["bias"], found["coverage_68"], found["coverage_95"]) == (1, 0.5, 0.75)

@@ -1,0 +1,85 @@
+"""The detection, the goodness of fit, the priors' share and the measured modes."""
+
+import numpy as np
+import pytest
+from runs import POINT, make_model, moments, posterior_of
+from scipy.stats import kstest, norm
+
+from cobaya_bisq.analysis import diagnostics
+from cobaya_bisq.analysis.chain import Chain
+from cobaya_bisq.analysis.detection import Detector
+from cobaya_bisq.mock import Survey, make_mock
+from cobaya_bisq.model.multipoles import MultipoleOperator
+
+
+def noisy_copies(measurement, count):
+    rng = np.random.default_rng(0)
+    return rng.multivariate_normal(measurement.values, measurement.covariance, count)
+
+
+def test_data_without_wiggles_are_detected_as_often_as_claimed():
+    smooth = make_mock(Survey(wiggles=False, noise=False, s_range=(50, 150), q=1.04)).measurement
+    detect = Detector(posterior_of(make_model(likelihood={"data": smooth})), "")
+    assert detect().delta_chi2 < 0.01
+    # The significance rises with Δχ², so the rate of each height tests the chance that it claims.
+    values = noisy_copies(smooth, 40_000)
+    heights = (detect._filters @ detect._own.whiten(values.T)).max(axis=0)
+    for rate in (0.1, 0.02, 0.003):
+        at_rate = values[np.argsort(heights)[-round(rate * len(values))]]
+        assert norm.sf(detect(at_rate).significance) == pytest.approx(rate, rel=0.25)
+
+
+def test_the_search_costs_significance_and_volume_adds_it():
+    found = []
+    for volume in (2, 8):
+        mock = make_mock(Survey(volume=volume, noise=False, s_range=(50, 150)))
+        found.append(
+            Detector(posterior_of(make_model(likelihood={"data": mock.measurement})), "")()
+        )
+    assert found[1].delta_chi2 == pytest.approx(4 * found[0].delta_chi2, rel=1e-3)
+    assert 5 < found[0].significance < np.sqrt(found[0].delta_chi2) - 0.3
+
+
+def test_p_values_of_good_fits_are_uniform_and_a_bad_fit_is_seen():
+    clean = make_mock(Survey(noise=False, s_range=(50, 150))).measurement
+    observation = posterior_of(make_model(likelihood={"data": clean})).observations[0]
+
+    def goodness(values):
+        model = make_model(likelihood={"data": observation.with_values(values)})
+        return diagnostics.goodness_of_fit(posterior_of(model))
+
+    found = [goodness(values) for values in noisy_copies(clean, 60)]
+    assert kstest([each.p_value for each in found], "uniform").pvalue > 0.01
+    assert np.mean([each.chi2 - each.dof for each in found]) == pytest.approx(0, abs=3)
+    assert goodness(clean.values + 0.5 * clean.errors * (-1) ** np.arange(40)).p_value < 1e-3
+
+
+def test_a_template_fit_leaves_the_linear_point_the_prior_of_r_d():
+    prior = diagnostics.prior_linear_points(posterior_of(make_model({"weight_prior": 0})))[""]
+    assert prior.mean == pytest.approx(92.9, abs=0.5)
+    assert prior.std == pytest.approx(0.3 * 92.9 / np.sqrt(12), rel=0.04)
+    assert prior.without_feature == 0
+
+
+def test_the_refit_agrees_with_the_chain_and_widens_with_the_prior(demo_chain):
+    chain = Chain(demo_chain)
+    moved = diagnostics.sensitivity(posterior_of(chain.model), (0, 3, 30))
+    mean, width = moments(chain.rows, "r_lp")
+    assert moved[3][""].mean == pytest.approx(mean, abs=0.25 * width)
+    assert moved[3][""].std == pytest.approx(width, rel=0.2)
+    assert moved[30][""].std > 1.5 * moved[0][""].std
+
+
+def test_the_measured_modes_are_orthonormal_in_the_datas_metric():
+    posterior = posterior_of(make_model({"basis": "default"}, params=dict(POINT)))
+    modes = diagnostics.measured_modes(posterior, "")
+    (observation,), shape = posterior.observations, posterior.model.shape
+    # The inner weights of each mode follow from its place in the prior's span.
+    mixtures = np.linalg.lstsq(shape.columns[: shape.basis.size], modes.weights[:4].T)[0]
+    functions = shape.functions.combined(shape.columns @ mixtures)
+    operator = MultipoleOperator(functions, observation.bins(""), max_sigma=16)
+    images = observation.whiten(operator(posterior.model.sample("").distortion(POINT)))
+    np.testing.assert_allclose(images.T @ images, np.eye(4), atol=0.01)
+    coefficients = images.T @ observation.whiten(observation.values)
+    np.testing.assert_allclose(modes.signal_to_noise[:4], coefficients, atol=0.02)
+    assert modes.signal_to_noise[0] > 10

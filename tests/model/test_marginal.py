@@ -1,0 +1,73 @@
+"""Exact marginalisation and the mock-number corrections, against dense algebra and simulation."""
+
+import numpy as np
+import pytest
+from runs import POINT, log_like, make_model, posterior_of
+from scipy.linalg import block_diag, null_space
+from scipy.stats import multivariate_normal, wishart
+
+from cobaya_bisq.model.marginal import Conditional
+from cobaya_bisq.model.observation import hartlap_factor, percival_factor
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_evidence_and_the_conditional_are_those_of_the_joint_gaussian(seed):
+    rng = np.random.default_rng(seed)
+    design = rng.standard_normal((12, 6)) * [30, 5, 1, 0.1, 0, 3]
+    response, residual = design[:, :-1], design[:, -1]
+    total = np.eye(12) + response @ response.T
+    conditional = Conditional(design)
+    exact = multivariate_normal(cov=total).logpdf(residual) + 6 * np.log(2 * np.pi)
+    assert conditional.log_evidence == pytest.approx(exact)
+
+    gain = response.T @ np.linalg.inv(total)
+    np.testing.assert_allclose(conditional.mean(), [*(-gain @ residual), 1], atol=1e-10)
+    keys = rng.normal(100, 1, (8000, 2)).tolist()
+    draws = np.array([conditional.draw(tuple(key)) - conditional.mean() for key in keys])[:, :-1]
+    white = np.linalg.solve(np.linalg.cholesky(np.eye(5) - gain @ response), draws.T)
+    np.testing.assert_allclose(white.mean(axis=1), 0, atol=0.04)
+    np.testing.assert_allclose(np.cov(white), np.eye(5), atol=0.06)
+
+
+def test_a_perfect_fit_is_no_failure():
+    assert Conditional(np.zeros((3, 2))).log_evidence == 0
+
+
+@pytest.mark.parametrize("width", [0, 3, "flat"])
+def test_the_likelihood_is_a_gaussian_in_what_the_broadband_cannot_reach(width):
+    model = make_model({"weight_prior": width})
+    posterior = posterior_of(model)
+    (sample,), m = posterior.model.samples.values(), posterior.observations[0].measurements[""]
+    broadband = block_diag(*[(m.s[:, None] / 100) ** np.array([0.0, -1, -2])] * 2)
+    blind = null_space(broadband.T).T
+
+    def difference(changes):
+        point = {name: (POINT | changes)[name] for name in model.prior.params}
+        columns = posterior.fit.blocks[0].terms[0].operator(sample.distortion(point))
+        total = blind @ (m.covariance + columns[:, :-1] @ columns[:, :-1].T) @ blind.T
+        residual = blind @ (m.values - columns[:, -1])
+        exact = residual @ np.linalg.solve(total, residual) + np.linalg.slogdet(total)[1]
+        return log_like(model, point) + exact / 2
+
+    assert difference({}) == pytest.approx(
+        difference({"r_d": 103, "amplitude": 1, "alpha_ap": 0.9, "sigma_par": 8}), abs=1e-5
+    )
+
+
+def test_the_corrections_make_errors_equal_the_scatter():
+    n_mocks, n_data, n_params, count = 60, 20, 3, 6000
+    rng = np.random.default_rng(0)
+    design = np.linalg.qr(rng.standard_normal((n_data, n_params)))[0]
+    estimates = wishart.rvs(n_mocks - 1, np.eye(n_data) / (n_mocks - 1), count, rng)
+    precisions = np.linalg.inv(estimates) / hartlap_factor(n_mocks, n_data)
+    assert np.einsum("nii->", precisions) / (count * n_data) == pytest.approx(1, rel=0.01)
+    covariances = np.linalg.inv(design.T @ precisions @ design)
+    fits = covariances @ design.T @ precisions @ rng.standard_normal((count, n_data, 1))
+    quoted = np.einsum("nii->", covariances) * percival_factor(n_mocks, n_data, n_params)
+    assert np.sum(fits**2) / quoted == pytest.approx(1, rel=0.03)
+
+
+def test_the_corrections_count_the_points_left_after_the_cuts():
+    plain, corrected = (make_model({"weight_prior": 0}, {"n_mocks": n}) for n in (None, 200))
+    factor = hartlap_factor(200, 40) * percival_factor(200, 40, 6 + 6)
+    assert log_like(plain) / log_like(corrected) == pytest.approx(factor)

@@ -1,0 +1,230 @@
+"""BasisTheory inside Cobaya: its parameters, what it provides, and what it refuses."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from cobaya import get_model, run
+from cobaya.log import LoggedError
+from runs import LIKELIHOOD, POINT, THEORY, make_info, make_model, moments, sample, shell
+from scipy.integrate import simpson
+
+from cobaya_bisq import Basis, BasisTheory, XiLikelihood
+from cobaya_bisq.mock import Survey, exact_multipoles, make_mock
+from cobaya_bisq.model.multipoles import Bins, Distortion
+from cobaya_bisq.model.spectra import fiducial_spectrum
+
+PAPER = {"model": "paper", "basis": "bao9", "reconstruction": None}
+
+
+def derived(model, point=POINT):
+    return model.logposterior(point, as_dict=True, cached=False)["derived"]
+
+
+def weights_in(values):
+    return np.array([value for name, value in values.items() if name.startswith("w_")])
+
+
+def test_the_parameters_follow_the_options_and_the_basis():
+    model = make_model()
+    assert set(model.prior.params) == set(POINT)
+    assert len(weights_in(derived(model))) == Basis.load("default").size
+    paper = make_model(PAPER, {"ells": [0], "s_range": [65, 120]})
+    assert paper.prior.params == ["sigma"]
+    assert len(weights_in(derived(paper, [8]))) == 9
+    assert set(make_model({"weight_prior": "flat"}).prior.params) == set(POINT) - {
+        "r_d",
+        "amplitude",
+    }
+    assert set(make_model({"weights": "sampled", "weight_prior": 0}).prior.params) == set(POINT)
+
+
+def test_scales_are_those_of_the_weights_in_the_datas_coordinates():
+    basis, values = Basis.load("default"), derived(make_model())
+    scales = np.array(basis.scales(weights_in(values))) * POINT["r_d"] / basis.reference.r_drag
+    names = ("r_lp", "r_peak", "r_dip", "r_infl", "r_zc")
+    np.testing.assert_allclose([values[name] for name in names], scales)
+
+
+def test_a_draw_without_a_feature_is_flagged_and_finite():
+    model = make_model({"weights": "sampled", "weight_prior": 30, "fiducial": "desi", "z_eff": 1})
+    points = model.prior.sample(60, random_state=np.random.default_rng(0))
+    rows = [derived(model, point) for point in points]
+    assert np.isfinite([list(row.values()) for row in rows]).all()
+    flags = [bool(row["has_feature"]) for row in rows]
+    assert flags == [Basis.load("default").scales(weights_in(row)).has_feature for row in rows]
+    assert 0 < sum(flags) < len(flags)
+
+
+def test_distances_are_the_true_ones_when_the_geometry_is():
+    """A universe with other distances, seen through the BOSS fiducial."""
+    d_m, d_h, r_drag = 1600.0, 2100.0, 103.0
+    q_perp, q_par = d_m / 1559.35, d_h / 2127.96
+    point = POINT | {"r_d": r_drag / (q_perp**2 * q_par) ** (1 / 3), "alpha_ap": q_par / q_perp}
+    values = derived(make_model({"fiducial": "boss", "z_eff": 0.61}), point)
+    d_v = (0.61 * d_m**2 * d_h) ** (1 / 3)
+    expected = {
+        "DM_over_rd": d_m / r_drag,
+        "DH_over_rd": d_h / r_drag,
+        "DV_over_rd": d_v / r_drag,
+        "DV_over_rlp": d_v / (values["r_lp"] * r_drag / point["r_d"]),
+        "alpha_perp": q_perp * 99.899 / r_drag,
+        "alpha_par": q_par * 99.899 / r_drag,
+        "alpha_iso": 99.899 / point["r_d"],
+    }
+    assert {name: values[name] for name in expected} == pytest.approx(expected, rel=3e-4)
+
+
+def test_draws_depend_on_the_point_and_the_seed_alone():
+    first = derived(make_model())
+    assert derived(make_model()) == first
+    assert derived(make_model({"seed": 1}))["r_lp"] != first["r_lp"]
+
+
+def test_the_provider_serves_any_likelihood():
+    theory = {"reconstruction": "recsym", "prefix": "a"}
+    model = get_model({"theory": {THEORY: theory}, "likelihood": {"one": None}, "debug": 40})
+    edges = np.arange(50.0, 151, 10)
+    model.add_requirements(
+        {"a_xi_lin": None, "a_xi_smeared": None, "a_xi_multipoles": {"ells": [0], "edges": edges}}
+    )
+    point = dict.fromkeys(model.prior.params, 0.5) | {f"a_{n}": v for n, v in POINT.items()}
+    values = {name[2:]: value for name, value in derived(model, point).items()}
+    r, s = np.linspace(20, 220, 2001), np.array([70.0, 100, 120])
+    xi = model.provider.get_a_xi_lin(r)
+    np.testing.assert_allclose(xi, weights_in(values) @ Basis.load("default")(r))
+    kernel = np.exp(-0.5 * ((r - s[:, None]) / 8) ** 2) / (np.sqrt(2 * np.pi) * 8 * s[:, None])
+    smeared = model.provider.get_a_xi_smeared(s, 8)
+    np.testing.assert_allclose(smeared, simpson(r * xi * kernel, x=r), atol=3e-7)
+    assert model.provider.get_a_xi_multipoles([0, 2, 4], edges).shape == (3, 10)
+    with pytest.raises(LoggedError, match="covers only"):
+        model.provider.get_a_xi_multipoles([0], [250, 290])
+
+
+def test_the_model_at_the_reference_weights_is_the_full_spectrums(tmp_path):
+    basis = Basis.load("default")
+    prior = basis.prior._replace(mean=basis.reference.weights)
+    replace(basis, prior=prior).save(tmp_path / "basis.npz")
+    model = make_model({"basis": tmp_path / "basis.npz", "weights": "sampled", "weight_prior": 0})
+    model.add_requirements({"xi_multipoles": None})
+    model.logposterior(POINT)
+    edges = np.c_[50:150:5, 55:155:5].astype(float)
+    distortion = Distortion(2, 0.4, 3, 5, basis.reference.r_drag / 97, 1.02, 15)
+    exact = exact_multipoles(fiducial_spectrum(), Bins((0, 2, 4), edges), distortion)
+    error = (model.provider.get_xi_multipoles([0, 2, 4], edges) - exact.reshape(3, -1)) * edges[
+        :, 0
+    ] ** 2
+    assert np.abs(error).max() < 0.002 * np.abs(exact[:20] * edges[:, 0] ** 2).max()
+
+
+def test_sampled_and_marginalised_weights_give_one_posterior():
+    fixed = {name: POINT[name] for name in ("beta", "sigma_perp", "sigma_par", "alpha_ap")}
+    marginalised, sampled = (
+        sample(make_info({"weights": kind}, params=fixed), Rminus1_stop=stop)
+        for kind, stop in [("marginalised", 0.003), ("sampled", 0.03)]
+    )
+    for name in ("r_lp", "r_d", "r_dip", "w_1", "w_4"):
+        (mean, width), (other_mean, other_width) = (
+            moments(r, name) for r in (marginalised, sampled)
+        )
+        assert abs(mean - other_mean) < 0.15 * width
+        assert other_width == pytest.approx(width, rel=0.12)
+
+
+def test_minimize_reports_the_conditional_mean():
+    info = make_info(sampler={"minimize": {"seed": 1, "best_of": 1}})
+    sampler = run(info, no_mpi=True)[1]
+    best, theory = sampler.products()["minimum"], sampler.model.theory[THEORY]
+    point = {name: best[name] for name in POINT}
+    mean = theory.bao.derived(point, theory.posterior.fit.marginalised(point)[1].mean())
+    assert {name: best[name] for name in mean} == pytest.approx(mean)
+    assert derived(sampler.model, point)["r_lp"] != pytest.approx(mean["r_lp"])
+
+
+def test_the_fast_priors_are_scipys():
+    model = make_model(params={"amplitude": {"prior": {"dist": "loguniform", "a": 1, "b": 3}}})
+    for point in model.prior.sample(20, random_state=np.random.default_rng(0)):
+        exact = sum(pdf.logpdf(x) for pdf, x in zip(model.prior.pdf, point, strict=True))
+        assert model.logprior(point) == pytest.approx(exact)
+
+
+def test_any_parameter_can_be_overridden():
+    params = {
+        "r_d": {"prior": [104, 108]},
+        "beta": 0.3,
+        "sigma_perp": {"prior": [0, 6], "ref": 2.5},
+        "sigma_par": "lambda sigma_perp, beta: sigma_perp * (1 + 2 * beta)",
+    }
+    model = make_model(params=params)
+    start = dict(zip(model.prior.params, model.prior.reference(max_tries=100), strict=True))
+    assert 104 < start["r_d"] < 108
+    assert start["sigma_perp"] == 2.5
+    whole = start | {"beta": 0.3, "sigma_par": 4.0}
+    assert model.loglike(start)[0] == pytest.approx(make_model().loglike(whole)[0], abs=0.01)
+
+
+def test_chains_start_at_the_feature_wherever_it_lies():
+    for q in (0.92, 1.08):
+        mock = make_mock(Survey(q=q, volume=100, s_range=(50, 150), noise=False))
+        model = make_model(likelihood={"data": mock.measurement})
+        start = model.prior.reference(random_state=np.random.default_rng(0))
+        assert start[model.prior.params.index("r_d")] == pytest.approx(mock.truth["r_d"], abs=1)
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"theory": {"reconstruction": None}}, "need the theory's `reconstruction`"),
+        ({"theory": {"reconstruction": "iso"}}, "'none', 'recsym' or 'reciso'"),
+        ({"theory": {"smoothing": None}}, "needs `smoothing`"),
+        ({"theory": {"weights": "marginalized"}}, "'sampled' or 'marginalised'"),
+        ({"theory": {"weight_prior": -1}}, "greater than or equal to 0.*'flat'"),
+        ({"theory": {"wieght_prior": 1}}, "Did you mean `weight_prior`.*basis"),
+        ({"theory": {"basis": "bao7"}}, "bao6, bao9"),
+        ({"theory": {"basis": "bao9"}}, r"\[30, 150\] covers only.*Narrow `s_range`"),
+        ({"theory": {"fiducial": "boss"}}, "need `z_eff`"),
+        ({"theory": {"fiducial": "planck", "z_eff": 1}}, "give boss, desi"),
+        (
+            {"theory": {"fiducial": {"Omega_m": 0.3, "h": 0.7, "r_drag": 99.9}, "z_eff": 1}},
+            "in Mpc, not in Mpc/h",
+        ),
+        ({"theory": {"model": "isotropic"}}, r"Set `ells: \[0\]`"),
+        (
+            {"likelihood": {"s_range": [30, 150]}, "theory": {"reconstruction": "none"}},
+            "covers only",
+        ),
+        ({"likelihood": {"s_range": [300, 400]}}, "s_range"),
+        ({"likelihood": {"s_range": [90, 100]}}, "leaves nothing to fit"),
+        ({"likelihood": {"n_mocks": 42}}, "42 mocks are too few for 40 data points"),
+        ({"likelihood": {"dataset": None}}, "either `data`"),
+        ({"likelihood": {"srange": [1, 2]}}, "Did you mean `s_range`"),
+        ({"params": {"r_d": {"prior": [40, 110]}}}, "covers only"),
+        ({"params": {"alpha_ap": {"prior": [-1, 2]}}}, "must be positive"),
+        ({"params": {"beta": {"ref": 0.3}}}, "beta without a `prior`"),
+        ({"params": {"beta": {"latex": "b"}}}, "beta without a `prior`"),
+        ({"params": {"w_0": 1.0}}, "w_0 is derived"),
+    ],
+)
+def test_bad_input_is_named_before_sampling(changes, cause):
+    with pytest.raises(LoggedError, match=cause):
+        make_model(**changes)
+
+
+def test_only_our_likelihood_can_use_marginalised_weights():
+    with pytest.raises(LoggedError, match="Set `weights: sampled`"):
+        make_model().add_requirements({"xi_lin": None})
+
+
+def test_a_fault_stops_the_run_and_is_not_zero_likelihood():
+    model = make_model()
+    with pytest.raises(ValueError, match="not finite"):
+        model.loglike(POINT | {"amplitude": np.nan})
+
+
+@pytest.mark.parametrize(("name", "kind"), [(THEORY, BasisTheory), (LIKELIHOOD, XiLikelihood)])
+def test_cobaya_doc_and_bib(name, kind, tmp_path):
+    printed = " ".join(shell(f"cobaya-doc {name}", tmp_path).replace("#", "").split())
+    for options in kind._options:
+        for option, field in options.model_fields.items():
+            assert f"{field.description} {option}:" in printed
+    assert "2410.21374" in shell(f"cobaya-bib {name}", tmp_path)

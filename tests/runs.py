@@ -1,0 +1,78 @@
+"""Short ways to describe and run a fit."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from cobaya import get_model, run
+
+THEORY, LIKELIHOOD = "cobaya_bisq.BasisTheory", "cobaya_bisq.XiLikelihood"
+REPOSITORY = Path(__file__).parents[1]
+RECISO = {"weights": "marginalised", "reconstruction": "reciso", "smoothing": 15}
+POINT = {
+    "r_d": 97.0,
+    "amplitude": 2.0,
+    "alpha_ap": 1.02,
+    "beta": 0.4,
+    "sigma_perp": 3.0,
+    "sigma_par": 5.0,
+}
+LOCAL_RANKS = "mpirun -launcher fork -hosts 127.0.0.1 -iface lo -n 2"
+
+
+def make_info(theory=None, likelihood=None, **blocks):
+    """By default, the demo mock with marginalised weights."""
+    likelihood = likelihood or {}
+    if "data" not in likelihood:
+        likelihood = {"dataset": "demo", "s_range": [50, 150]} | likelihood
+    return {
+        "theory": {THEORY: RECISO | (theory or {})},
+        "likelihood": {LIKELIHOOD: likelihood},
+        "debug": 40,
+        **blocks,
+    }
+
+
+def make_model(theory=None, likelihood=None, **blocks):
+    return get_model(make_info(theory, likelihood, **blocks))
+
+
+def log_like(model, point=POINT):
+    return model.loglike(point, return_derived=False)
+
+
+def posterior_of(model):
+    return model.theory[THEORY].posterior
+
+
+def sample(info, output=None, **mcmc):
+    """The rows of a seeded chain, after its burn-in."""
+    info = info | {"sampler": {"mcmc": {"seed": 1} | mcmc}, "output": output and str(output)}
+    rows = run(info, no_mpi=True)[1].collection.data
+    return rows.iloc[len(rows) // 10 :]
+
+
+def moments(rows, name, prefix=""):
+    rows = rows[rows[f"{prefix}has_feature"] > 0]
+    values, weights = rows[prefix + name].to_numpy(), rows["weight"].to_numpy()
+    mean = np.average(values, weights=weights)
+    return mean, np.sqrt(np.average((values - mean) ** 2, weights=weights))
+
+
+def shell(command, folder, succeeds=True, **variables):
+    """Run a command line as a user would, with this environment's programs first on the path."""
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    done = subprocess.run(
+        ["bash", "-ec", command],
+        cwd=folder,
+        env=os.environ | {"PATH": path} | variables,
+        capture_output=True,
+        text=True,
+        timeout=900,
+        check=False,
+    )
+    output = done.stdout + done.stderr
+    assert (done.returncode == 0) == succeeds, output
+    return output

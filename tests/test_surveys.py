@@ -1,0 +1,59 @@
+"""Public measurements, against published values and an independent calculation of this model."""
+
+import pytest
+from runs import make_info, make_model, moments, posterior_of, sample
+
+from cobaya_bisq.analysis.detection import Detector
+
+CUTS = {"ells": [0, 2], "s_range": [50, 150]}
+
+# The linear point of the independent calculation; α_iso, α∥ and α⊥ of BAOfit (Ross et al. 2017).
+BOSS = {
+    "z038": (0.38, (93.8, 0.95), (0.999, 0.010), (1.026, 0.026), (0.986, 0.013)),
+    "z051": (0.51, (94.4, 0.8), (0.992, 0.009), (0.987, 0.021), (0.994, 0.012)),
+    "z061": (0.61, (95.4, 0.9), (0.981, 0.009), (0.962, 0.021), (0.990, 0.014)),
+}
+
+
+@pytest.mark.parametrize("name", BOSS)
+def test_boss(packages, name):
+    z_eff, linear_point, *alphas = BOSS[name]
+    theory = {"fiducial": "boss", "z_eff": z_eff}
+    full, reduced = (
+        sample(make_info(theory, {"dataset": f"boss_dr12_{name}"} | own, packages_path=packages))
+        for own in ({}, {"reduce": "auto"})
+    )
+    mean, width = moments(full, "r_lp")
+    assert mean == pytest.approx(linear_point[0], abs=0.3)
+    assert width == pytest.approx(linear_point[1], rel=0.12)
+    for alpha, (value, error) in zip(("alpha_iso", "alpha_par", "alpha_perp"), alphas, strict=True):
+        assert moments(full, alpha)[0] == pytest.approx(value, abs=0.5 * error)
+    for quantity in ("r_lp", "r_d", "alpha_ap"):
+        (mean, width), (other_mean, other_width) = (moments(r, quantity) for r in (full, reduced))
+        assert other_mean == pytest.approx(mean, abs=0.1 * width)
+        assert other_width == pytest.approx(width, rel=0.05)
+
+
+def test_eboss_lrg(shared):
+    """Bautista et al. 2021 (arXiv:2007.08993)."""
+    folder = shared / "data" / "eboss_dr16_lrg"
+    files = {"data": f"{folder}/Data*", "covariance": f"{folder}/Covariance*", "n_mocks": 1000}
+    rows = sample(make_info({"fiducial": "boss", "z_eff": 0.698}, files | CUTS))
+    assert moments(rows, "DM_over_rd")[0] == pytest.approx(17.86, abs=0.5 * 0.33)
+    assert moments(rows, "DH_over_rd")[0] == pytest.approx(19.33, abs=0.5 * 0.53)
+
+
+def test_eboss_elg_is_no_detection(shared):
+    folder = shared / "data" / "eboss_dr16_elg"
+    files = {"data": f"{folder}/Data*", "covariance": f"{folder}/inv*"}
+    model = make_model({"model": "isotropic"}, files)
+    assert Detector(posterior_of(model), "")().significance < 2
+
+
+def test_nseries_before_reconstruction(shared):
+    folder = shared / "data" / "nseries"
+    files = {"data": f"{folder}/*.mul", "covariance": f"{folder}/*.cov", "covariance_scale": 0.013}
+    theory = {"reconstruction": "none", "smoothing": None, "z_eff": 0.56}
+    mean, width = moments(sample(make_info(theory, files | CUTS), Rminus1_stop=0.05), "r_lp")
+    assert mean == pytest.approx(96.65, rel=0.003)
+    assert width < 0.006 * 96.65
