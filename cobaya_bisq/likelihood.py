@@ -30,7 +30,7 @@ class XiLikelihood(Component, InstallsDatasets, Likelihood):
     ) -> dict[str, Any]:
         """Read the files. This runs before `--force` deletes a chain."""
         given = cls._typed(defaults, input_options or {})
-        if given["data"] is None:
+        if given["data"] is None and given["dataset"] != "demo":
             return defaults
         # Stored paths are absolute, so that a chain resumes from any folder.
         input_options |= absolute_paths(input_options)

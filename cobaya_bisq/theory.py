@@ -5,7 +5,6 @@ import sys
 import zlib
 from collections.abc import Mapping
 from functools import partial
-from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -13,15 +12,14 @@ import numpy as np
 from cobaya.theory import Provider, Theory
 from threadpoolctl import threadpool_limits
 
-from cobaya_bisq.arrays import Array
 from cobaya_bisq.basis import SHIPPED, Basis
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.model.bao import BaoModel
 from cobaya_bisq.model.options import ModelOptions, prefixed
 from cobaya_bisq.model.posterior import Posterior
-from cobaya_bisq.plugin.checksums import verified
 from cobaya_bisq.plugin.component import Component, logged
 from cobaya_bisq.plugin.priors import prior_space, start_at, use_closed_forms
+from cobaya_bisq.plugin.record import Record, verified
 from cobaya_bisq.plugin.results import RESULTS, Results
 
 LOG_LIKELIHOOD = "xi_loglike"
@@ -71,6 +69,7 @@ class BasisTheory(Component, Theory):
         with logged(self.log):
             options = ModelOptions.pick(vars(self))
             verified([Basis.locate(options.basis)], self.checksums)
+            self._record = Record(self.record)
             self.bao = BaoModel(options)
         self.posterior: Posterior | None = None
         self._comparisons: list[Mapping[str, Any]] = []
@@ -175,7 +174,7 @@ class BasisTheory(Component, Theory):
                     reduction.fidelity.worst_chi2_error[reduction.size - 1],
                 )
             start_at(model, self.posterior.peak.starts())
-        elif self._marginalises and not is_post:
+        elif self._marginalises:
             raise BisqError("`weights: marginalised` needs an XiLikelihood with the same `prefix`.")
         self._rotation = np.eye(self.bao.n_modes + 1)
         if self.bao.mode_names:
@@ -183,12 +182,10 @@ class BasisTheory(Component, Theory):
         use_closed_forms(model, space.names)
 
     def _rotate_modes(self, model: Any, is_post: bool) -> None:
-        """A chain stores its rotation, so that its modes mean the same with any later data."""
+        rotation, starts = np.eye(self.bao.n_modes), [(0.0, 1.0)] * self.bao.n_modes
         if self.posterior is not None and not is_post:
-            self.record.setdefault("rotation", self.posterior.rotation().round(10).tolist())
-        rotation: Array = np.array(self.record.get("rotation") or np.eye(self.bao.n_modes))
-        self._rotation[:-1, :-1] = rotation
-        starts = [(0.0, 1.0)] * len(rotation)
+            rotation = self.posterior.rotation()
+        self._rotation[:-1, :-1] = rotation = self._record.rotation(rotation, keep=not is_post)
         if self.posterior is not None:
             starts = self.posterior.mode_starts(rotation)
         start_at(model, dict(zip(self.bao.mode_names, starts, strict=True)))
@@ -196,27 +193,23 @@ class BasisTheory(Component, Theory):
     def _check_record(self, inputs: Mapping[str, float]) -> bool:
         """Note what a new chain is made from, or hold `post` to it. True if this is `post`."""
         # `post` hands over the derived parameters that it leaves alone as inputs of value NaN.
-        for name in self.bao.derived_names:
-            if name in inputs and not (self.record.get("in_chain") and math.isnan(inputs[name])):
+        given = [name for name in self.bao.derived_names if name in inputs]
+        for name in given:
+            if not (self._record.is_from_a_chain and math.isnan(inputs[name])):
                 raise BisqError(
                     f"{name} is derived, and cannot be fixed or sampled. Set the weights through "
                     "`weight_prior`, or through the parameters mode_i of `weights: sampled`."
                 )
-        settings = [comparison["inputs"].fingerprint for comparison in self._comparisons]
-        if inputs.keys().isdisjoint(self.bao.derived_names):
-            files = [
-                file for comparison in self._comparisons for file in comparison["inputs"].files
-            ]
-            self.record |= {"in_chain": True, "settings": settings, "files": list(map(str, files))}
-            self.record["checksums"] = verified(files, None)
-            return False
-        verified([Path(file) for file in self.record["files"]], self.record["checksums"])
-        if self._marginalises and settings not in ([], self.record["settings"]):
+        sources = [comparison["inputs"] for comparison in self._comparisons]
+        fingerprints = [each.fingerprint for each in sources]
+        if not given:
+            self._record.note(fingerprints, [path for each in sources for path in each.own_files])
+        elif self._marginalises and not self._record.has_likelihoods(fingerprints):
             raise BisqError(
-                "`post` cannot change the likelihoods of marginalised weights: the chain's weights "
-                "and scales were drawn under the old ones. Run a new chain."
+                "`post` needs the chain's own likelihoods with marginalised weights: its weights "
+                "and scales were drawn under those. Run a new chain, or add them again unchanged."
             )
-        return True
+        return bool(given)
 
     def _result(self, prefix: str, result: str, *args: Any, **kwargs: Any) -> Any:
         state = self.current_state

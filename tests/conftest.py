@@ -34,3 +34,16 @@ def demo_chain(tmp_path_factory):
 def in_tmp(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+@pytest.fixture
+def with_bao_generic():
+    """Cobaya asks that its BAO data be installed, even where `bao.generic` reads none of them."""
+
+    def install(packages):
+        folder = Path(packages) / "data" / "bao_data"
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "version.dat").write_text("v99")
+        return str(packages)
+
+    return install

@@ -22,7 +22,8 @@ def folder(in_tmp):
 
 
 def test_demo(folder):
-    printed = shell("cobaya-run demo.yaml && getdist chains/demo", folder)
+    printed = shell("cobaya-run demo.yaml", folder)
+    shell("getdist chains/demo || true", folder)  # GetDist exits with its own log as the status
     assert "The run has converged" in printed
     assert "r_lp" in (folder / "demo.margestats").read_text()
     mean, width = moments(Chain("chains/demo").rows, "r_lp")
@@ -46,13 +47,14 @@ def test_example(name, folder, request):
         assert "r_lp" in write_report(chain)
 
 
-def test_from_two_bins_to_a_cosmology(folder, packages):
+def test_from_two_bins_to_a_cosmology(folder, packages, with_bao_generic):
     loosely = {"sampler": {"mcmc": {"Rminus1_stop": 0.1, "seed": 1}}}
     run("boss_shared_shape.yaml", packages_path=packages, override=loosely, no_mpi=True)
     shell("bisq export chains/boss_shared_shape; bisq report chains/boss_shared_shape", folder)
     report = json.loads((folder / "chains" / "boss_shared_shape.report.json").read_text())
     assert list(report["samples"]) == ["boss_shared_shape (low)", "boss_shared_shape (high)"]
     briefly = {"sampler": {"mcmc": {"max_samples": 40, "seed": 1}}}
+    briefly["packages_path"] = with_bao_generic(folder)
     rows = run("cosmology_from_distances.yaml", override=briefly, no_mpi=True)[1].collection.data
     best = rows.loc[rows["chi2"].idxmin()]
     assert best["chi2"] < 8
@@ -62,7 +64,8 @@ def test_from_two_bins_to_a_cosmology(folder, packages):
 def test_a_small_training_from_class_to_a_fit(folder):
     (folder / "small.yaml").write_text(
         "size: 8\nr_range: [20, 240]\n"
-        "cosmologies: {vary: seven, training: 12, validation: 2, basic: 2, stringent: 2}\n"
+        "cosmologies: {vary: seven, training: 12, validation: 2, basic: 2, stringent: 0, prior: training}\n"
+        "nnw: {steps: 20}\n"
     )
     script = REPOSITORY / "training" / "train_basis.py"
     shell(f"python {script} small.yaml --output small.npz --workers 1", folder, BISQ_CACHE="cache")

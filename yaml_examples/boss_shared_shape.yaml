@@ -10,13 +10,18 @@ theory:
       low: {z_eff: 0.38}
       high: {z_eff: 0.61}
 likelihood:
-  low_xi: &likelihood
+  low_xi:
     class: cobaya_bisq.XiLikelihood
     prefix: low
     dataset: boss_dr12_z038
     s_range: [50, 150]
     n_mocks: 1000
-  high_xi: {<<: *likelihood, prefix: high, dataset: boss_dr12_z061}
+  high_xi:
+    class: cobaya_bisq.XiLikelihood
+    prefix: high
+    dataset: boss_dr12_z061
+    s_range: [50, 150]
+    n_mocks: 1000
 sampler:
   mcmc:
     Rminus1_stop: 0.02

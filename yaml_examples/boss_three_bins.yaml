@@ -1,25 +1,49 @@
 # The three BOSS DR12 bins as independent samples, each with its own parameters: low_r_lp, ...
 # The middle bin overlaps the other two, so leave it out of a combined cosmological fit.
 theory:
-  low: &theory
+  low:
     class: cobaya_bisq.BasisTheory
     prefix: low
-    z_eff: 0.38
     weights: marginalised
     reconstruction: reciso
     smoothing: 15
     fiducial: boss
-  mid: {<<: *theory, prefix: mid, z_eff: 0.51}
-  high: {<<: *theory, prefix: high, z_eff: 0.61}
+    z_eff: 0.38
+  mid:
+    class: cobaya_bisq.BasisTheory
+    prefix: mid
+    weights: marginalised
+    reconstruction: reciso
+    smoothing: 15
+    fiducial: boss
+    z_eff: 0.51
+  high:
+    class: cobaya_bisq.BasisTheory
+    prefix: high
+    weights: marginalised
+    reconstruction: reciso
+    smoothing: 15
+    fiducial: boss
+    z_eff: 0.61
 likelihood:
-  low_xi: &likelihood
+  low_xi:
     class: cobaya_bisq.XiLikelihood
     prefix: low
     dataset: boss_dr12_z038
     s_range: [50, 150]
     n_mocks: 1000
-  mid_xi: {<<: *likelihood, prefix: mid, dataset: boss_dr12_z051}
-  high_xi: {<<: *likelihood, prefix: high, dataset: boss_dr12_z061}
+  mid_xi:
+    class: cobaya_bisq.XiLikelihood
+    prefix: mid
+    dataset: boss_dr12_z051
+    s_range: [50, 150]
+    n_mocks: 1000
+  high_xi:
+    class: cobaya_bisq.XiLikelihood
+    prefix: high
+    dataset: boss_dr12_z061
+    s_range: [50, 150]
+    n_mocks: 1000
 sampler:
   mcmc:
     Rminus1_stop: 0.03

@@ -1,5 +1,6 @@
 # Ω_m and H_0 r_d from exported distances, with CLASS (the train extra). First:
 #   cobaya-run boss_shared_shape.yaml && bisq export chains/boss_shared_shape
+# Cobaya also wants its own BAO data installed, once: cobaya-install bao.generic
 theory:
   classy:
     path: global

@@ -105,6 +105,9 @@ class Chain:
         if sum(map(len, self.parts)) < _FEWEST_ROWS:
             raise BisqError(f"{self.prefix} has fewer than {_FEWEST_ROWS} rows. Let it run on.")
         self.rows = pd.concat(self.parts, ignore_index=True)
+        for theory in (self.info.get("theory") or {}).values():
+            # Each likelihood checks its own files, so their paths can be edited if they move.
+            (theory.get("record") or {}).update(files=None, checksums=None)
         self.model = build_model(self.info)
         self.samples = samples_of(self.model)
         self.detections: dict[Sample, Detection | None] = {
@@ -156,6 +159,7 @@ class Chain:
             return MCSamples(
                 samples=[part[columns].to_numpy() for part in parts],
                 weights=[part["weight"].to_numpy(float) for part in parts],
+                loglikes=[part["minuslogpost"].to_numpy() for part in parts],
                 names=names,
                 labels=labels and list(labels.values()),
                 ranges={

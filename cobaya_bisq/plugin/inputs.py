@@ -22,7 +22,7 @@ from cobaya_bisq.measurement.sources import is_paths
 from cobaya_bisq.model.observation import Observation
 from cobaya_bisq.model.options import ComparisonOptions
 from cobaya_bisq.options import Options, option
-from cobaya_bisq.plugin.checksums import verified
+from cobaya_bisq.plugin.record import verified
 
 # The check before `--force` and `initialize` share one read, since a long covariance takes seconds.
 _read_ahead: dict[str, Observation] = {}
@@ -58,6 +58,8 @@ class Inputs:
         self._mocks = self._options.reduce.mocks if self._options.reduce else None
         self.files: list[Path] = input_files(self._data, self._covariance)
         self.files += input_files(self._mocks)
+        # An installed data set has its own checksums, and may be reinstalled elsewhere.
+        self.own_files = [] if given["dataset"] else self.files
         self.checksums = verified(self.files, given["checksums"])
         self._is_joint = isinstance(self._data, Mapping) and (
             all(map(is_paths, self._data.values()))
@@ -88,7 +90,10 @@ class Inputs:
             measurement = self._measurement()
             measurements, covariance = {options.prefix or "": measurement}, measurement.covariance
             if options.reduce and self._mocks is not None:
-                own = {"units": reading.units, "h": reading.h} | options.reduce.mocks_options
+                own: dict[str, Any] = {
+                    "units": reading.units,
+                    "h": reading.h,
+                } | options.reduce.mocks_options
                 mocks = read_mocks(self._mocks, measurement, **own)
                 mocks = mocks * math.sqrt(reading.covariance_scale)
         return Observation(

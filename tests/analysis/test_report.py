@@ -42,7 +42,7 @@ def test_the_report_of_the_demo(demo_chain, tmp_path):
     assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)', page))
     assert page.count("data:image/png") == len(FIGURES)
     assert page.index("Converged") < page.index("Constraints") < page.index("2410.21374")
-    assert Chain(demo_chain).likelihoods[0].checksums[0] in page
+    assert Chain(demo_chain).likelihoods[0].inputs.checksums[0] in page
     assert all((tmp_path / f"out.{name}.pdf").read_bytes().startswith(b"%PDF") for name in FIGURES)
     assert r"$r_\mathrm{LP}$" in (tmp_path / "out.tex").read_text()
 
@@ -103,7 +103,7 @@ def test_the_curves_hold_the_truth(demo_chain):
     assert np.all(draws.std(axis=0) < 1.15 * measurement.errors)
 
 
-def test_bao_generic_reads_what_export_writes(demo_chain, tmp_path, capsys):
+def test_bao_generic_reads_what_export_writes(demo_chain, tmp_path, capsys, with_bao_generic):
     rows = Chain(demo_chain).rows
     (d_m, error_m), (d_h, _) = (moments(rows, name) for name in ("DM_over_rd", "DH_over_rd"))
 
@@ -121,6 +121,7 @@ def test_bao_generic_reads_what_export_writes(demo_chain, tmp_path, capsys):
 
     assert main(["export", str(demo_chain), "--output", str(tmp_path / "out")]) == 0
     block = yaml.safe_load(capsys.readouterr().out.split("\n\n")[1])
+    block["packages_path"] = with_bao_generic(tmp_path)
     model = get_model(block | {"theory": {"d": Distances}, "params": {"offset": {"prior": [0, 1]}}})
     kept = rows[rows["has_feature"] > 0]
     covariance = np.cov(kept["DM_over_rd"], kept["DH_over_rd"], aweights=kept["weight"])

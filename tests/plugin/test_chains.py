@@ -100,7 +100,7 @@ def test_a_changed_file_is_refused(folder, monkeypatch, name):
         basis.prior.mean[0] *= 1.01
         basis.save(name)
     else:
-        (folder / name).write_text((folder / name).read_text().replace("11", "12"))
+        (folder / name).write_text((folder / name).read_text().replace("34", "43"))
     with pytest.raises(LoggedError, match="not compatible"):
         run(settings(rows=400), resume=True)
     with pytest.raises(LoggedError, match=f"{name} has changed"):

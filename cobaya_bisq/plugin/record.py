@@ -1,0 +1,55 @@
+"""Keeping a chain tied to the files and settings from which it was made."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cobaya_bisq.arrays import Array
+from cobaya_bisq.errors import BisqError
+from cobaya_bisq.files import sha256
+
+
+def verified(files: Sequence[Path], stored: Sequence[str] | None) -> list[str]:
+    """The checksums of the files, which must be those that a chain has `stored`, if it has."""
+    for path in files:
+        if not path.is_file():
+            raise BisqError(f"{path}, which this chain was made from, is missing. Put it back.")
+    current = [sha256(path) for path in files]
+    if stored and list(stored) != current:
+        changed = [str(path) for path, new in zip(files, current, strict=True) if new not in stored]
+        raise BisqError(
+            f"{', '.join(changed) or 'The list of input files'} has changed since this chain was "
+            "made. Restore it, or start a new chain from your own YAML file."
+        )
+    return current
+
+
+class Record:
+    """What a theory notes about its run in `stored`, which Cobaya writes to the updated YAML.
+
+    `post` builds only the likelihoods that it adds, so the theory answers for the others.
+    """
+
+    def __init__(self, stored: dict[str, Any]) -> None:
+        self._stored = stored
+        verified([Path(file) for file in stored.get("files") or []], stored.get("checksums"))
+
+    @property
+    def is_from_a_chain(self) -> bool:
+        return "likelihoods" in self._stored
+
+    def note(self, fingerprints: Sequence[str], files: Sequence[Path]) -> None:
+        self._stored["likelihoods"] = sorted(fingerprints)
+        self._stored["files"] = [str(path) for path in files]
+        self._stored["checksums"] = verified(files, None)
+
+    def has_likelihoods(self, fingerprints: Sequence[str]) -> bool:
+        return sorted(fingerprints) == self._stored["likelihoods"]
+
+    def rotation(self, otherwise: Array, keep: bool) -> Array:
+        """The rotation of the sampled modes, which must mean the same with any later data."""
+        if keep:
+            self._stored.setdefault("rotation", otherwise.round(10).tolist())
+        return np.array(self._stored.get("rotation", otherwise))

@@ -1,0 +1,61 @@
+"""The manual's commands and snippets run, in the order in which a reader meets them."""
+
+import re
+import shutil
+
+import numpy as np
+import pytest
+import yaml
+from cobaya import get_model
+from cobaya.tools import recursive_update
+from runs import REPOSITORY, make_info, shell
+
+from cobaya_bisq import BasisTheory, XiLikelihood
+from cobaya_bisq.mock import Survey, make_mock
+from cobaya_bisq.model.parameters import LABELS
+
+PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+# These blocks have tests of their own, which look at what they produce.
+TESTED_ELSEWHERE = {("training.md", "yaml"), ("training.md", "sh"), ("file-formats.md", "yaml")}
+
+
+def lay_out_a_readers_files(folder):
+    shutil.copytree(REPOSITORY / "yaml_examples", folder / "yaml_examples")
+    mock = make_mock(Survey(s_range=(20, 200)))
+    mock.save(folder)
+    m = mock.measurement
+    for name, values in zip(("monopole", "quadrupole"), np.split(m.values, 2), strict=True):
+        np.savetxt(folder / f"{name}.dat", np.c_[m.s, values])
+    np.savetxt(folder / "covariance.dat", m.covariance)
+    np.savez(folder / "cov.npz", cov=m.covariance)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_page(page, in_tmp):
+    lay_out_a_readers_files(in_tmp)
+    text = page.read_text(encoding="utf-8")
+    for language, block in re.findall(r"^```(sh|python|yaml)\n(.*?)^```", text, re.S | re.M):
+        if (page.name, language) in TESTED_ELSEWHERE:
+            continue
+        if language == "sh":
+            shell(block, in_tmp, BISQ_CACHE="cache")
+        elif language == "python":
+            (in_tmp / "snippet.py").write_text(block, encoding="utf-8")
+            shell("python snippet.py", in_tmp, BISQ_CACHE="cache")
+        elif named := re.match(r"# (\S+\.yaml)\n", block):
+            (in_tmp / named[1]).write_text(block, encoding="utf-8")
+        else:
+            model = get_model(recursive_update(make_info(), yaml.safe_load(block)))
+            assert np.isfinite(model.logpost(model.prior.reference()))
+    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / link).exists(), link
+
+
+def test_every_option_and_parameter_is_in_the_manual():
+    manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    options = [
+        name
+        for kind in (*BasisTheory._options, *XiLikelihood._options)
+        for name in kind.model_fields
+    ]
+    assert [name for name in [*options, *LABELS] if f"`{name}" not in manual] == []
