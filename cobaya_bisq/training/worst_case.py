@@ -49,6 +49,11 @@ def lower_worst_case(
     if any(cut.sum() <= count + 1 for cut in cuts):
         raise BisqError("A range of worst_case holds too few points. Widen it, or raise r_points.")
 
+    # An error is judged against max |r²ξ| of the least forgiving range that holds its r.
+    curves = np.abs(bank.r**2 * bank.values)
+    heights = [np.where(cut, curves[:, cut].max(axis=1)[:, None], np.inf) for cut in cuts]
+    yardstick = np.min(heights, axis=0)
+
     def mixed(mixing: jax.Array) -> jax.Array:
         return kept + leeway * mixing @ spare
 
@@ -57,11 +62,10 @@ def lower_worst_case(
         total = jnp.zeros(())
         for cut in cuts:
             r, values = bank.r[cut], bank.values[:, cut]
-            values = values / np.abs(r**2 * values).max(axis=1, keepdims=True)
             for scale in (r**2, np.ones_like(r)):
                 span = jnp.linalg.qr((functions[:, cut] * scale).T)[0]
                 residual = values * scale - (values * scale) @ span @ span.T
-                total += jnp.mean((residual * (r**2 / scale)) ** _NORM)
+                total += jnp.mean((residual * (r**2 / scale / yardstick[:, cut])) ** _NORM)
         return total
 
     return np.asarray(mixed(minimise(loss, jnp.zeros((count, len(spare))), _STEPS)))

@@ -5,7 +5,7 @@ r_power: 1.5
 worst_case: [[10, 300], [15, 220], [30, 150]]
 cosmologies:
   vary: wide
-  training: 160
+  training: 300
   corners: 96
   basic: 100
   prior: training
