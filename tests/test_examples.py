@@ -64,7 +64,8 @@ def test_from_two_bins_to_a_cosmology(folder, packages, with_bao_generic):
 def test_a_small_training_from_class_to_a_fit(folder):
     (folder / "small.yaml").write_text(
         "size: 8\nr_range: [20, 240]\n"
-        "cosmologies: {vary: seven, training: 12, validation: 2, basic: 2, stringent: 0, prior: training}\n"
+        "cosmologies: {vary: seven, training: 12, validation: 2, basic: 2, stringent: 0,\n"
+        "              prior: training}\n"
         "nnw: {steps: 20}\n"
     )
     script = REPOSITORY / "training" / "train_basis.py"

@@ -101,7 +101,8 @@ class Sample:
         self.require_multipoles()
         if any(ell % 2 for ell in bins.ells):
             raise BisqError(f"`ells` is {list(bins.ells)}, but the model has even multipoles only.")
-        if self.options.model != "anisotropic" and any(bins.ells):
+        anisotropic = self.options.model == "anisotropic"
+        if not anisotropic and any(bins.ells):
             raise BisqError(f"`model: {self.options.model}` has a monopole only. Set `ells: [0]`.")
         ends = itertools.product(*(limits[name] for name in self.priors))
         corners = [self.distortion(dict(zip(self.priors, end, strict=True))) for end in ends]
@@ -110,7 +111,8 @@ class Sample:
         self.require_coverage(bins, min(dilations), max(dilations), sigma)
         # RecIso's filter spreads the Kaiser term too, which is a small part of the signal.
         reach = math.hypot(sigma, self._smoothing or 0)
-        return MultipoleOperator(self.shape.functions.combined(self.shape.columns), bins, reach)
+        functions = self.shape.functions.combined(self.shape.columns)
+        return MultipoleOperator(functions, bins, reach, None if anisotropic else 1)
 
     def require_coverage(self, bins: Bins, q_min: float, q_max: float, sigma: float) -> None:
         # The inner functions stand in below the range, so less margin is needed there.

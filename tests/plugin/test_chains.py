@@ -117,6 +117,9 @@ def test_force_with_a_mistake_keeps_the_old_chain(folder, mistake):
     with pytest.raises(LoggedError):
         run(settings(**mistake), force=True)
     np.testing.assert_array_equal(rows_of("chains/fit.1.txt"), before)
+    run(settings(), output="chains/again", test=True)
+    (folder / "chains" / "again.updated.yaml").rename("chains/fit.updated.yaml")
+    assert len(Chain("chains/fit", burn_in=0).rows) == len(before)
 
 
 def test_two_ranks_converge_after_a_resume(folder):
