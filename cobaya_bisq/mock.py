@@ -21,7 +21,7 @@ from cobaya_bisq.model.sample import SCALE_NAMES
 from cobaya_bisq.model.spectra import fiducial_spectrum, tabulated, without_wiggles
 from cobaya_bisq.options import OneOrMore, Options, Positive, option
 from cobaya_bisq.scales import Scales, find_scales
-from cobaya_bisq.training.spectrum import Spectrum
+from cobaya_bisq.spectrum import Spectrum
 
 _TRUTH = "# truth: "
 _NotNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]

@@ -91,7 +91,7 @@ def _pool(workers: int | Literal["mpi"]) -> Executor:
     try:
         from mpi4py.futures import MPIPoolExecutor
     except ImportError as error:
-        raise BisqError("workers: mpi needs mpi4py. Run: pip install 'cobaya_bisq[mpi]'") from error
+        raise BisqError("workers: mpi needs mpi4py. Run: pip install mpi4py") from error
     return MPIPoolExecutor(initializer=_use_one_thread)
 
 

@@ -17,6 +17,7 @@ from cobaya_bisq.errors import BisqError
 from cobaya_bisq.model.bao import BaoModel
 from cobaya_bisq.model.options import ModelOptions, prefixed
 from cobaya_bisq.model.posterior import Posterior
+from cobaya_bisq.model.sampled_modes import SampledModes
 from cobaya_bisq.plugin.component import Component, logged
 from cobaya_bisq.plugin.priors import prior_space, start_at, use_closed_forms
 from cobaya_bisq.plugin.record import Record, verified
@@ -72,6 +73,7 @@ class BasisTheory(Component, Theory):
             self._record = Record(self.record)
             self.bao = BaoModel(options)
         self.posterior: Posterior | None = None
+        self._sampled_modes: SampledModes | None = None
         self._comparisons: list[Mapping[str, Any]] = []
         self._requests: list[tuple[str, Mapping[str, Any]]] = []
         self._inputs = [*self.bao.priors, *self.bao.mode_names]
@@ -131,10 +133,9 @@ class BasisTheory(Component, Theory):
             else:
                 state["modes"] = conditional.draw((*self._seed, *params.values()))
         else:
-            modes = [params[name] for name in self.bao.mode_names]
-            state["modes"] = self._rotation.dot([*modes, 1.0])
-            if self.posterior is not None:
-                state[LOG_LIKELIHOOD] = self.posterior.fit.given(params, state["modes"])
+            modes = state["modes"] = np.array([params[n] for n in self.bao.mode_names] + [1.0])
+            if self._sampled_modes is not None:
+                state[LOG_LIKELIHOOD], state["modes"] = self._sampled_modes(params, modes)
         if want_derived:
             state["derived"] = self.bao.derived(params, state["modes"])
 
@@ -162,7 +163,7 @@ class BasisTheory(Component, Theory):
             self._results[prefix].operator(request.get("ells", [0]), request["edges"])
         # A minimiser searches without derived parameters, unless another component needs them.
         self._may_be_minimising = bool(model.requires_derived)
-        is_post = self._check_record(model.parameterization.input_params())
+        self._check_record(model.parameterization.input_params())
         observations = [comparison["observation"] for comparison in self._comparisons]
         self._index = {next(iter(each.measurements)): i for i, each in enumerate(observations)}
         if observations:
@@ -176,22 +177,16 @@ class BasisTheory(Component, Theory):
             start_at(model, self.posterior.peak.starts())
         elif self._marginalises:
             raise BisqError("`weights: marginalised` needs an XiLikelihood with the same `prefix`.")
-        self._rotation = np.eye(self.bao.n_modes + 1)
-        if self.bao.mode_names:
-            self._rotate_modes(model, is_post)
-        use_closed_forms(model, space.names)
+        if not self._marginalises:
+            starts = [(0.0, 1.0)] * self.bao.n_modes
+            if self.posterior is not None:
+                self._sampled_modes = SampledModes(self.posterior.fit, self.posterior.peak)
+                starts = self._sampled_modes.starts
+            start_at(model, dict(zip(self.bao.mode_names, starts, strict=True)))
+        use_closed_forms(model, [*space.names, *self.bao.mode_names])
 
-    def _rotate_modes(self, model: Any, is_post: bool) -> None:
-        rotation, starts = np.eye(self.bao.n_modes), [(0.0, 1.0)] * self.bao.n_modes
-        if self.posterior is not None and not is_post:
-            rotation = self.posterior.rotation()
-        self._rotation[:-1, :-1] = rotation = self._record.rotation(rotation, keep=not is_post)
-        if self.posterior is not None:
-            starts = self.posterior.mode_starts(rotation)
-        start_at(model, dict(zip(self.bao.mode_names, starts, strict=True)))
-
-    def _check_record(self, inputs: Mapping[str, float]) -> bool:
-        """Note what a new chain is made from, or hold `post` to it. True if this is `post`."""
+    def _check_record(self, inputs: Mapping[str, float]) -> None:
+        """Note what a new chain is made from, or hold `post` to it."""
         # `post` hands over the derived parameters that it leaves alone as inputs of value NaN.
         given = [name for name in self.bao.derived_names if name in inputs]
         for name in given:
@@ -204,12 +199,11 @@ class BasisTheory(Component, Theory):
         fingerprints = [each.fingerprint for each in sources]
         if not given:
             self._record.note(fingerprints, [path for each in sources for path in each.own_files])
-        elif self._marginalises and not self._record.has_likelihoods(fingerprints):
+        elif not self._record.has_likelihoods(fingerprints):
             raise BisqError(
-                "`post` needs the chain's own likelihoods with marginalised weights: its weights "
-                "and scales were drawn under those. Run a new chain, or add them again unchanged."
+                "`post` can recompute this theory only with the chain's own XiLikelihoods, on "
+                "which its weights depend. Remove and add them unchanged, or run a new chain."
             )
-        return bool(given)
 
     def _result(self, prefix: str, result: str, *args: Any, **kwargs: Any) -> Any:
         state = self.current_state

@@ -21,7 +21,9 @@ from cobaya_bisq.files import atomic_path
 from cobaya_bisq.parallel import Workers, parallel_map
 
 JUDGED = ("r_lp", "r_d", "alpha_ap")
-_MOST_ROWS = 40_000  # so that one mock without a feature cannot hold up the rest
+# Unless the user's own block says otherwise. An ensemble averages out each chain's noise, and one
+# mock without a feature must not hold up the rest.
+_MCMC = {"Rminus1_stop": 0.03, "max_samples": 40_000}
 
 
 class Statistics(NamedTuple):
@@ -167,7 +169,7 @@ def fit_realisation(settings: Mapping[str, Any], job: tuple[int, Realisation]) -
         | {"data": realisation.observations[name]}
         for name, block in settings["likelihood"].items()
     }
-    mcmc = {"max_samples": _MOST_ROWS} | (settings["sampler"]["mcmc"] or {}) | {"seed": index}
+    mcmc = _MCMC | (settings["sampler"]["mcmc"] or {}) | {"seed": index}
     try:
         with quietly():
             _, sampler = run(

@@ -17,7 +17,7 @@ from cobaya_bisq.model.posterior import Posterior
 from cobaya_bisq.model.sample import Sample
 from cobaya_bisq.model.spectra import fiducial_spectrum, without_wiggles
 from cobaya_bisq.scales import Scales
-from cobaya_bisq.training.spectrum import Spectrum
+from cobaya_bisq.spectrum import Spectrum
 
 _SPREAD = 0.05  # of the true r_d and α_AP about the middle of their priors
 _HEIGHT_AT = np.arange(30.0, 150.0)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from cobaya_bisq.cli import add_settings, add_threshold, settings
 from cobaya_bisq.errors import BisqError
+from cobaya_bisq.parallel import add_workers_option
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -14,7 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--output", type=Path, help="the folder (default: CONFIG_calibration)")
     parser.add_argument("-p", "--packages-path", help="Cobaya's packages folder")
-    parser.add_argument("--workers", help="a number of processes, or mpi (default: every core)")
+    add_workers_option(parser)
     add_threshold(parser)
     drawn = parser.add_argument_group("mocks drawn from CLASS spectra, the default")
     drawn.add_argument("--seed", type=int, default=0)
@@ -39,15 +40,12 @@ def run(arguments: argparse.Namespace) -> None:
     from cobaya_bisq.analysis.calibration import JUDGED, calibrate
     from cobaya_bisq.analysis.chain import build_model, quietly
     from cobaya_bisq.model.spectra import fiducial_spectrum
-    from cobaya_bisq.parallel import parse_workers
     from cobaya_bisq.report.calibration import calibration_figure
     from cobaya_bisq.training.ground_truth import compute_spectra, latin_hypercube
 
     if arguments.count is not None and arguments.count < 2:
         raise BisqError(f"--count is {arguments.count}. A calibration needs at least two mocks.")
-    if not (arguments.workers in (None, "mpi") or arguments.workers.isdigit()):
-        raise BisqError(f"--workers is {arguments.workers}. Give a number of processes, or mpi.")
-    workers = arguments.workers and parse_workers(arguments.workers)
+    workers = arguments.workers
     set_mpi_disabled()  # ranks fit separate mocks, and must not join in one chain
     with quietly():
         info = dict(load_input_dict(str(arguments.config.resolve(strict=True))))

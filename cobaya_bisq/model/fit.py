@@ -102,9 +102,16 @@ class Fit:
     def designs(self, params: Params) -> list[Array]:
         return [block.design(params, self._width) for block in self.blocks]
 
-    def given(self, params: Params, state: Array) -> list[float]:
-        """The log-likelihoods at a state."""
-        return _finite(self._at(self.designs(params), state), params)
+    def given(
+        self, designs: list[Array], state: Array, common: float, params: Params
+    ) -> list[float]:
+        """The log-likelihoods at a state, with equal shares of a term that is `common` to all."""
+        residuals = [design.dot(state) for design in designs]
+        shares = [
+            common / len(designs) - 0.5 * float(residual.dot(residual) + block.lost_chi2)
+            for residual, block in zip(residuals, self.blocks, strict=True)
+        ]
+        return _finite(shares, params)
 
     def marginalised(self, params: Params) -> tuple[list[float], Conditional]:
         """The log-likelihoods with the modes integrated out, and the modes' conditional."""
@@ -112,27 +119,18 @@ class Fit:
         if len(designs) == 1:
             conditional = Conditional(designs[0])
             shares = [conditional.log_evidence - 0.5 * self.blocks[0].lost_chi2]
-        else:
-            # Each block answers for its own residual, and all alike for the prior and its volume.
-            conditional = Conditional(np.vstack(designs))
-            own = self._at(designs, conditional.mean())
-            lost = 0.5 * sum(block.lost_chi2 for block in self.blocks)
-            common = (conditional.log_evidence - lost - sum(own)) / len(own)
-            shares = [value + common for value in own]
-        return _finite(shares, params), conditional
+            return _finite(shares, params), conditional
+        # Each block answers for its own residual, and all alike for the prior and its volume.
+        conditional = Conditional(np.vstack(designs))
+        state = conditional.mean()
+        common = conditional.log_volume - 0.5 * float(state.dot(state) - 1)
+        return self.given(designs, state, common, params), conditional
 
     def draw(self, params: Params, seed: int) -> dict[str, float]:
         """The derived parameters of one draw of the marginalised modes."""
         return self.model.derived(
             params, self.marginalised(params)[1].draw((seed, *params.values()))
         )
-
-    def _at(self, designs: list[Array], state: Array) -> list[float]:
-        residuals = [design.dot(state) for design in designs]
-        return [
-            -0.5 * float(residual.dot(residual) + block.lost_chi2)
-            for residual, block in zip(residuals, self.blocks, strict=True)
-        ]
 
 
 def _finite(values: list[float], params: Params) -> list[float]:

@@ -26,20 +26,24 @@ class Conditional:
     means. The direct BLAS calls matter: at this size SciPy's wrappers cost more than the work.
     """
 
-    __slots__ = ("_last", "_upper", "log_evidence")
+    __slots__ = ("_last", "_upper", "log_evidence", "log_volume")
 
     def __init__(self, design: Array) -> None:
         normal = dsyrk(1.0, design.T, 1.0, _identity(design.shape[1]))
         self._upper, failed = dpotrf(normal, 0, 0, 1)
         *pivots, self._last = self._upper.diagonal().tolist()
+        self.log_volume = math.nan if failed else -sum(map(math.log, pivots))
         # The identity adds 1 to the border too, which keeps a perfect fit positive definite.
-        self.log_evidence = (
-            math.nan if failed else 0.5 * (1 - self._last**2) - sum(map(math.log, pivots))
-        )
+        self.log_evidence = 0.5 * (1 - self._last**2) + self.log_volume
+
+    @property
+    def root(self) -> Array:
+        """The upper triangular R for which R (z − mean) is a unit normal."""
+        return np.triu(self._upper[:-1, :-1])
 
     def mean(self) -> Array:
         """The state `[*z, 1]` at the conditional mean."""
-        return self._shifted(np.zeros(len(self._upper)))
+        return self.shifted(np.zeros(len(self._upper)))
 
     def draw(self, key: tuple[float, ...]) -> Array:
         """A state drawn from the conditional. The same key gives the same draw.
@@ -49,8 +53,9 @@ class Conditional:
         """
         size = len(self._upper)
         start = hash(key) % _POOL_SIZE % (_POOL_SIZE - size)
-        return self._shifted(_NORMALS[start : start + size].copy())
+        return self.shifted(_NORMALS[start : start + size].copy())
 
-    def _shifted(self, noise: Array) -> Array:
+    def shifted(self, noise: Array) -> Array:
+        """The state at which R (z − mean) is `noise`, whose spare last entry is overwritten."""
         noise[-1] = self._last
         return dtrsv(self._upper, noise)

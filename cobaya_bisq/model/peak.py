@@ -40,10 +40,6 @@ class Peak:
         low, centre, high = (self.space.values(self.x + n * self._width) for n in (-1, 0, 1))
         return dict(zip(self.space.names, zip(centre, (high - low) / 2, strict=True), strict=True))
 
-    def response(self) -> Array:
-        """∂(whitened prediction)/∂(modes) at the peak."""
-        return np.vstack(self.fit.designs(self.params))[:, :-1]
-
     def slopes(self, block: Block) -> Array:
         """∂(whitened prediction)/∂x at the peak, with the modes held."""
         slopes = np.zeros((len(block.data), len(self.x)))

@@ -2,9 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.model.bao import BaoModel
 from cobaya_bisq.model.fit import Block, Fit
@@ -50,20 +47,6 @@ class Posterior:
 
     def observation_of(self, prefix: str) -> Observation:
         return next(each for each in self.observations if prefix in each.measurements)
-
-    def rotation(self) -> Array:
-        """An orthogonal matrix whose columns are the modes that the data measure, best first.
-
-        The prior is the same along them, and the posterior is uncorrelated.
-        """
-        axes = np.linalg.svd(self.peak.response())[2]
-        return axes.T * np.sign(axes[range(len(axes)), np.abs(axes).argmax(axis=1)])
-
-    def mode_starts(self, rotation: Array) -> list[tuple[float, float]]:
-        """The centre and width of each rotated mode."""
-        centre = self.peak.state[:-1] @ rotation
-        width = (1 + np.sum((self.peak.response() @ rotation) ** 2, axis=0)) ** -0.5
-        return list(zip(centre, width, strict=True))
 
     def _n_params(self, observation: Observation) -> int:
         """For the Percival factor. Weights that a prior holds are left out, which errs wide."""

@@ -8,7 +8,7 @@ from scipy.ndimage import gaussian_filter1d
 
 from cobaya_bisq.basis import Basis
 from cobaya_bisq.model.radial import RadialFunctions
-from cobaya_bisq.training.spectrum import Spectrum
+from cobaya_bisq.spectrum import Spectrum
 
 _FILTER_WIDTH = 0.25 * np.log(10)  # in ln k (Vlah et al. 2016, arXiv:1509.02120)
 _FAR = 600.0  # Mpc/h, beyond the reach of any bin

@@ -44,10 +44,10 @@ def start_at(model: Model, starts: Mapping[str, tuple[float, float]]) -> None:
 
 
 def use_closed_forms(model: Model, names: Collection[str]) -> None:
-    """Evaluate truncated normal and log-uniform priors without SciPy's generic `logpdf`.
+    """Evaluate normal, truncated normal and log-uniform priors with Python's own floats.
 
-    Each such call costs more than the whole likelihood, and Cobaya has a fast path only for normal
-    and uniform priors. It checks the bounds itself, so the density is all that is replaced.
+    For the last two Cobaya calls SciPy's generic `logpdf`, which costs more than the whole
+    likelihood. It checks the bounds itself, so the density is all that is replaced.
     """
     prior = model.prior
     for slot, index in enumerate(prior._non_uniform_indices):
@@ -56,7 +56,7 @@ def use_closed_forms(model: Model, names: Collection[str]) -> None:
 
 
 def _closed_form(distribution: Any) -> Callable[[float], float] | None:
-    if distribution.dist.name not in ("truncnorm", "loguniform"):
+    if distribution.dist.name not in ("norm", "truncnorm", "loguniform"):
         return None
     loc, scale = distribution.kwds.get("loc", 0), distribution.kwds.get("scale", 1)
     inside = float(distribution.median())

@@ -4,9 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import sha256
 
@@ -47,9 +44,3 @@ class Record:
 
     def has_likelihoods(self, fingerprints: Sequence[str]) -> bool:
         return sorted(fingerprints) == self._stored["likelihoods"]
-
-    def rotation(self, otherwise: Array, keep: bool) -> Array:
-        """The rotation of the sampled modes, which must mean the same with any later data."""
-        if keep:
-            self._stored.setdefault("rotation", otherwise.round(10).tolist())
-        return np.array(self._stored.get("rotation", otherwise))

@@ -10,5 +10,5 @@ def require(*modules: str) -> None:
     if missing:
         raise BisqError(
             f"This needs {', '.join(missing)}, from the `train` extra. "
-            "Run: pip install 'cobaya_bisq[train]'"
+            "In a checkout of cobaya_bisq, run: pip install '.[train]'"
         )

@@ -20,9 +20,9 @@ from cobaya_bisq.basis_file import UNREADABLE, load_arrays
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import atomic_path
 from cobaya_bisq.parallel import Workers, parallel_map
+from cobaya_bisq.spectrum import Spectrum
 from cobaya_bisq.training.cosmology import FIDUCIAL, Cosmology, complete, latin_hypercube
 from cobaya_bisq.training.extra import require
-from cobaya_bisq.training.spectrum import Spectrum
 
 __all__ = ["PRECISION", "Spectrum", "cache_folder", "compute_spectra", "latin_hypercube"]
 

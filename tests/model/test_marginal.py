@@ -54,6 +54,29 @@ def test_the_likelihood_is_a_gaussian_in_what_the_broadband_cannot_reach(width):
     )
 
 
+@pytest.mark.parametrize("width", [3, "flat"])
+def test_sampled_modes_give_the_posterior_density_of_the_weights(width):
+    """Likelihood times prior, per unit volume of the weights, with a numerical Jacobian."""
+    model = make_model({"weights": "sampled", "weight_prior": width})
+    (theory,), rng = model.theory.values(), np.random.default_rng(0)
+    names = theory.bao.mode_names
+
+    def evaluate(point, modes):
+        log_like = model.loglike(point | dict(zip(names, modes, strict=True)), cached=False)[0]
+        return log_like - modes @ modes / 2, theory.current_state["modes"]
+
+    for _ in range(3):
+        point = dict(zip(model.prior.params, model.prior.reference(random_state=rng), strict=True))
+        modes = np.array([point[name] for name in names])
+        density, state = evaluate(point, modes)
+        jacobian = [evaluate(point, modes + step)[1] - state for step in 0.1 * np.eye(len(modes))]
+        density -= np.linalg.slogdet(np.array(jacobian)[:, :-1] / 0.1)[1]
+        residual = theory.posterior.fit.designs(point)[0] @ state
+        assert density == pytest.approx(
+            -(residual @ residual + state[:-1] @ state[:-1]) / 2, abs=1e-4
+        )
+
+
 def test_the_corrections_make_errors_equal_the_scatter():
     n_mocks, n_data, n_params, count = 60, 20, 3, 6000
     rng = np.random.default_rng(0)

@@ -75,19 +75,20 @@ def test_resume_and_post_work_from_another_folder(folder, monkeypatch, weights):
     assert Chain(folder / "chains" / "fit.post.p").convergence.r_minus_1 > 0
 
 
-def test_post_with_other_cuts_keeps_the_meaning_of_sampled_modes(folder):
+def test_post_recomputes_the_same_weights_from_sampled_modes(folder):
     run(settings("sampled"))
     names = ["r_lp", "w_3"]
-    changes = refit(folder, s_range=[60, 130], ells=[0])
+    changes = refit(folder)
     changes["remove"]["params"], changes["add"]["params"] = names, dict.fromkeys(names)
     before = loadMCSamples("chains/fit")
     after = post(folder, **changes).samples()[0]
     np.testing.assert_allclose(after["w_3"], before["w_3"], atol=1e-8)
 
 
-def test_post_cannot_change_the_data_under_marginalised_weights(folder):
-    run(settings())
-    with pytest.raises(LoggedError, match="Run a new chain"):
+@pytest.mark.parametrize("weights", ["marginalised", "sampled"])
+def test_post_cannot_change_the_data_under_the_weights(folder, weights):
+    run(settings(weights))
+    with pytest.raises(LoggedError, match="or run a new chain"):
         post(folder, **refit(folder, s_range=[60, 130]))
 
 

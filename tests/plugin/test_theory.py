@@ -121,7 +121,7 @@ def test_sampled_and_marginalised_weights_give_one_posterior():
     fixed = {name: POINT[name] for name in ("beta", "sigma_perp", "sigma_par", "alpha_ap")}
     marginalised, sampled = (
         sample(make_info({"weights": kind}, params=fixed), Rminus1_stop=stop)
-        for kind, stop in [("marginalised", 0.003), ("sampled", 0.03)]
+        for kind, stop in [("marginalised", 0.003), ("sampled", 0.02)]
     )
     for name in ("r_lp", "r_d", "r_dip", "w_1", "w_4"):
         (mean, width), (other_mean, other_width) = (
