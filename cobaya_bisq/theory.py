@@ -51,8 +51,8 @@ class BasisTheory(Component, Theory):
         given = cls._typed(defaults, input_options or {})
         options = ModelOptions.pick(given)
         path = Basis.locate(options.basis)
-        if path.parent != SHIPPED:
-            input_options["basis"] = str(path)
+        if "basis" in (input_options or {}):
+            input_options["basis"] = path.stem if path.parent == SHIPPED else str(path)
         model = BaoModel(options)
         modes = {name: {"dist": "norm", "loc": 0, "scale": 1} for name in model.mode_names}
         params = {name: {"prior": prior} for name, prior in (model.priors | modes).items()}
@@ -169,11 +169,7 @@ class BasisTheory(Component, Theory):
         if observations:
             self.posterior = Posterior(self.bao, observations, space)
             for reduction in self.posterior.reductions.values():
-                self.mpi_info(
-                    "Reduced to %d rows. The χ² error over the prior is at most %.2g.",
-                    reduction.size,
-                    reduction.fidelity.worst_chi2_error[reduction.size - 1],
-                )
+                self.mpi_info("%s", reduction)
             start_at(model, self.posterior.peak.starts())
         elif self._marginalises:
             raise BisqError("`weights: marginalised` needs an XiLikelihood with the same `prefix`.")
@@ -196,13 +192,15 @@ class BasisTheory(Component, Theory):
                     "`weight_prior`, or through the parameters mode_i of `weights: sampled`."
                 )
         sources = [comparison["inputs"] for comparison in self._comparisons]
-        fingerprints = [each.fingerprint for each in sources]
+        own = self.bao.options.model_dump_json(exclude={"basis"}, exclude_defaults=True)
+        fingerprints = [own, *(each.fingerprint for each in sources)]
         if not given:
             self._record.note(fingerprints, [path for each in sources for path in each.own_files])
-        elif not self._record.has_likelihoods(fingerprints):
+        elif not self._record.has_settings(fingerprints):
             raise BisqError(
-                "`post` can recompute this theory only with the chain's own XiLikelihoods, on "
-                "which its weights depend. Remove and add them unchanged, or run a new chain."
+                "`post` can recompute this theory only with the chain's own options and "
+                "XiLikelihoods, on which its weights depend. Remove and add those likelihoods "
+                "unchanged, or run a new chain."
             )
 
     def _result(self, prefix: str, result: str, *args: Any, **kwargs: Any) -> Any:

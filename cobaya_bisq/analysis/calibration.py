@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -172,9 +173,9 @@ def fit_realisation(settings: Mapping[str, Any], job: tuple[int, Realisation]) -
     mcmc = _MCMC | (settings["sampler"]["mcmc"] or {}) | {"seed": index}
     try:
         with quietly():
-            _, sampler = run(
-                {**settings, "likelihood": likelihoods, "sampler": {"mcmc": mcmc}}, no_mpi=True
-            )
+            # Cobaya turns logging back on as it samples, so its level must be set too.
+            info = {**settings, "likelihood": likelihoods, "sampler": {"mcmc": mcmc}}
+            _, sampler = run(info, debug=logging.CRITICAL, no_mpi=True)
     except BisqError as error:
         raise BisqError(f"The fit of mock {index} failed: {error}") from None
     rows = sampler.collection.data

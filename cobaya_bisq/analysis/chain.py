@@ -49,14 +49,15 @@ class Convergence(NamedTuple):
 @contextmanager
 def quietly() -> Iterator[None]:
     """Run Cobaya and GetDist without their logs, and raise their errors as ours."""
-    before = logging.root.manager.disable
+    disabled, level = logging.root.manager.disable, logging.root.level
     logging.disable(logging.CRITICAL)
     try:
         yield
     except LoggedError as error:
         raise BisqError(str(error)) from None
     finally:
-        logging.disable(before)
+        logging.disable(disabled)
+        logging.root.setLevel(level)
 
 
 def model_blocks(info: Mapping[str, Any]) -> dict[str, Any]:

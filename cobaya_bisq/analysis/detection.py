@@ -67,12 +67,18 @@ class Detector:
         wiggles -= wiggles @ null.T @ null
         self._filters = wiggles / np.linalg.norm(wiggles, axis=1, keepdims=True)
 
-    def __call__(self, values: Array | None = None) -> Detection:
-        """The detection in the sample's data, or in other `values` like them."""
-        white = self._own.whiten(self._own.values if values is None else values)
-        best = float((self._filters @ white).max()) / self._own.percival(1) ** 0.5
-        best = max(best, 0.0)
-        return Detection(best**2, max(-float(ndtri_exp(self._log_chance_of(best))), 0.0))
+    def __call__(self) -> Detection:
+        """The detection in the sample's own data."""
+        delta_chi2 = float(self.delta_chi2(self._own.values))
+        return Detection(delta_chi2, self.significance(delta_chi2))
+
+    def delta_chi2(self, values: Array) -> Array:
+        """What the best wiggles gain on a vector like the sample's data, or on each row."""
+        heights = (self._filters @ self._own.whiten(values.T)).max(axis=0)
+        return heights.clip(0) ** 2 / self._own.percival(1)
+
+    def significance(self, delta_chi2: float) -> float:
+        return max(-float(ndtri_exp(self._log_chance_of(np.sqrt(delta_chi2)))), 0.0)
 
     def _log_chance_of(self, height: float) -> float:
         """The log of the chance that noise lifts any filter above `height`.

@@ -46,6 +46,12 @@ class Reduction:
         if options.size is not None and (enough is None or self.size < enough):
             self._require_same_posterior(enough)
 
+    def __str__(self) -> str:
+        if self._is_exact:
+            return "Not reduced, since no smaller basis meets the tolerance."
+        error = self.fidelity.worst_chi2_error[self.size - 1]
+        return f"Reduced to {self.size} rows. The χ² error over the prior is at most {error:.2g}."
+
     def block(self, n_params: int) -> Block:
         """The compressed block. Where no size meets the tolerance, nothing is compressed."""
         block = self._block if self._is_exact else self._projected(self.size)

@@ -35,12 +35,12 @@ class Record:
 
     @property
     def is_from_a_chain(self) -> bool:
-        return "likelihoods" in self._stored
+        return "settings" in self._stored
 
     def note(self, fingerprints: Sequence[str], files: Sequence[Path]) -> None:
-        self._stored["likelihoods"] = sorted(fingerprints)
+        self._stored["settings"] = sorted(fingerprints)
         self._stored["files"] = [str(path) for path in files]
         self._stored["checksums"] = verified(files, None)
 
-    def has_likelihoods(self, fingerprints: Sequence[str]) -> bool:
-        return sorted(fingerprints) == self._stored["likelihoods"]
+    def has_settings(self, fingerprints: Sequence[str]) -> bool:
+        return sorted(fingerprints) == self._stored["settings"]

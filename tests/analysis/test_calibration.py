@@ -31,6 +31,7 @@ def test_mocks_from_varied_cosmologies_are_fitted_without_bias(tmp_path):
         assert abs(found["pull_mean"]) < 3 / np.sqrt(10)
         assert 0.4 < found["pull_std"] < 1.7
     assert "coverage" in printed
+    assert "[mcmc]" not in printed
 
 
 def test_an_interrupted_run_takes_up_only_results_that_still_hold(tmp_path):

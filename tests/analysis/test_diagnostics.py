@@ -21,12 +21,10 @@ def test_data_without_wiggles_are_detected_as_often_as_claimed():
     smooth = make_mock(Survey(wiggles=False, noise=False, s_range=(50, 150), q=1.04)).measurement
     detect = Detector(posterior_of(make_model(likelihood={"data": smooth})), "")
     assert detect().delta_chi2 < 0.01
-    # The significance rises with Δχ², so the rate of each height tests the chance that it claims.
-    values = noisy_copies(smooth, 40_000)
-    heights = (detect._filters @ detect._own.whiten(values.T)).max(axis=0)
+    gains = detect.delta_chi2(noisy_copies(smooth, 40_000))
     for rate in (0.1, 0.02, 0.003):
-        at_rate = values[np.argsort(heights)[-round(rate * len(values))]]
-        assert norm.sf(detect(at_rate).significance) == pytest.approx(rate, rel=0.25)
+        claimed = norm.sf(detect.significance(np.quantile(gains, 1 - rate)))
+        assert claimed == pytest.approx(rate, rel=0.25)
 
 
 def test_the_search_costs_significance_and_volume_adds_it():

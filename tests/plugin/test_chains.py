@@ -8,7 +8,7 @@ import yaml
 from cobaya import run
 from cobaya.log import LoggedError
 from getdist import loadMCSamples
-from runs import LIKELIHOOD, LOCAL_RANKS, make_info, shell
+from runs import LIKELIHOOD, LOCAL_RANKS, THEORY, make_info, shell
 
 from cobaya_bisq import Basis
 from cobaya_bisq.analysis.chain import Chain
@@ -90,6 +90,10 @@ def test_post_cannot_change_the_data_under_the_weights(folder, weights):
     run(settings(weights))
     with pytest.raises(LoggedError, match="or run a new chain"):
         post(folder, **refit(folder, s_range=[60, 130]))
+    changes = refit(folder)
+    changes["add"]["theory"] = {THEORY: {"weight_prior": 3.1}}
+    with pytest.raises(LoggedError, match="or run a new chain"):
+        post(folder, suffix="q", **changes)
 
 
 @pytest.mark.parametrize("name", ["xi.txt", "covariance.txt", "basis.npz"])
