@@ -82,7 +82,7 @@ def noise_free(spectra: list[Spectrum]) -> None:
     fits = dict(parallel_map(fit, [fit_of({"data": mock.measurement}) for mock in mocks]))
     for name in ("r_lp", "alpha_ap"):
         pulls = [(f[name].mean - mocks[i].truth[name]) / f[name].std for i, f in fits.items()]
-        print(f"noise-free {name}: mean {np.mean(pulls):+.2f}σ, worst {np.abs(pulls).max():.2f}σ")
+        print(f"noise-free {name}: mean {np.mean(pulls):+.2f}σ, sorted", np.sort(pulls).round(2))
 
 
 def false_detections(spectra: list[Spectrum], repeats: int = 10) -> None:
@@ -103,5 +103,5 @@ if __name__ == "__main__":
     surveys(Path(os.environ["BISQ_SHARED"]) / "data")
     unseen = compute_spectra(latin_hypercube(200, [0, 1]))
     basis_errors(unseen)
-    noise_free(unseen[:16])
+    noise_free(unseen[100:124])
     false_detections(unseen)

@@ -24,7 +24,7 @@ _NUISANCE = (
     *("mode_coupling", "B_1", "B_v"),
 )
 QUOTED = (*RULERS, *_NUISANCE)
-_EDGE_SHARE = 0.02  # of the posterior, within the outer 2% of the prior
+_EDGE_SHARE = 0.02  # of the posterior, within the outer 2% of the prior; zero is no edge
 
 
 class Constraint(NamedTuple):
@@ -146,7 +146,8 @@ def _edge_warnings(chain: Chain, sample: Sample) -> list[str]:
     for name in map(sample.name, ("r_d", "alpha_ap", "amplitude")):
         if name in bounds and np.isfinite(bounds[name]).all():
             pdf = chain.model.prior.pdf[chain.model.prior.params.index(name)]
-            at_edge = np.abs(pdf.cdf(chain.rows[name]) - 0.5) > 0.48
+            level = pdf.cdf(chain.rows[name])
+            at_edge = (level > 0.98) | (level < 0.02) & (bounds[name][0] != 0)
             if (share := np.average(at_edge, weights=chain.rows["weight"])) > _EDGE_SHARE:
                 warnings.append(
                     f"{share:.0%} of the posterior of {name} lies at the edge of its prior, "

@@ -55,8 +55,9 @@ def default_priors(options: SampleOptions, shape: Shape) -> dict[str, dict[str, 
         assert shape.basis.reference is not None
         r_drag = shape.basis.reference.r_drag
         priors["r_d"] = {"min": round(0.85 * r_drag, 1), "max": round(1.15 * r_drag, 1)}
-        # GetDist cannot open a chain whose prior has neither `min` nor `loc`.
-        priors["amplitude"] = {"dist": "loguniform", "a": 0.02, "b": 50, "loc": 0, "scale": 1}
+        # A lower amplitude narrows the weights' prior, which the evidence rewards. A log-uniform
+        # prior adds to that pull and puts precise linear points 0.5σ low; a flat one offsets it.
+        priors["amplitude"] = {"min": 0, "max": 50}
     if anisotropic:
         priors["alpha_ap"] = {"min": 0.7, "max": 1.3}
         priors["beta"] = _positive(0.4, 0.3)

@@ -9,8 +9,10 @@ from cobaya_bisq.arrays import Array
 from cobaya_bisq.model.fit import Block, Fit
 from cobaya_bisq.model.priors import PriorSpace
 
-# Evenly spaced across a flat prior, and finer than the BAO peak is wide.
-_SCAN = np.sort(np.concatenate([[0], *np.outer([-1, 1], [0.2, 0.4, 0.65, 0.9, 1.2, 1.7])]))
+# Finer across a flat prior than the BAO peak is wide, and far enough out for a low amplitude.
+_SCAN = np.sort(
+    np.concatenate([[0], *np.outer([-1, 1], [0.2, 0.4, 0.65, 0.9, 1.2, 1.7, 2.2, 2.8])])
+)
 _STEP = 0.01
 
 

@@ -44,9 +44,9 @@ def start_at(model: Model, starts: Mapping[str, tuple[float, float]]) -> None:
 
 
 def use_closed_forms(model: Model, names: Collection[str]) -> None:
-    """Evaluate normal, truncated normal and log-uniform priors with Python's own floats.
+    """Evaluate normal and truncated normal priors with Python's own floats.
 
-    For the last two Cobaya calls SciPy's generic `logpdf`, which costs more than the whole
+    For the latter Cobaya calls SciPy's generic `logpdf`, which costs more than the whole
     likelihood. It checks the bounds itself, so the density is all that is replaced.
     """
     prior = model.prior
@@ -56,13 +56,9 @@ def use_closed_forms(model: Model, names: Collection[str]) -> None:
 
 
 def _closed_form(distribution: Any) -> Callable[[float], float] | None:
-    if distribution.dist.name not in ("norm", "truncnorm", "loguniform"):
+    if distribution.dist.name not in ("norm", "truncnorm"):
         return None
     loc, scale = distribution.kwds.get("loc", 0), distribution.kwds.get("scale", 1)
     inside = float(distribution.median())
-    density = float(distribution.logpdf(inside))
-    if distribution.dist.name == "loguniform":
-        constant = density + math.log(inside - loc)
-        return lambda x: constant - math.log(float(x) - loc)
-    peak = density + 0.5 * ((inside - loc) / scale) ** 2
+    peak = float(distribution.logpdf(inside)) + 0.5 * ((inside - loc) / scale) ** 2
     return lambda x: peak - 0.5 * ((float(x) - loc) / scale) ** 2

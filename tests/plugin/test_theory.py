@@ -142,7 +142,7 @@ def test_minimize_reports_the_conditional_mean():
 
 
 def test_the_fast_priors_are_scipys():
-    model = make_model(params={"amplitude": {"prior": {"dist": "loguniform", "a": 1, "b": 3}}})
+    model = make_model(params={"amplitude": {"prior": {"dist": "truncnorm", "a": 1, "b": 3}}})
     for point in model.prior.sample(20, random_state=np.random.default_rng(0)):
         exact = sum(pdf.logpdf(x) for pdf, x in zip(model.prior.pdf, point, strict=True))
         assert model.logprior(point) == pytest.approx(exact)
