@@ -18,7 +18,7 @@ def main() -> None:
         "MOPED": (scores, [len(scores)]),
         "PCA": ((), [6, 10, 16]),
         "seeded": (scores, [10, 16]),
-        "seeded with data": (True, [7, 10, 16]),
+        "seeded with data": (True, [10, 16]),
     }
     print(f"{'':18}{'size':>5}{'least Fisher':>14}{'worst Δχ²':>11}{'mean/σ':>8}{'width':>7}")
     for name, (seeds, sizes) in bases.items():

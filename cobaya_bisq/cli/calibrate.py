@@ -70,6 +70,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     folder = arguments.output or arguments.config.with_name(f"{arguments.config.stem}_calibration")
     checksums = [c for part in model.components for c in getattr(part, "checksums", None) or []]
+    checksums.append(repr([model.get_versions(), model.info()["params"]]))
     result = calibrate(info, realisations, folder / "fits", workers, arguments.threshold, checksums)
     (folder / "calibration.json").write_text(json.dumps(result.summary(), indent=2) + "\n")
     calibration_figure(result).savefig(folder / "calibration.pdf")

@@ -8,7 +8,7 @@ import yaml
 from cobaya import run
 from cobaya.log import LoggedError
 from getdist import loadMCSamples
-from runs import LIKELIHOOD, LOCAL_RANKS, THEORY, make_info, shell
+from runs import LIKELIHOOD, LOCAL_RANKS, REPOSITORY, THEORY, make_info, shell
 
 from cobaya_bisq import Basis
 from cobaya_bisq.analysis.chain import Chain
@@ -140,3 +140,11 @@ def test_two_ranks_converge_after_a_resume(folder):
     convergence = Chain("chains/fit").convergence
     assert convergence.converged
     assert convergence.n_chains == 2
+
+
+@pytest.mark.parametrize("release", sorted((REPOSITORY / "tests" / "stored").iterdir()))
+def test_a_chain_of_each_release_opens_with_the_same_posterior(release):
+    chain = Chain(release / "demo")
+    for _, row in chain.rows.iloc[::20].iterrows():
+        log_posterior = chain.model.logpost(row[chain.model.prior.params].to_numpy())
+        assert log_posterior == pytest.approx(-row["minuslogpost"], abs=0.03)
