@@ -75,7 +75,7 @@ def test_the_starter_runs_from_another_folder(flags, theory, ells, files, tmp_pa
     [
         ("--yaml fit.yaml", "--reconstruction none, recsym or reciso"),
         ("--yaml fit.yaml --reconstruction reciso", "--smoothing 15"),
-        ("--yaml fit.txt --ells 0", "ends in .yaml"),
+        ("--yaml fit.txt --reconstruction none", "ends in .yaml"),
         ("--yaml xipoles.txt --ells 0", "exists"),
         ("--plot xi.doc", "png"),
         ("-o covariance_oder=by_s", "Did you mean `covariance_order`"),

@@ -57,7 +57,7 @@ def default_priors(options: SampleOptions, shape: Shape) -> dict[str, dict[str, 
         priors["r_d"] = {"min": round(0.85 * r_drag, 1), "max": round(1.15 * r_drag, 1)}
         # A lower amplitude narrows the weights' prior, which the evidence rewards. A log-uniform
         # prior adds to that pull and puts precise linear points 0.5σ low; a flat one offsets it.
-        priors["amplitude"] = {"min": 0, "max": 50}
+        priors["amplitude"] = {"min": 0, "max": 12}
     if anisotropic:
         priors["alpha_ap"] = {"min": 0.7, "max": 1.3}
         priors["beta"] = _positive(0.4, 0.3)

@@ -1,5 +1,6 @@
 """The peak of the posterior and its curvature, from which chains start and take their steps."""
 
+import itertools
 from collections.abc import Callable
 
 import numpy as np
@@ -54,12 +55,18 @@ class Peak:
         return slopes
 
     def _scan(self) -> Array:
-        """Move along each axis in turn, twice, and return the posterior's spread on each."""
+        """Find the feature, then move along each axis, and return the posterior's spread on each."""
         names = self.space.names
-        # The feature must be found before the smearing is free to hide it.
+        # At too high an amplitude the weights can invert the wiggles and fit half a period away,
+        # where a chain would stay. So each r_d is scanned together with its amplitude.
+        for position, name in enumerate(names):
+            if name.endswith("r_d") and (partner := name[:-3] + "amplitude") in names:
+                grid = np.tile(self.x, (len(_SCAN) ** 2, 1))
+                grid[:, [position, names.index(partner)]] = list(itertools.product(_SCAN, _SCAN))
+                self.x = min(grid, key=self.cost)
         order = sorted(range(len(names)), key=lambda i: not names[i].endswith(("r_d", "amplitude")))
         spread = np.zeros(len(names))
-        for axis in order + order:
+        for axis in order:
             along = np.where(np.arange(len(names)) == axis, _SCAN[:, None], self.x)
             costs = np.array([self.cost(x) for x in along])
             self.x = along[costs.argmin()]

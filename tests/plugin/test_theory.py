@@ -163,10 +163,12 @@ def test_any_parameter_can_be_overridden():
     assert model.loglike(start)[0] == pytest.approx(make_model().loglike(whole)[0], abs=0.01)
 
 
-def test_chains_start_at_the_feature_wherever_it_lies():
-    for q in (0.92, 1.08):
+@pytest.mark.parametrize("highest", [12, 200])
+def test_chains_start_at_the_feature_wherever_it_lies(highest):
+    for q in (0.92, 0.97, 1.02, 1.08):
         mock = make_mock(Survey(q=q, volume=100, s_range=(50, 150), noise=False))
-        model = make_model(likelihood={"data": mock.measurement})
+        params = {"amplitude": {"prior": [0, highest]}}
+        model = make_model(likelihood={"data": mock.measurement}, params=params)
         start = model.prior.reference(random_state=np.random.default_rng(0))
         assert start[model.prior.params.index("r_d")] == pytest.approx(mock.truth["r_d"], abs=1)
 

@@ -54,7 +54,10 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch, capsys, module):
     (tmp_path / "mine.yaml").write_text(yaml.safe_dump(TWO))
     (tmp_path / "mine.npz").write_bytes(b"old")
     assert main(["train", "mine.yaml", "--force"]) == 1
-    assert f"{module}, from the `train` extra. Run: pip install" in capsys.readouterr().err
+    assert (
+        f"{module}, from the `train` extra. In a checkout of cobaya_bisq, run: pip install"
+        in capsys.readouterr().err
+    )
     assert (tmp_path / "mine.npz").read_bytes() == b"old"
 
 

@@ -34,7 +34,7 @@ theory:
       amplitude:
         prior:
           min: 0
-          max: 50
+          max: 12
         latex: A
       alpha_ap:
         prior:
@@ -214,7 +214,7 @@ params:
   amplitude:
     prior:
       min: 0
-      max: 50
+      max: 12
     latex: A
   alpha_ap:
     prior:
