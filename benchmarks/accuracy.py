@@ -52,7 +52,6 @@ def surveys(data: Path) -> None:
     eboss = {"data": f"{lrg}/Data*", "covariance": f"{lrg}/Covariance*", "n_mocks": 1000}
     mean = {"data": f"{nseries}/*.mul", "covariance": f"{nseries}/*.cov", "covariance_scale": 0.013}
     runs = {name: boss(name) for name in BOSS_BINS}
-    runs |= {f"{name}, size 16": boss(name, reduce={"size": 16}) for name in BOSS_BINS}
     runs["eBOSS LRG"] = fit_of(eboss | cuts, 0.698)
     runs["Nseries"] = fit_of(mean | cuts, 0.56, reconstruction="none")
     runs["Nseries, no shift"] = runs["Nseries"] | {"params": {"mode_coupling": 0}}

@@ -55,7 +55,7 @@ class Peak:
         return slopes
 
     def _scan(self) -> Array:
-        """Find the feature, then move along each axis, and return the posterior's spread on each."""
+        """Find the feature, move along each axis, and return the posterior's spread on each."""
         names = self.space.names
         # At too high an amplitude the weights can invert the wiggles and fit half a period away,
         # where a chain would stay. So each r_d is scanned together with its amplitude.
