@@ -139,7 +139,7 @@ def correlation_figure(chains: Chains) -> Figure:
     axes.axhline(0, color="0.7", lw=0.8, zorder=0)
     axes.set(xlabel=f"$r$ {_UNIT}", ylabel=rf"$r^2\xi_\mathrm{{lin}}(r)$ {_SQUARED}")
     axes.set_xlim(s[0], s[-1])
-    axes.legend(frameon=False)
+    figure.legend(frameon=False, loc="outside upper center", ncols=3, fontsize=9)
     return figure
 
 
@@ -158,7 +158,7 @@ def modes_figure(chains: Chains, count: int = 4) -> Figure:
             shapes.plot(r, curve, color=COLOURS[index % len(COLOURS)], label=f"mode {index}")
         shapes.set(xlabel=f"$r$ {_UNIT}", ylabel=rf"$r^2\xi$ per $1\sigma$ {_SQUARED}")
         shapes.set_title(series.label, fontsize=10)
-        shapes.legend(frameon=False, ncols=2)
+        shapes.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
         order = np.arange(len(modes.weights))
         bars.bar(order, modes.signal_to_noise, color="0.6", label="in the data")
         bars.plot(order, modes.prior_width, "k_", ms=12, label="width of the prior")
