@@ -1,12 +1,15 @@
 """The floor, and the fits that the benchmarks share."""
 
+import os
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from cobaya import Likelihood, Theory, get_model
 
+LIKELIHOOD = "cobaya_bisq.XiLikelihood"
 BOSS_BINS = {"boss_dr12_z038": 0.38, "boss_dr12_z051": 0.51, "boss_dr12_z061": 0.61}
 
 
@@ -49,7 +52,7 @@ def fit_of(likelihood: dict[str, Any], z_eff: float = 0.61, **theory: Any) -> di
     theory = {"weights": "marginalised", "reconstruction": "reciso", "smoothing": 15} | theory
     return {
         "theory": {"cobaya_bisq.BasisTheory": theory | {"fiducial": "boss", "z_eff": z_eff}},
-        "likelihood": {"cobaya_bisq.XiLikelihood": likelihood},
+        "likelihood": {LIKELIHOOD: likelihood},
         "debug": 40,
     }
 
@@ -58,3 +61,35 @@ def boss(name: str = "boss_dr12_z061", reduce: Any = None, **theory: Any) -> dic
     """Needs the data sets that `cobaya-install yaml_examples/boss_dr12.yaml` fetches."""
     likelihood = {"dataset": name, "s_range": [50, 150], "reduce": reduce}
     return fit_of(likelihood, BOSS_BINS[name], **theory)
+
+
+def boss_bins(count: int = 3, shared_shape: bool = False) -> dict[str, Any]:
+    """The BOSS bins in one run. Beyond three, they repeat."""
+    names = {f"z{n}": list(BOSS_BINS)[n % 3] for n in range(count)}
+    samples = {prefix: {"z_eff": BOSS_BINS[name]} for prefix, name in names.items()}
+    likelihoods = {
+        prefix: {"class": LIKELIHOOD, "prefix": prefix} | boss(name)["likelihood"][LIKELIHOOD]
+        for prefix, name in names.items()
+    }
+    return boss(samples=samples, shared_shape=shared_shape) | {"likelihood": likelihoods}
+
+
+def nseries() -> dict[str, Any]:
+    """The mean of the Nseries mocks before reconstruction, from $BISQ_SHARED/data."""
+    folder = Path(os.environ["BISQ_SHARED"]) / "data" / "nseries"
+    files = {"data": f"{folder}/*.mul", "covariance": f"{folder}/*.cov", "covariance_scale": 0.013}
+    cuts = {"ells": [0, 2], "s_range": [50, 150]}
+    return fit_of(files | cuts, 0.56, reconstruction="none", smoothing=None)
+
+
+def posteriors() -> dict[str, dict[str, Any]]:
+    """Fits whose posteriors differ in kind."""
+    on_boss = boss()["likelihood"][LIKELIHOOD]
+    return {
+        "BOSS z = 0.61": boss(),
+        "BOSS z = 0.38": boss("boss_dr12_z038"),
+        "BOSS, 10 times the covariance": fit_of(on_boss | {"covariance_scale": 10}),
+        "BOSS monopole": fit_of(on_boss | {"ells": [0]}, model="isotropic"),
+        "Nseries": nseries(),
+        "three bins, shared shape": boss_bins(shared_shape=True),
+    }

@@ -4,16 +4,15 @@ python benchmarks/compression.py
 """
 
 from cobaya import get_model
-from common import boss
+from common import LIKELIHOOD, boss
 
-from cobaya_bisq.model.options import ReduceOptions
-from cobaya_bisq.model.reduction import Reduction
+from cobaya_bisq.inference.compression import Reduction
+from cobaya_bisq.inference.options import ReduceOptions
 
 
 def main() -> None:
     (theory,) = get_model(boss()).theory.values()
-    peak = theory.posterior.peak
-    scores = tuple(peak.space.names)
+    scores = tuple(theory.bao.default_priors)
     bases = {
         "MOPED": (scores, [len(scores)]),
         "PCA": ((), [6, 10, 16]),
@@ -22,7 +21,7 @@ def main() -> None:
     }
     print(f"{'':18}{'size':>5}{'least Fisher':>14}{'worst Δχ²':>11}{'mean/σ':>8}{'width':>7}")
     for name, (seeds, sizes) in bases.items():
-        reduction = Reduction(peak, 0, ReduceOptions(seeds=seeds))
+        reduction = Reduction(theory.posterior, LIKELIHOOD, ReduceOptions(seeds=seeds))
         for size in sizes:
             fisher = min(share[size - 1] for share in reduction.fidelity.fisher_share.values())
             error = reduction.fidelity.worst_chi2_error[size - 1]

@@ -15,7 +15,7 @@ import numpy as np
 from cobaya import get_model
 from common import boss, fit_of, floor, seconds_per_call
 
-from cobaya_bisq.mock import Survey, make_mock
+from cobaya_bisq.mocks.survey import Survey, make_mock
 
 
 def cases() -> Iterator[tuple[str, dict[str, Any]]]:

@@ -1,45 +1,78 @@
-"""Whole chains on BOSS, to Cobaya's default R−1 < 0.01, set-up included.
+"""Whole posteriors, with their set-up, each in a fresh process whose imports are not timed.
 
 OMP_NUM_THREADS=1 python benchmarks/sampling.py
 """
 
+import multiprocessing
+import resource
+import tempfile
 import time
+from collections.abc import Callable
 from typing import Any
 
-from cobaya import run
-from common import BOSS_BINS, boss, floor
+import numpy as np
+from cobaya import get_model, run
+from common import boss, boss_bins, floor, posteriors
 
-SEEDS = (1, 2, 3)
+from cobaya_bisq import BasisTheory, ImportanceSampler, fit  # noqa: F401
 
-
-def three_bins() -> dict[str, Any]:
-    info: dict[str, Any] = {"theory": {}, "likelihood": {}, "debug": 40}
-    for prefix in BOSS_BINS:
-        for kind in ("theory", "likelihood"):
-            ((name, options),) = boss(prefix)[kind].items()
-            info[kind][f"{prefix}_{kind}"] = options | {"class": name, "prefix": prefix}
-    return info
+SEEDS = range(5)
 
 
-def measure(name: str, info: dict[str, Any], column: str, seed: int) -> None:
+def with_fit(info: dict[str, Any], seed: int) -> float:
+    result = fit(info, seed=seed)
+    assert result.convergence.converged
+    return result.n_effective
+
+
+def with_cobaya(info: dict[str, Any], seed: int) -> float:
+    """The chain's files included."""
+    with tempfile.TemporaryDirectory() as folder:
+        sampler = {"cobaya_bisq.ImportanceSampler": {"seed": seed}}
+        done = run(info | {"sampler": sampler, "output": f"{folder}/fit"}, no_mpi=True)[1]
+    return done.result.n_effective
+
+
+def with_mcmc(info: dict[str, Any], seed: int) -> float:
+    """To Cobaya's default R−1 < 0.01. The size is that of the linear point."""
+    done = run(info | {"sampler": {"mcmc": {"seed": seed}}}, no_mpi=True)[1]
+    samples = done.samples(to_getdist=True)
+    return samples.getEffectiveSamples(samples.index["r_lp"])
+
+
+def set_up_only(info: dict[str, Any], _: int) -> float:
+    get_model(info)
+    return np.nan
+
+
+def measure(way: Callable[..., float], info: dict[str, Any], seed: int) -> list[float]:
     start = time.process_time()
-    sampler = run(info | {"sampler": {"mcmc": {"seed": seed}}}, no_mpi=True)[1]
+    effective = way(info, seed)
     seconds = time.process_time() - start
-    samples = sampler.samples(to_getdist=True)
-    effective = samples.getEffectiveSamples(samples.index[column])
-    print(
-        f"{name:14}{seed:5}{seconds:8.1f}{seconds / sampler.n_steps_raw * 1e6:9.0f}"
-        f"{effective / seconds:7.0f}{seconds / effective / floor():12.0f}",
-        flush=True,
-    )
+    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+    return [seconds, seconds / effective / floor(), megabytes]
 
 
 def main() -> None:
-    print(f"{'':14}{'seed':>5}{'CPU s':>8}{'µs/step':>9}{'ESS/s':>7}{'floors/ESS':>12}")
-    for weights in ("marginalised", "sampled"):
-        for seed in SEEDS:
-            measure(weights, boss(weights=weights), "r_lp", seed)
-    measure("three bins", three_bins(), "boss_dr12_z061_r_lp", SEEDS[0])
+    cases = [(f"fit: {name}", with_fit, info, SEEDS) for name, info in posteriors().items()]
+    cases += [
+        ("fit: three independent bins", with_fit, boss_bins(), SEEDS),
+        ("fit: seven bins, shared shape", with_fit, boss_bins(7, True), SEEDS[:1]),
+        ("ImportanceSampler: BOSS", with_cobaya, boss(), SEEDS),
+        ("set-up: 30 bins, shared shape", set_up_only, boss_bins(30, True), SEEDS[:1]),
+        ("mcmc: BOSS", with_mcmc, boss(), SEEDS[:3]),
+        ("mcmc: BOSS, sampled weights", with_mcmc, boss(weights="sampled"), SEEDS[:1]),
+    ]
+    print(f"{'':38}{'CPU s':>7}{'worst':>7}{'floors/ESS':>12}{'worst':>7}{'peak MB':>9}")
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        for name, way, info, seeds in cases:
+            found = [pool.apply(measure, (way, info, seed)) for seed in seeds]
+            median, worst = np.median(found, axis=0), np.max(found, axis=0)
+            print(
+                f"{name:38}{median[0]:7.2f}{worst[0]:7.2f}{median[1]:12.1f}{worst[1]:7.1f}"
+                f"{worst[2]:9.0f}",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -6,19 +6,37 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cobaya_bisq.basis import Basis
     from cobaya_bisq.errors import BisqError
-    from cobaya_bisq.likelihood import XiLikelihood
     from cobaya_bisq.measurement import Measurement
-    from cobaya_bisq.theory import BasisTheory
+    from cobaya_bisq.plugin.likelihood import XiLikelihood
+    from cobaya_bisq.plugin.sampler import ImportanceSampler
+    from cobaya_bisq.plugin.theory import BasisTheory
+    from cobaya_bisq.result.chain import Chain
+    from cobaya_bisq.result.fit import fit
+    from cobaya_bisq.result.result import Result
 
-__all__ = ["Basis", "BasisTheory", "BisqError", "Measurement", "XiLikelihood"]
+__all__ = [
+    "Basis",
+    "BasisTheory",
+    "BisqError",
+    "Chain",
+    "ImportanceSampler",
+    "Measurement",
+    "Result",
+    "XiLikelihood",
+    "fit",
+]
 
 # Imported on first use, so that `bisq --help` pays for neither SciPy nor Cobaya.
 _MODULES = {
     "Basis": "basis",
-    "BasisTheory": "theory",
+    "BasisTheory": "plugin.theory",
     "BisqError": "errors",
+    "Chain": "result.chain",
+    "ImportanceSampler": "plugin.sampler",
     "Measurement": "measurement",
-    "XiLikelihood": "likelihood",
+    "Result": "result.result",
+    "XiLikelihood": "plugin.likelihood",
+    "fit": "result.fit",
 }
 
 
@@ -26,3 +44,7 @@ def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

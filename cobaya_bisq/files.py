@@ -2,9 +2,28 @@
 
 import hashlib
 import uuid
-from collections.abc import Iterator
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cobaya_bisq.errors import BisqError
+
+# All that NumPy and zipfile raise on a file that is cut short or has had bytes changed.
+UNREADABLE = (
+    EOFError,
+    KeyError,
+    OSError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
 
 
 @contextmanager
@@ -22,3 +41,27 @@ def atomic_path(path: Path) -> Iterator[Path]:
 def sha256(path: Path) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def verified(files: Sequence[Path], stored: Sequence[str] | None) -> list[str]:
+    """The checksums of the files, which must be those that a chain has `stored`, if it has."""
+    for path in files:
+        if not path.is_file():
+            raise BisqError(f"{path}, which this chain was made from, is missing. Put it back.")
+    current = [sha256(path) for path in files]
+    if stored and list(stored) != current:
+        changed = [str(path) for path, new in zip(files, current, strict=True) if new not in stored]
+        raise BisqError(
+            f"{', '.join(changed) or 'The list of input files'} has changed since this chain was "
+            "made. Restore it, or start a new chain from your own YAML file."
+        )
+    return current
+
+
+def load_arrays(path: Path) -> dict[str, Any]:
+    """Every array of an .npz file, with the checksums verified and the file closed."""
+    with path.open("rb") as stream, zipfile.ZipFile(stream) as archive:
+        if name := archive.testzip():
+            raise ValueError(f"the checksum of {name} is wrong")
+        with np.lib.npyio.NpzFile(stream) as arrays:
+            return dict(arrays)

@@ -132,7 +132,7 @@ def write_starter(path: Path, theory: dict[str, Any], likelihood: dict[str, Any]
     info = {
         "theory": {"cobaya_bisq.BasisTheory": theory},
         "likelihood": {"cobaya_bisq.XiLikelihood": likelihood},
-        "sampler": {"mcmc": None},
+        "sampler": {"cobaya_bisq.ImportanceSampler": None},
         "output": f"chains/{path.stem}",
     }
     text = yaml.dump(info, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**16)

@@ -3,13 +3,15 @@
 import argparse
 import multiprocessing
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from typing import Literal, TypeVar
 
-from threadpoolctl import threadpool_limits
-from tqdm import tqdm
+from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from cobaya_bisq.errors import BisqError
 
@@ -18,6 +20,30 @@ Result = TypeVar("Result")
 
 # A number of processes, "mpi" for the ranks of `python -m mpi4py.futures`, or None for every core.
 Workers = int | Literal["mpi"] | None
+
+
+_lock, _limit = threading.Lock(), ExitStack()
+_users: list[int] = []
+_libraries = cache(ThreadpoolController)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Keep BLAS to one thread, since more only slow small matrices.
+
+    The limit is the whole process's, so it stays until the last thread that set it is done.
+    """
+    with _lock:
+        if not _users:
+            _limit.enter_context(_libraries().limit(limits=1, user_api="blas"))
+        _users.append(threading.get_ident())
+    try:
+        yield
+    finally:
+        with _lock:
+            _users.pop()
+            if not _users:
+                _limit.close()
 
 
 def parse_workers(text: str) -> Workers:
@@ -48,6 +74,8 @@ def parallel_map(
     must be picklable, and a calling script needs its `if __name__ == "__main__":` guard. One
     worker, or one item, runs in the calling process.
     """
+    from tqdm import tqdm
+
     items = list(items)
     if workers != "mpi":
         if workers is not None and workers < 1:

@@ -8,7 +8,10 @@ from pathlib import Path
 import numpy as np
 from cobaya import get_model, run
 
+from cobaya_bisq import fit
+
 THEORY, LIKELIHOOD = "cobaya_bisq.BasisTheory", "cobaya_bisq.XiLikelihood"
+SAMPLER = "cobaya_bisq.ImportanceSampler"
 REPOSITORY = Path(__file__).parents[1]
 RECISO = {"weights": "marginalised", "reconstruction": "reciso", "smoothing": 15}
 POINT = {
@@ -45,6 +48,17 @@ def log_like(model, point=POINT):
 
 def posterior_of(model):
     return model.theory[THEORY].posterior
+
+
+def make_fit(theory=None, likelihood=None, **options):
+    return fit(make_info(theory, likelihood), **options)
+
+
+def percentiles(rows, name):
+    """The median, and half of the 68% interval."""
+    levels, weights = [0.1587, 0.5, 0.8413], rows["weight"].to_numpy()
+    low, median, high = np.quantile(rows[name], levels, weights=weights, method="inverted_cdf")
+    return median, (high - low) / 2
 
 
 def sample(info, output=None, **mcmc):

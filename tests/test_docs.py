@@ -10,9 +10,9 @@ from cobaya import get_model
 from cobaya.tools import recursive_update
 from runs import REPOSITORY, make_info, shell
 
-from cobaya_bisq import BasisTheory, XiLikelihood
-from cobaya_bisq.mock import Survey, make_mock
-from cobaya_bisq.model.parameters import LABELS
+from cobaya_bisq import BasisTheory, ImportanceSampler, XiLikelihood
+from cobaya_bisq.inference.parameters import PARAMETERS
+from cobaya_bisq.mocks.survey import Survey, make_mock
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 # These blocks have tests of their own, which look at what they produce.
@@ -55,7 +55,7 @@ def test_every_option_and_parameter_is_in_the_manual():
     manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
     options = [
         name
-        for kind in (*BasisTheory._options, *XiLikelihood._options)
+        for kind in (*BasisTheory._options, *XiLikelihood._options, *ImportanceSampler._options)
         for name in kind.model_fields
     ]
-    assert [name for name in [*options, *LABELS] if f"`{name}" not in manual] == []
+    assert [name for name in [*options, *PARAMETERS] if f"`{name}" not in manual] == []

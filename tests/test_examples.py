@@ -24,7 +24,7 @@ def folder(in_tmp):
 def test_demo(folder):
     printed = shell("cobaya-run demo.yaml", folder)
     shell("getdist chains/demo || true", folder)  # GetDist exits with its own log as the status
-    assert "The run has converged" in printed
+    assert "[cobaya_bisq.importancesampler] chains/demo: Converged" in printed
     assert "r_lp" in (folder / "demo.margestats").read_text()
     mean, width = moments(Chain("chains/demo").rows, "r_lp")
     assert abs(mean - 91.06) < width < 1
@@ -38,7 +38,8 @@ def test_minimize(folder):
 @pytest.mark.parametrize("name", sorted({p.stem for p in EXAMPLES.glob("*.yaml")} - OWN_TEST))
 def test_example(name, folder, request):
     packages = request.getfixturevalue("packages") if name.startswith("boss") else None
-    run(f"{name}.yaml", packages_path=packages, override=BRIEFLY, no_mpi=True)
+    briefly = BRIEFLY if "mcmc" in (folder / f"{name}.yaml").read_text() else {}
+    run(f"{name}.yaml", packages_path=packages, override=briefly, no_mpi=True)
     chain = Chain(f"chains/{name}")
     assert np.isfinite(chain.rows.to_numpy()).all()
     for summary in summarise(chain, checks=False):
@@ -48,8 +49,7 @@ def test_example(name, folder, request):
 
 
 def test_from_two_bins_to_a_cosmology(folder, packages, with_bao_generic):
-    loosely = {"sampler": {"mcmc": {"Rminus1_stop": 0.1, "seed": 1}}}
-    run("boss_shared_shape.yaml", packages_path=packages, override=loosely, no_mpi=True)
+    run("boss_shared_shape.yaml", packages_path=packages, no_mpi=True)
     shell("bisq export chains/boss_shared_shape; bisq report chains/boss_shared_shape", folder)
     report = json.loads((folder / "chains" / "boss_shared_shape.report.json").read_text())
     assert list(report["samples"]) == ["boss_shared_shape (low)", "boss_shared_shape (high)"]
@@ -71,7 +71,7 @@ def test_a_small_training_from_class_to_a_fit(folder):
     script = REPOSITORY / "training" / "train_basis.py"
     shell(f"python {script} small.yaml --output small.npz --workers 1", folder, BISQ_CACHE="cache")
     theory = {"theory": {"cobaya_bisq.BasisTheory": {"basis": "small.npz"}}}
-    rows = run("demo.yaml", override=theory | BRIEFLY, no_mpi=True)[1].collection.data
+    rows = run("demo.yaml", override=theory, no_mpi=True)[1].collection.data
     assert "w_7" in rows
     assert "w_8" not in rows
     assert moments(rows, "r_lp")[0] == pytest.approx(91.06, abs=0.7)

@@ -10,19 +10,22 @@ from runs import REPOSITORY
 PACKAGE = REPOSITORY / "cobaya_bisq"
 # A part may import from its own layer and from earlier ones.
 LAYERS = [
-    {"arrays", "errors", "files", "options", "parallel", "scales", "spectrum"},
-    {"basis", "basis_file", "basis_networks", "datasets", "measurement", "reduced_basis"},
-    {"model"},
-    {"likelihood", "plugin", "theory"},
+    {"arrays", "errors", "files", "options", "parallel"},
+    {"basis", "datasets", "measurement", "reduced_basis"},
+    {"physics"},
     {"training"},
-    {"analysis", "inspection", "mock"},
+    {"inference"},
+    {"inputs", "mocks"},
+    {"result"},
+    {"plugin"},
+    {"analysis", "inspection"},
     {"report"},
     {"__init__", "__main__", "cli"},
 ]
 LAYER_OF = {part: index for index, layer in enumerate(LAYERS) for part in layer}
 ONLY_IN = {
-    "cobaya": {"likelihood", "plugin", "theory", "analysis", "report", "cli"},
-    "getdist": {"analysis", "report"},
+    "cobaya": {"inputs", "result", "plugin", "report", "cli"},
+    "getdist": {"result", "report"},
     "matplotlib": {"training", "inspection", "report", "cli"},
     **{library: {"training"} for library in ("jax", "equinox", "optax", "jaxtyping", "classy")},
 }
@@ -43,7 +46,7 @@ def test_each_module_imports_only_from_below():
         for library, *rest in imports_of(path):
             if library == "cobaya_bisq":
                 allowed = LAYER_OF[rest[0]] <= LAYER_OF[part]
-                allowed &= part != "training" or LAYER_OF[rest[0]] not in (2, 3)
+                allowed &= rest[0] != "training" or part in ("training", "mocks", "cli")
             else:
                 allowed = part in ONLY_IN.get(library, {part})
             wrong += [] if allowed else [f"{path.name} in {part} imports {library}.{rest}"]
@@ -57,8 +60,13 @@ def test_each_module_imports_only_from_below():
             "import runs; runs.sample(runs.make_info({'reconstruction': 'none'}), max_samples=9)",
             "jax classy matplotlib cobaya_bisq.training",
         ),
+        ("import runs; print(runs.make_fit())", "jax classy matplotlib cobaya_bisq.training"),
+        (
+            "import cobaya_bisq.mocks.signal",
+            "cobaya_bisq.physics.power cobaya_bisq.physics.quadrature",
+        ),
         ("import cobaya_bisq.report, cobaya_bisq.analysis.calibration", "jax classy"),
-        ("import cobaya_bisq.reduced_basis, cobaya_bisq.model.posterior", "cobaya getdist"),
+        ("import cobaya_bisq.reduced_basis, cobaya_bisq.inference.compression", "cobaya getdist"),
         ("from cobaya_bisq.cli import main\ntry: main(['-h'])\nexcept SystemExit: pass", "numpy"),
     ],
 )

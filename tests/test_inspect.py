@@ -64,10 +64,9 @@ def test_the_starter_runs_from_another_folder(flags, theory, ells, files, tmp_pa
 
     monkeypatch.chdir(tmp_path)
     info = yaml_load_file(str(starter))
-    info["sampler"]["mcmc"] = {"max_samples": 20, "seed": 1, "measure_speeds": False}
     _, sampler = run(info)
-    assert np.isfinite(sampler.samples()["r_lp"]).sum() == 20
-    assert (tmp_path / "chains" / "fit.1.txt").exists()
+    assert sampler.converged
+    assert np.isfinite(sampler.samples()["r_lp"]).all()
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy.optimize import brentq
 
-from cobaya_bisq.scales import ScaleFinder, find_scales
+from cobaya_bisq.basis.scales import ScaleFinder, find_scales
 
 R = np.linspace(30, 150, 481)
 
@@ -66,3 +66,13 @@ def test_the_fiducial_scales_match_the_reference(shared):
     header = dict(re.findall(r"(\w+)=([\d.]+)", path.read_text().splitlines()[2]))
     for name, value in find_scales(*np.loadtxt(path).T)._asdict().items():
         assert value == pytest.approx(float(header[name]), rel=2e-5), name
+
+
+def test_a_batch_of_curves_with_and_without_a_feature():
+    functions = np.array([R**-2, np.exp(-0.5 * ((R - 100) / 7) ** 2), np.ones_like(R)])
+    weights = np.random.default_rng(0).uniform([0, -0.001, -0.003], [40, 0.003, 0.001], (5, 40, 3))
+    found = ScaleFinder(R, functions)(weights)
+    assert 0.2 < found.has_feature.mean() < 0.8
+    for index in np.ndindex(5, 40):
+        alone = find_scales(R, weights[index] @ functions)
+        np.testing.assert_allclose([scale[index] for scale in found], alone)

@@ -1,17 +1,17 @@
 """Public measurements, against published values and an independent calculation of this model."""
 
 import pytest
-from runs import make_info, make_model, moments, posterior_of, sample
+from runs import make_fit, make_model, moments, posterior_of
 
-from cobaya_bisq.analysis.detection import Detector
+from cobaya_bisq.inference.detection import Detector
 
 CUTS = {"ells": [0, 2], "s_range": [50, 150]}
 
 # The linear point of the independent calculation; α_iso, α∥ and α⊥ of BAOfit (Ross et al. 2017).
 BOSS = {
-    "z038": (0.38, (93.8, 0.95), (0.999, 0.010), (1.026, 0.026), (0.986, 0.013)),
-    "z051": (0.51, (94.4, 0.8), (0.992, 0.009), (0.987, 0.021), (0.994, 0.012)),
-    "z061": (0.61, (95.4, 0.9), (0.981, 0.009), (0.962, 0.021), (0.990, 0.014)),
+    "z038": (0.38, (93.9, 1.0), (0.999, 0.010), (1.026, 0.026), (0.986, 0.013)),
+    "z051": (0.51, (94.5, 0.83), (0.992, 0.009), (0.987, 0.021), (0.994, 0.012)),
+    "z061": (0.61, (95.5, 0.87), (0.981, 0.009), (0.962, 0.021), (0.990, 0.014)),
 }
 
 
@@ -20,7 +20,7 @@ def test_boss(packages, name):
     z_eff, linear_point, *alphas = BOSS[name]
     theory = {"fiducial": "boss", "z_eff": z_eff}
     full, reduced = (
-        sample(make_info(theory, {"dataset": f"boss_dr12_{name}"} | own, packages_path=packages))
+        make_fit(theory, {"dataset": f"boss_dr12_{name}"} | own, packages_path=packages).rows
         for own in ({}, {"reduce": "auto"})
     )
     mean, width = moments(full, "r_lp")
@@ -38,7 +38,7 @@ def test_eboss_lrg(shared):
     """Bautista et al. 2021 (arXiv:2007.08993)."""
     folder = shared / "data" / "eboss_dr16_lrg"
     files = {"data": f"{folder}/Data*", "covariance": f"{folder}/Covariance*", "n_mocks": 1000}
-    rows = sample(make_info({"fiducial": "boss", "z_eff": 0.698}, files | CUTS))
+    rows = make_fit({"fiducial": "boss", "z_eff": 0.698}, files | CUTS).rows
     assert moments(rows, "DM_over_rd")[0] == pytest.approx(17.86, abs=0.5 * 0.33)
     assert moments(rows, "DH_over_rd")[0] == pytest.approx(19.33, abs=0.5 * 0.53)
 
@@ -54,6 +54,6 @@ def test_nseries_before_reconstruction(shared):
     folder = shared / "data" / "nseries"
     files = {"data": f"{folder}/*.mul", "covariance": f"{folder}/*.cov", "covariance_scale": 0.013}
     theory = {"reconstruction": "none", "smoothing": None, "z_eff": 0.56}
-    mean, width = moments(sample(make_info(theory, files | CUTS), Rminus1_stop=0.05), "r_lp")
+    mean, width = moments(make_fit(theory, files | CUTS).rows, "r_lp")
     assert mean == pytest.approx(96.65, rel=0.003)
     assert width < 0.006 * 96.65

@@ -14,5 +14,5 @@ likelihood:
     s_range: [50, 150]
     n_mocks: 1000
 sampler:
-  mcmc:
+  cobaya_bisq.ImportanceSampler:
 output: chains/boss_dr12

@@ -23,6 +23,5 @@ likelihood:
     s_range: [50, 150]
     n_mocks: 1000
 sampler:
-  mcmc:
-    Rminus1_stop: 0.02
+  cobaya_bisq.ImportanceSampler:
 output: chains/boss_shared_shape

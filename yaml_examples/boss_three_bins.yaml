@@ -45,6 +45,5 @@ likelihood:
     s_range: [50, 150]
     n_mocks: 1000
 sampler:
-  mcmc:
-    Rminus1_stop: 0.03
+  cobaya_bisq.ImportanceSampler:
 output: chains/boss_three_bins

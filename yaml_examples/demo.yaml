@@ -10,5 +10,5 @@ likelihood:
     s_range: [50, 150]
     reduce: auto
 sampler:
-  mcmc:
+  cobaya_bisq.ImportanceSampler:
 output: chains/demo

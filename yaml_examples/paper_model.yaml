@@ -12,5 +12,5 @@ likelihood:
     s_range: [65, 120]
     broadband: []
 sampler:
-  mcmc:
+  cobaya_bisq.ImportanceSampler:
 output: chains/paper_model

@@ -1,4 +1,1 @@
-"""What a finished chain means: constraints, detection, goodness of fit, and calibration."""
-
-BURN_IN = 0.2  # chains start at the peak, so little is needed
-THRESHOLD = 3.0  # σ of a detection, which data without a feature pass 0.135% of the time
+"""What goes beyond one fit: refits, curves, exports and calibration on mocks."""

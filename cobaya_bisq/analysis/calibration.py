@@ -2,29 +2,28 @@
 
 import hashlib
 import json
-import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from cobaya.run import run
 
-from cobaya_bisq.analysis import BURN_IN, THRESHOLD
-from cobaya_bisq.analysis.chain import model_blocks, quietly, samples_of, share_without_feature
-from cobaya_bisq.analysis.detection import Detection, Detector, is_detected
-from cobaya_bisq.analysis.ensemble import Realisation
-from cobaya_bisq.analysis.summary import Constraint, rows_for
-from cobaya_bisq.arrays import Array
+from cobaya_bisq.arrays import Array, batches
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import atomic_path
+from cobaya_bisq.inference.detection import Detection, Detector, is_detected
+from cobaya_bisq.inference.options import SamplerOptions
+from cobaya_bisq.inputs.configuration import Configuration
+from cobaya_bisq.mocks.ensemble import Realisation
 from cobaya_bisq.parallel import Workers, parallel_map
+from cobaya_bisq.result import THRESHOLD
+from cobaya_bisq.result.result import Result
+from cobaya_bisq.result.summary import Constraint, rows_for, share_without_feature, varies
 
 JUDGED = ("r_lp", "r_d", "alpha_ap")
-# Unless the user's own block says otherwise. An ensemble averages out each chain's noise, and one
-# mock without a feature must not hold up the rest.
-_MCMC = {"Rminus1_stop": 0.03, "max_samples": 40_000}
+_MOCKS_A_JOB = 10  # each job sends the whole configuration to a worker
 
 
 class Statistics(NamedTuple):
@@ -43,7 +42,7 @@ class Statistics(NamedTuple):
 
 
 class Calibration:
-    """The fits of an ensemble: for each mock, each sample's record, as `fit_realisation` gives."""
+    """The fits of an ensemble: for each mock, each sample's record, as `_fit` gives."""
 
     def __init__(self, fits: Sequence[Mapping[str, Any]], threshold: float = THRESHOLD) -> None:
         self.fits, self.threshold = fits, threshold
@@ -131,30 +130,28 @@ def _expected(level: float, count: int) -> str:
 
 
 def calibrate(
-    info: Mapping[str, Any],
-    realisations: Iterable[Realisation],
+    configuration: Configuration,
+    options: SamplerOptions,
+    realisations: Sequence[Realisation],
     folder: Path,
     workers: Workers = None,
     threshold: float = THRESHOLD,
-    checksums: Sequence[str] = (),
 ) -> Calibration:
-    """Fit each realisation with the Cobaya input `info`, keeping each result in `folder`.
+    """Fit each realisation in place of the configuration's data, keeping each result in `folder`.
 
-    A result is named after its data, the settings and the `checksums` of other inputs, so a rerun
-    takes up the ones that still hold.
+    A result is named after its data and all settings, so a rerun takes up those that still hold.
     """
-    if set(info.get("sampler") or ["mcmc"]) != {"mcmc"}:
-        raise BisqError("Calibration needs `sampler: {mcmc: ...}`, for the errors that it judges.")
-    settings = model_blocks(info) | {"sampler": info.get("sampler") or {"mcmc": None}}
-    realisations = list(realisations)
-    paths = [folder / f"{_name(settings, checksums, each)}.json" for each in realisations]
-    missing = [index for index, path in enumerate(paths) if not path.is_file()]
-    jobs = [(index, realisations[index]) for index in missing]
-    for job, fit in parallel_map(
-        partial(fit_realisation, settings), jobs, workers=workers, description="mocks"
-    ):
-        with atomic_path(paths[missing[job]]) as scratch:
-            scratch.write_text(json.dumps(fit))
+    configuration.require_batched()
+    settings = repr([version("cobaya_bisq"), configuration.info, configuration.params, options])
+    paths = [folder / f"{_name(settings, each)}.json" for each in realisations]
+    missing = np.flatnonzero([_stored(path) is None for path in paths])
+    size = int(np.clip(len(missing) // 20, 1, _MOCKS_A_JOB))
+    jobs = [[(int(i), realisations[i]) for i in own] for own in batches(missing, size)]
+    work = partial(_fit_each, configuration, options)
+    for job, fits in parallel_map(work, jobs, workers=workers, description="batches of mocks"):
+        for (index, _), fit in zip(jobs[job], fits, strict=True):
+            with atomic_path(paths[index]) as scratch:
+                scratch.write_text(json.dumps(fit))
     fits = [json.loads(path.read_text()) for path in paths]
     for fit, realisation in zip(fits, realisations, strict=True):
         for sample in fit["samples"]:
@@ -163,42 +160,52 @@ def calibrate(
     return Calibration(fits, threshold)
 
 
-def fit_realisation(settings: Mapping[str, Any], job: tuple[int, Realisation]) -> dict[str, Any]:
-    index, realisation = job
-    likelihoods = {
-        name: {key: value for key, value in (block or {}).items() if key in ("class", "external")}
-        | {"data": realisation.observations[name]}
-        for name, block in settings["likelihood"].items()
-    }
-    mcmc = _MCMC | (settings["sampler"]["mcmc"] or {}) | {"seed": index}
+def _fit_each(
+    configuration: Configuration, options: SamplerOptions, job: list[tuple[int, Realisation]]
+) -> list[dict[str, Any]]:
+    return [_fit(configuration, options, index, realisation) for index, realisation in job]
+
+
+def _fit(
+    configuration: Configuration, options: SamplerOptions, index: int, realisation: Realisation
+) -> dict[str, Any]:
+    options = options.model_copy(update={"seed": (options.seed or 0) + index})
     try:
-        with quietly():
-            # Cobaya turns logging back on as it samples, so its level must be set too.
-            info = {**settings, "likelihood": likelihoods, "sampler": {"mcmc": mcmc}}
-            _, sampler = run(info, debug=logging.CRITICAL, no_mpi=True)
+        observations = realisation.observations(configuration.posterior.observations)
+        result = Result.draw(configuration.fitting(observations), options)
     except BisqError as error:
         raise BisqError(f"The fit of mock {index} failed: {error}") from None
-    rows = sampler.collection.data
-    rows = rows.iloc[int(BURN_IN * len(rows)) :]
-    samples = [
-        {
-            "detection": Detector(theory.posterior, sample.prefix)(),
-            "without_feature": share_without_feature(rows, sample),
-            "parameters": {
-                sample.name(base): Constraint.of(kept, sample.name(base))._asdict()
-                for base in JUDGED
-                if sample.name(base) in rows and len(kept := rows_for(rows, sample, base)) > 1
-            },
+    rows, samples = result.rows, []
+    for prefix, tracer in result.configuration.posterior.tracers.items():
+        kept = {
+            base: rows_for(rows, tracer, base) for base in JUDGED if varies(rows, tracer.name(base))
         }
-        for theory, sample in samples_of(sampler.model)
-        if theory.posterior is not None
-    ]
-    return {"converged": bool(sampler.converged), "samples": samples}
+        parameters = {
+            tracer.name(base): Constraint.of(own, tracer.name(base), result.convergence)._asdict()
+            for base, own in kept.items()
+            if len(own) > 1
+        }
+        samples.append(
+            {
+                "detection": Detector(result.configuration.posterior, prefix)(),
+                "without_feature": share_without_feature(rows, tracer),
+                "parameters": parameters,
+            }
+        )
+    return {"converged": result.convergence.converged, "samples": samples}
 
 
-def _name(settings: Mapping[str, Any], checksums: Sequence[str], realisation: Realisation) -> str:
-    digest = hashlib.sha256(repr([settings, checksums]).encode())
-    for observation in realisation.observations.values():
+def _stored(path: Path) -> dict[str, Any] | None:
+    """None for a result that is missing, or that a crash left unreadable."""
+    try:
+        return json.loads(path.read_text())
+    except (OSError, ValueError):
+        return None
+
+
+def _name(settings: str, realisation: Realisation) -> str:
+    digest = hashlib.sha256(settings.encode())
+    for values in realisation.values.values():
         # Single precision, so that another machine's rounding does not lose the result.
-        digest.update(observation.values.astype(np.float32).tobytes())
+        digest.update(values.astype(np.float32).tobytes())
     return digest.hexdigest()[:24]

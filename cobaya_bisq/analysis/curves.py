@@ -1,14 +1,13 @@
-"""Posterior draws of the curves that a chain implies."""
+"""Posterior draws of the curves that a result implies."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from cobaya_bisq.analysis.chain import Chain
 from cobaya_bisq.arrays import Array
+from cobaya_bisq.inference.tracer import Tracer
 from cobaya_bisq.measurement import Measurement
-from cobaya_bisq.model.sample import Sample
-from cobaya_bisq.theory import BasisTheory
+from cobaya_bisq.result.result import Result
 
 
 class FittedData(NamedTuple):
@@ -19,35 +18,32 @@ class FittedData(NamedTuple):
     draws: Array
 
 
-def fitted_data(chain: Chain, theory: BasisTheory, sample: Sample, count: int = 300) -> FittedData:
-    assert theory.posterior is not None
-    peak, observation = theory.posterior.peak, theory.posterior.observation_of(sample.prefix)
-    block = next(block for block in peak.fit.blocks if block.observation is observation)
-    curves = [block.prediction(peak.params, peak.state)]
-    for row in chain.draws(count)[chain.model.prior.params].to_numpy():
-        inputs = chain.model.parameterization.to_input(row)
-        params = {name: inputs[name] for name in theory.input_params}
-        state: dict[str, Array] = {}
-        theory.calculate(state, **params)
-        curves.append(block.prediction(params, state["modes"]))
+def fitted_data(result: Result, tracer: Tracer, count: int = 300) -> FittedData:
+    posterior = result.configuration.posterior.part_of(tracer.prefix).uncompressed
+    likelihood, observation = (
+        posterior.likelihood_of(tracer.prefix),
+        posterior.observation_of(tracer.prefix),
+    )
+    drawn, best = result.draws(count)[0], posterior.best_fit
+    params = {name: np.append(best[name], drawn[name]) for name in likelihood.inputs}
+    rng = np.random.default_rng(0)
+
+    def noise(size: int) -> Array:
+        return np.vstack([np.zeros(size), rng.standard_normal((count, size))])
+
+    coefficients = likelihood(params, noise(likelihood.n_modes)).coefficients
+    curves = likelihood.prediction(likelihood.name_of(tracer.prefix), params, coefficients)
     # Fitting the broadband to the residual plus noise draws it from its conditional.
-    noise = np.random.default_rng(0).standard_normal((count + 1, len(observation.values)))
-    noise[0] = 0
-    residuals = observation.values - curves + noise @ np.linalg.cholesky(observation.covariance).T
-    own = observation.split(curves + observation.best_broadband(residuals))[sample.prefix]
-    return FittedData(observation.measurements[sample.prefix], own[0], own[1:])
+    scatter = noise(len(observation.values)) @ np.linalg.cholesky(observation.covariance).T
+    broadband = observation.best_broadband(observation.values - curves + scatter)
+    own = observation.split(curves + broadband)[tracer.prefix]
+    return FittedData(observation.measurements[tracer.prefix], own[0], own[1:])
 
 
-def linear_correlation(
-    chain: Chain, theory: BasisTheory, sample: Sample, s: Array, count: int = 1000
-) -> Array:
+def linear_correlation(result: Result, tracer: Tracer, s: Array, count: int = 1000) -> Array:
     """Draws of Σ w_i b_i at separations `s` in the data's coordinates. NaN beyond the basis."""
-    rows, basis = chain.draws(count), sample.shape.basis
-    weights = rows[theory.bao.weight_names[theory.bao.group_of[sample.prefix]]].to_numpy()
-    dilations = [
-        sample.dilation(chain.model.parameterization.to_input(row))
-        for row in rows[chain.model.prior.params].to_numpy()
-    ]
-    r = np.outer(dilations, s)
+    (params, rows), basis = result.draws(count), tracer.shape.prior.basis
+    r = np.outer(np.broadcast_to(tracer.dilation(params), count), s)
     inside = r.clip(*basis.r_range)
+    weights = rows[tracer.shape.weight_names].to_numpy()
     return np.where(r == inside, np.einsum("di,ids->ds", weights, basis(inside)), np.nan)

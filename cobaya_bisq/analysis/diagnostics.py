@@ -1,26 +1,26 @@
-"""How well the model fits, and how much of a result comes from the priors."""
+"""How much of a result comes from the data, and how much from the priors."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import chi2
 
-from cobaya_bisq.arrays import Array
-from cobaya_bisq.model.bao import BaoModel
-from cobaya_bisq.model.posterior import Posterior
-from cobaya_bisq.model.wander import wander
+from cobaya_bisq.arrays import Array, Columns
+from cobaya_bisq.inference.importance import MOST_PARAMETERS
+from cobaya_bisq.inference.model import BaoModel, derived_in_batches
+from cobaya_bisq.inference.options import SamplerOptions
+from cobaya_bisq.inference.posterior import Posterior
+from cobaya_bisq.inference.sampling import sample
+from cobaya_bisq.inference.tracer import Tracer
+from cobaya_bisq.inputs.configuration import Configuration
 from cobaya_bisq.reduced_basis import ReducedBasis
+from cobaya_bisq.result.result import Result
+from cobaya_bisq.result.summary import Summary
 
 WIDTHS = (0.0, 1.0, 3.0, 10.0, 30.0)
-
-
-class Goodness(NamedTuple):
-    chi2: float
-    dof: float
-    p_value: float
-    n_data: int
+# Good to about 0.04σ.
+_REFIT = {"n_effective": 600, "max_draws": 30_000}
 
 
 class LinearPoint(NamedTuple):
@@ -29,6 +29,23 @@ class LinearPoint(NamedTuple):
     mean: float | None
     std: float | None
     without_feature: float
+
+    @classmethod
+    def of(cls, tracer: Tracer, values: Columns, weights: Array) -> "LinearPoint":
+        kept = weights * values[tracer.name("has_feature")]
+        if not kept.any():
+            return cls(None, None, 1.0)
+        mean = np.average(values[tracer.name("r_lp")], weights=kept)
+        variance = np.average((values[tracer.name("r_lp")] - mean) ** 2, weights=kept)
+        return cls(float(mean), float(np.sqrt(variance)), float(1 - kept.sum() / weights.sum()))
+
+
+@dataclass(frozen=True, eq=False)
+class CheckedSummary(Summary):
+    """With the linear point under the priors alone, and refitted under each `weight_prior`."""
+
+    prior: LinearPoint | None
+    sensitivity: dict[float, LinearPoint]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,86 +61,90 @@ class Modes:
     prior_width: Array
 
 
-def goodness_of_fit(posterior: Posterior) -> Goodness:
-    """The full data's χ² at the peak, and its effective degrees of freedom.
-
-    A broadband term removes one degree. A parameter or mode under a prior removes the share h of
-    its variance that the data set, so χ² is a sum of squares with weights 1 − h.
-    """
-    peak = posterior.peak
-    value, slopes = 0.0, []
-    for block, design in zip(peak.fit.blocks, peak.fit.designs(peak.params), strict=True):
-        # The Percival factor widens parameters. It is no part of the data's noise.
-        value += block.inflation * (np.sum((design @ peak.state) ** 2) + block.lost_chi2)
-        slopes.append(np.c_[peak.slopes(block), design[:, :-1]])
-    left = 1 / (1 + np.linalg.svd(np.vstack(slopes), compute_uv=False) ** 2)
-    n_data = sum(len(each.values) for each in posterior.observations)
-    free = n_data - sum(each.n_broadband for each in posterior.observations)
-    dof, half_variance = free - np.sum(1 - left), free - np.sum(1 - left**2)
-    scale = half_variance / dof
-    return Goodness(float(value), float(dof), float(chi2.sf(value / scale, dof / scale)), n_data)
-
-
-def prior_linear_points(posterior: Posterior, count: int = 2000) -> dict[str, LinearPoint]:
-    """The linear point of each sample, before any data."""
-    rng, model, space = np.random.default_rng(0), posterior.model, posterior.space
-    draws = [
-        model.derived(
-            space.params(rng.standard_normal(len(space))),
-            np.append(rng.standard_normal(model.n_modes), 1),
+def summarise(result: Result, checks: bool = True) -> list[CheckedSummary]:
+    """Each tracer's summary. `checks` adds those that refit the data."""
+    configuration = result.configuration
+    moved = sensitivity(configuration) if checks else {}
+    return [
+        CheckedSummary(
+            **vars(summary),
+            prior=prior_linear_point(configuration.posterior, prefix)
+            if checks and summary.goodness
+            else None,
+            sensitivity=moved.get(prefix, {}) if summary.detected else {},
         )
-        for _ in range(count)
+        for prefix, summary in result.summaries.items()
     ]
-    return _linear_points(model, draws)
+
+
+def prior_linear_point(posterior: Posterior, prefix: str, count: int = 4000) -> LinearPoint:
+    """The linear point of a tracer, before any data."""
+    rng, tracer = np.random.default_rng(0), posterior.tracers[prefix]
+    priors, shape = posterior.part_of(prefix).priors, tracer.shape
+    params = priors.at(rng.standard_normal((count, len(priors))))
+    modes = np.c_[rng.standard_normal((count, shape.n_free)), np.ones(count)]
+    coefficients = (modes[:, None] @ shape.factor_and_mean(params))[:, 0]
+    derived = derived_in_batches([tracer], params, {shape.prefix: coefficients})
+    log_weights = priors.log_external(params, count)
+    if not np.isfinite(log_weights.max()):
+        return LinearPoint(None, None, 1.0)
+    return LinearPoint.of(tracer, derived, np.exp(log_weights - log_weights.max()))
 
 
 def sensitivity(
-    posterior: Posterior, widths: Iterable[float] = WIDTHS, steps: int = 2400
-) -> dict[float, dict[str, LinearPoint]]:
-    """The linear point of each sample, refitted under each `weight_prior`, unless it is flat."""
-    if posterior.model.shape.is_flat:
-        return {}
-    results = {}
+    configuration: Configuration, widths: Iterable[float] = WIDTHS
+) -> dict[str, dict[float, LinearPoint]]:
+    """The linear point of each tracer, refitted under each `weight_prior`.
+
+    Flat weights have no width to change, and a refit that does not converge is left out.
+    """
+    found: dict[str, dict[float, LinearPoint]] = {}
+    whole, options = configuration.posterior, SamplerOptions.parse(_REFIT)
+    models = [m for m in configuration.models.values() if m.tracers.keys() <= whole.tracers.keys()]
     for width in widths:
-        model = BaoModel(posterior.model.options.model_copy(update={"weight_prior": width}))
-        peak = Posterior(model, posterior.observations, posterior.space, reduce=False).peak
-        points = wander(peak.cost, peak, steps * len(model.samples), np.random.default_rng(0))
-        thinned = points[:: 3 * len(model.samples)]
-        draws = [peak.fit.draw(peak.space.params(x), seed) for seed, x in enumerate(thinned)]
-        results[width] = _linear_points(model, draws)
-    return results
+        changed = [_with_width(model, width) for model in models]
+        likelihoods = [
+            each
+            for model in changed
+            for each in Posterior.of(model, model.own(whole.observations), whole.priors).likelihoods
+        ]
+        for part in Posterior(tuple(likelihoods), whole.priors).parts:
+            tracers = [
+                t for t in part.tracers.values() if not (t.shape.prior.is_flat or t.shape.inputs)
+            ]
+            if not tracers or len(part.priors) > MOST_PARAMETERS:
+                continue
+            samples = sample(part, options)
+            for tracer in tracers if samples.has_converged(options) else ():
+                point = LinearPoint.of(tracer, samples.params, samples.weights)
+                found.setdefault(tracer.prefix, {})[width] = point
+    return found
 
 
 def measured_modes(posterior: Posterior, prefix: str) -> Modes:
-    """The shapes of a sample's ξ_lin that the data measure, at the peak."""
-    peak, model = posterior.peak, posterior.model
-    design = np.vstack(peak.fit.designs(peak.params))
-    data = np.concatenate([block.data for block in peak.fit.blocks])
-    design[:, -1] += data
-    columns = model.state_columns(model.group_of[prefix])
-    if len(model.weight_names) > 1:
-        # The last column is the sum of every group's mean, so take this group's own.
-        silent = {model.sample(p).name("amplitude"): 0.0 for p in model.samples if p != prefix}
-        design[:, -1] = np.vstack(peak.fit.designs(peak.params | silent))[:, -1] + data
-    images = design[:, columns].T
+    """The shapes of a tracer's ξ_lin that the data measure, at the peak."""
+    posterior = posterior.part_of(prefix).uncompressed
+    likelihood, shape = posterior.likelihood_of(prefix), posterior.tracers[prefix].shape
+    params, blocks = posterior.best_fit, []
+    for data in likelihood.data.values():
+        sharing = [p for p in data.responses if likelihood.tracers[p].shape is shape]
+        nothing = np.zeros((shape.prior.n_modes + 1, len(data.values)))
+        blocks.append(sum((likelihood.images(data, p, params) for p in sharing), nothing))
+    images, values = np.hstack(blocks), np.concatenate([d.values for d in likelihood.data.values()])
     # Each function's weights ride along as masked samples, and so undergo the same transform.
-    rows = np.c_[images, model.shape.columns[: model.shape.basis.size].T]
-    variances = np.r_[np.ones(len(data)), np.full(model.shape.basis.size, np.inf)]
-    seeds = {} if model.shape.is_flat else {"mean": rows[-1]}
-    basis = ReducedBasis(variances, seeds, rows[:-1])
-    unit = basis.whitened[:, : len(data)]
-    sign = np.where(unit @ data < 0, -1, 1)[:, None]
+    rows = np.c_[images, shape.weights(np.eye(len(images)))]
+    variances = np.r_[np.ones(len(values)), np.full(shape.prior.basis.size, np.inf)]
+    basis = ReducedBasis(variances, {} if shape.prior.is_flat else {"mean": rows[-1]}, rows[:-1])
+    unit = basis.whitened[:, : len(values)]
+    sign = np.where(unit @ values < 0, -1, 1)[:, None]
     return Modes(
-        sign * basis.raw[:, len(data) :],
-        np.abs(unit @ data),
+        sign * basis.raw[:, len(values) :],
+        np.abs(unit @ values),
         np.linalg.norm(unit @ images[:-1].T, axis=1),
     )
 
 
-def _linear_points(model: BaoModel, draws: Sequence[Mapping[str, float]]) -> dict[str, LinearPoint]:
-    points = {}
-    for prefix, sample in model.samples.items():
-        found = [d[sample.name("r_lp")] for d in draws if d[sample.name("has_feature")]]
-        mean, std = (float(np.mean(found)), float(np.std(found))) if found else (None, None)
-        points[prefix] = LinearPoint(mean, std, 1 - len(found) / len(draws))
-    return points
+def _with_width(model: BaoModel, width: float) -> BaoModel:
+    if model.options.width == "flat" or model.modes_are_given:
+        return model
+    return BaoModel(model.options.model_copy(update={"weight_prior": width}))

@@ -6,23 +6,23 @@ from pathlib import Path
 import numpy as np
 from scipy.linalg import block_diag
 
-from cobaya_bisq.analysis.chain import Chain, with_feature
-from cobaya_bisq.analysis.summary import summarise
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import atomic_path
+from cobaya_bisq.result.result import Result
+from cobaya_bisq.result.summary import with_feature
 
 
-def export(chains: Sequence[Chain], prefix: Path) -> list[Path]:
+def export(chains: Sequence[Result], prefix: Path) -> list[Path]:
     """Write PREFIX.mean.txt and PREFIX.cov.txt. Separate chains are taken to be independent."""
     if len({chain.prefix.resolve() for chain in chains}) < len(chains):
         raise BisqError("A chain is listed twice, which would count its data twice.")
     lines, blocks = ["# z value quantity"], []
     for chain in chains:
         if not chain.convergence.converged:
-            raise BisqError(f"{chain.prefix}: {chain.convergence} Resume it first.")
+            raise BisqError(f"{chain.prefix}: {chain.convergence}")
         rows, columns = chain.rows, []
-        for summary in summarise(chain, checks=False):
-            sample = summary.sample
+        for summary in chain.summaries.values():
+            sample = summary.tracer
             where = f"{chain.prefix}{f' ({sample.prefix})' if sample.prefix else ''}"
             if not summary.detected:
                 raise BisqError(f"{where}: {summary.verdict}")
@@ -50,7 +50,9 @@ def export(chains: Sequence[Chain], prefix: Path) -> list[Path]:
     return paths
 
 
-def _monopole_only(chain: Chain, prefix: str) -> bool:
+def _monopole_only(result: Result, prefix: str) -> bool:
     """Then α_AP is its prior, and only D_V is measured."""
-    measurements = (each.observation.measurements.get(prefix) for each in chain.likelihoods)
-    return any(m is not None and m.ells == (0,) for m in measurements)
+    posterior = result.configuration.posterior
+    return prefix in posterior.tracers and posterior.observation_of(prefix).measurements[
+        prefix
+    ].ells == (0,)

@@ -11,11 +11,11 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from cobaya_bisq.analysis import BURN_IN, THRESHOLD
 from cobaya_bisq.errors import BisqError
+from cobaya_bisq.result import BURN_IN, THRESHOLD
 
 if TYPE_CHECKING:
-    from cobaya_bisq.analysis.chain import Chain
+    from cobaya_bisq.result.chain import Chain
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -76,12 +76,12 @@ def add_chains(parser: argparse.ArgumentParser, description: str) -> None:
         type=float,
         default=BURN_IN,
         metavar="SHARE",
-        help="the share to drop from the start of each file (default: %(default)s)",
+        help="the share to drop from the start of each Markov chain (default: %(default)s)",
     )
     add_threshold(parser)
 
 
 def chains(arguments: argparse.Namespace) -> list["Chain"]:
-    from cobaya_bisq.analysis.chain import Chain
+    from cobaya_bisq.result.chain import Chain
 
     return [Chain(prefix, arguments.burn_in, arguments.threshold) for prefix in arguments.chains]

@@ -33,31 +33,31 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     import json
 
-    from cobaya.input import load_input_dict
     from cobaya.mpi import set_mpi_disabled
 
-    from cobaya_bisq.analysis import ensemble
     from cobaya_bisq.analysis.calibration import JUDGED, calibrate
-    from cobaya_bisq.analysis.chain import build_model, quietly
-    from cobaya_bisq.model.spectra import fiducial_spectrum
+    from cobaya_bisq.inputs.configuration import Configuration
+    from cobaya_bisq.mocks import ensemble
+    from cobaya_bisq.physics.spectrum import fiducial_spectrum
     from cobaya_bisq.report.calibration import calibration_figure
+    from cobaya_bisq.result.fit import read_input, sampler_options
     from cobaya_bisq.training.ground_truth import compute_spectra, latin_hypercube
 
     if arguments.count is not None and arguments.count < 2:
         raise BisqError(f"--count is {arguments.count}. A calibration needs at least two mocks.")
     workers = arguments.workers
-    set_mpi_disabled()  # ranks fit separate mocks, and must not join in one chain
-    with quietly():
-        info = dict(load_input_dict(str(arguments.config.resolve(strict=True))))
+    set_mpi_disabled()  # ranks fit separate mocks, and must not join in one run
+    info = read_input(arguments.config)
     if arguments.packages_path:
         info["packages_path"] = arguments.packages_path
-    model = build_model(info)
+    configuration, options = Configuration.read(info, batched=True), sampler_options(info, {})
+    posterior = configuration.posterior
 
     if arguments.mocks:
         given = settings(arguments)
         truth = {name: float(given.pop(name)) for name in list(given) if name.endswith(JUDGED)}
         source = arguments.mocks if len(arguments.mocks) > 1 else arguments.mocks[0]
-        realisations = ensemble.from_files(model, source, truth, **given)[: arguments.count]
+        realisations = ensemble.from_files(posterior, source, truth, **given)[: arguments.count]
     else:
         if arguments.option:
             raise BisqError("--option goes with --mocks.")
@@ -66,12 +66,12 @@ def run(arguments: argparse.Namespace) -> None:
         if not arguments.fiducial:
             spectra = compute_spectra(latin_hypercube(count, [arguments.seed, 1]), workers=workers)
         wiggles = not arguments.no_wiggles
-        realisations = list(ensemble.from_spectra(model, spectra, arguments.seed, wiggles))
+        realisations = ensemble.from_spectra(posterior, spectra, arguments.seed, wiggles)
 
     folder = arguments.output or arguments.config.with_name(f"{arguments.config.stem}_calibration")
-    checksums = [c for part in model.components for c in getattr(part, "checksums", None) or []]
-    checksums.append(repr([model.get_versions(), model.info()["params"]]))
-    result = calibrate(info, realisations, folder / "fits", workers, arguments.threshold, checksums)
+    result = calibrate(
+        configuration, options, realisations, folder / "fits", workers, arguments.threshold
+    )
     (folder / "calibration.json").write_text(json.dumps(result.summary(), indent=2) + "\n")
     calibration_figure(result).savefig(folder / "calibration.pdf")
     print(f"{result}\nWrote calibration.json and calibration.pdf in {folder}")

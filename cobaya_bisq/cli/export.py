@@ -15,9 +15,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from cobaya_bisq.analysis.export import export
+    from cobaya_bisq.result.storage import beside
 
     loaded = chains(arguments)
-    mean, cov = export(loaded, arguments.output or loaded[0].beside("bao"))
+    mean, cov = export(loaded, arguments.output or beside(loaded[0].prefix, "bao"))
     print(mean.read_text())
     print(_likelihood_block(mean.resolve(), cov.resolve()))
 

@@ -18,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from cobaya_bisq.mock import Survey, make_mock
+    from cobaya_bisq.mocks.survey import Survey, make_mock
 
     survey = Survey.parse(settings(arguments))
     for name in ("xi.txt", "covariance.txt"):

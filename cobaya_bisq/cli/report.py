@@ -17,11 +17,11 @@ def run(arguments: argparse.Namespace) -> None:
     import logging
 
     import matplotlib
-    from threadpoolctl import threadpool_limits
 
+    from cobaya_bisq.parallel import one_thread
     from cobaya_bisq.report import write_report
 
     matplotlib.use("agg")  # GetDist draws through pyplot, which would look for a screen
     logging.getLogger("matplotlib").setLevel(logging.WARNING)  # Cobaya's logger would echo it
-    with threadpool_limits(1):
+    with one_thread():
         print(write_report(chains(arguments), arguments.output))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,10 @@ from numpy.typing import ArrayLike
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
+from cobaya_bisq.files import UNREADABLE, atomic_path, load_arrays
 from cobaya_bisq.measurement.checks import require_within_limit, valid_covariance
+
+_SAVED = ("s", "edges", "ells", "values", "covariance", "mocks")
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +91,28 @@ class Measurement:
         from cobaya_bisq.measurement.reading import read  # which imports this module
 
         return read(data, covariance, ells=ells, s_range=s_range, **options)
+
+    def save(self, path: str | Path) -> None:
+        """Write it whole. As a likelihood's `data`, its name must end in .measurement.npz."""
+        arrays = {name: getattr(self, name) for name in _SAVED if getattr(self, name) is not None}
+        if self.window is not None:
+            arrays |= {f"window_{name}": value for name, value in vars(self.window).items()}
+        with atomic_path(Path(path)) as scratch:
+            np.savez(scratch, allow_pickle=False, version=1, **arrays)
+
+    @classmethod
+    def load(cls, path: str | Path) -> "Measurement":
+        """What `save` wrote."""
+        try:
+            arrays = load_arrays(Path(path))
+            if arrays.pop("version") != 1:
+                raise ValueError("its format is newer than this cobaya_bisq")
+            parts = {n[7:]: arrays.pop(n) for n in list(arrays) if n.startswith("window_")}
+            return cls(**arrays, window=Window(**parts) if parts else None)
+        except UNREADABLE as error:
+            raise BisqError(
+                f"{path} is not a saved Measurement, or is damaged ({error})."
+            ) from None
 
     @property
     def n_mocks(self) -> int | None:

@@ -1,1 +1,1 @@
-"""What BasisTheory and XiLikelihood need to live inside Cobaya."""
+"""Thin adapters to Cobaya: a theory, a likelihood and a sampler."""

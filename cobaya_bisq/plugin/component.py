@@ -12,12 +12,11 @@ from typing import Any, ClassVar
 from cobaya.log import LoggedError
 
 from cobaya_bisq.errors import BisqError
+from cobaya_bisq.inputs.configuration import COBAYA_KEYS
 from cobaya_bisq.options import Options, refuse_unknown
 
-# Keys that Cobaya accepts in any component's block.
-_COBAYA_KEYS = (
-    *("class", "external", "python_path", "package_install", "aliases", "renames"),
-    *("provides", "requires", "params", "prior", "input_params", "output_params"),
+STOP_AT_ERROR = (
+    "# an error stops the run, so that none can pass for zero likelihood\nstop_at_error: true\n"
 )
 
 
@@ -50,13 +49,12 @@ class Component:
                     f"{field.description}", 88, initial_indent="# ", subsequent_indent="# "
                 )
                 lines.append(f"{name}: {json.dumps(field.default)}")
-        lines += ["# an error stops the run, so that none can pass for zero likelihood"]
-        return "\n".join([*lines, "stop_at_error: true", cls._bookkeeping])
+        return "\n".join([*lines, cls._bookkeeping])
 
     @classmethod
     def _typed(cls, defaults: Mapping[str, Any], typed: Mapping[str, Any]) -> dict[str, Any]:
         """The defaults with what the user typed on top."""
-        refuse_unknown(set(typed) - set(_COBAYA_KEYS), defaults)
+        refuse_unknown(set(typed) - set(COBAYA_KEYS), defaults)
         return {**defaults, **typed}
 
     def get_version(self) -> str:

@@ -110,7 +110,7 @@ class ReducedBasis:
         error = self._beyond_each_prefix(white, white)
         if data is not None:
             error -= 2 * self._beyond_each_prefix(white, self.metric.whiten(data))
-        shares = {}
+        shares: dict[str, Array] = {}
         for name, score in (self.scores if scores is None else scores).items():
             row = self.metric.whiten(score)
             shares[name] = np.cumsum((self.whitened @ row) ** 2) / (row @ row)
@@ -146,7 +146,7 @@ class ReducedBasis:
         explained = white @ self.whitened.T
         white, bank = white - explained @ self.whitened, bank - explained @ self.raw
         if select == "greedy":
-            mixtures = np.eye(len(bank))[greedy_order(white, count)]
+            mixtures: Array = np.eye(len(bank))[greedy_order(white, count)]
         else:
             mixtures = select_svd(white.T, count)
         return mixtures[np.linalg.norm(mixtures @ white, axis=1) > floor] @ bank

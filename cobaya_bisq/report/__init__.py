@@ -1,11 +1,9 @@
-"""Figures, tables and an HTML page from chains.
+"""Figures, tables and an HTML page from results.
 
-chain = Chain("chains/boss")
-correlation_figure([chain]).savefig("xi.pdf")
+correlation_figure([fit("boss.yaml"), Chain("chains/eboss")]).savefig("xi.pdf")
 """
 
-from cobaya_bisq.analysis.chain import Chain
-from cobaya_bisq.analysis.summary import summarise
+from cobaya_bisq.analysis.diagnostics import summarise
 from cobaya_bisq.report.figures import (
     correlation_figure,
     fit_figure,
@@ -13,6 +11,7 @@ from cobaya_bisq.report.figures import (
     triangle_figure,
 )
 from cobaya_bisq.report.page import write_report
+from cobaya_bisq.result.chain import Chain
 
 __all__ = [
     "Chain",

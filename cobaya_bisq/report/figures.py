@@ -1,5 +1,6 @@
-"""The report's figures. Each takes one chain or several, and returns a Matplotlib figure."""
+"""The report's figures. Each takes one result or several, and returns a Matplotlib figure."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -7,34 +8,36 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from cobaya_bisq.analysis.chain import Chain, quietly, with_feature
 from cobaya_bisq.analysis.curves import fitted_data, linear_correlation
 from cobaya_bisq.analysis.diagnostics import measured_modes
-from cobaya_bisq.analysis.summary import Constraint
 from cobaya_bisq.arrays import Array
-from cobaya_bisq.model.parameters import LABELS
-from cobaya_bisq.model.sample import Sample
-from cobaya_bisq.model.spectra import fiducial_spectrum
-from cobaya_bisq.theory import BasisTheory
+from cobaya_bisq.inference.parameters import PARAMETERS
+from cobaya_bisq.inference.tracer import Tracer
+from cobaya_bisq.physics.spectrum import fiducial_spectrum
+from cobaya_bisq.result.result import Result, columns_of
+from cobaya_bisq.result.storage import quietly
+from cobaya_bisq.result.summary import share_without_feature, varies, with_feature
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 _TRIANGLE = ("r_lp", "r_d", "alpha_ap", "amplitude", "beta", "sigma")
-_LENGTHS = ("r_lp", "r_d", "sigma_perp", "sigma_par", "sigma")
 _UNIT = r"[$h^{-1}$Mpc]"
 _SQUARED = r"[$h^{-2}$Mpc$^2$]"
 
-Chains = Chain | Sequence[Chain]
+Results = Result | Sequence[Result]
 
 
 class Series(NamedTuple):
-    """One sample of one chain."""
+    """One tracer of one result."""
 
-    chain: Chain
-    theory: BasisTheory
-    sample: Sample
+    result: Result
+    tracer: Tracer
     name: str
     colour: str
+
+    @property
+    def has_data(self) -> bool:
+        return self.tracer.prefix in self.result.configuration.posterior.tracers
 
     @property
     def label(self) -> str:
@@ -42,31 +45,29 @@ class Series(NamedTuple):
         return " " * self.name.startswith("_") + self.name.replace("$", r"\$")
 
 
-def series_of(chains: Chains) -> list[Series]:
-    chains = [chains] if isinstance(chains, Chain) else chains
-    alike = len({chain.name for chain in chains}) < len(chains)
-    found: list[Series] = []
-    for chain in chains:
-        for theory, sample in chain.samples:
-            name = str(chain.prefix) if alike else chain.name
-            name += f" ({sample.prefix})" * bool(sample.prefix)
-            found.append(Series(chain, theory, sample, name, COLOURS[len(found) % len(COLOURS)]))
-    return found
+def series_of(results: Results) -> list[Series]:
+    results = [results] if isinstance(results, Result) else results
+    tracers = [(result, tracer) for result in results for tracer in result.configuration.tracers]
+    named = zip(tracers, columns_of(results), itertools.cycle(COLOURS), strict=False)
+    return [Series(result, tracer, name, colour) for (result, tracer), name, colour in named]
 
 
-def triangle_figure(chains: Chains, names: Sequence[str] = _TRIANGLE) -> Figure:
+def triangle_figure(results: Results, names: Sequence[str] = _TRIANGLE) -> Figure:
     """GetDist's triangle of the draws with a feature. Samples overlay: give `names` no prefix."""
     from getdist.plots import get_subplot_plotter
     from matplotlib import pyplot
 
-    every, roots = series_of(chains), []
-    for chain, _, sample, _, _ in every:
-        parts = [part for part in (with_feature(p, sample) for p in chain.parts) if len(part)]
-        if sum(map(len, parts)) < len(chain.rows) / 10:
-            parts = chain.parts
-        varied = [base for base in names if chain.varies(sample.name(base))]
-        labels = {b: LABELS[b] + r"\,[h^{-1}\mathrm{Mpc}]" * (b in _LENGTHS) for b in varied}
-        roots.append(chain.getdist([*map(sample.name, varied)], parts, labels))
+    every, roots = series_of(results), []
+    for result, tracer, _, _ in every:
+        rows = result.rows
+        if share_without_feature(rows, tracer) < 0.9:
+            rows = with_feature(rows, tracer)
+        columns = {base: tracer.name(base) for base in names if varies(rows, tracer.name(base))}
+        labels = {
+            base: PARAMETERS[base].latex + r"\,[h^{-1}\mathrm{Mpc}]" * bool(PARAMETERS[base].unit)
+            for base in columns
+        }
+        roots.append(result.getdist(rows, columns, labels))
     shown = [base for base in names if any(base in root.index for root in roots)]
     with quietly():
         plotter = get_subplot_plotter(width_inch=max(4, min(10, 1.5 * len(shown))))
@@ -83,9 +84,9 @@ def triangle_figure(chains: Chains, names: Sequence[str] = _TRIANGLE) -> Figure:
     return plotter.fig
 
 
-def fit_figure(chains: Chains) -> Figure:
+def fit_figure(results: Results) -> Figure:
     """For each sample and multipole: the data, the best fit, its 68% band, and the residuals."""
-    fits = [(s, fitted_data(s.chain, s.theory, s.sample)) for s in _with_data(chains)]
+    fits = [(s, fitted_data(s.result, s.tracer)) for s in _with_data(results)]
     columns = max(len(fit.measurement.ells) for _, fit in fits)
     figure = Figure(figsize=(5 * columns, 4 * len(fits)), layout="constrained")
     grid = figure.add_gridspec(2 * len(fits), columns, height_ratios=[3, 1] * len(fits))
@@ -111,24 +112,23 @@ def fit_figure(chains: Chains) -> Figure:
     return figure
 
 
-def correlation_figure(chains: Chains) -> Figure:
+def correlation_figure(results: Results) -> Figure:
     """r²ξ_lin in the data's coordinates, with its dip, linear point and peak where detected."""
-    every = series_of(chains)
+    every = series_of(results)
     figure = Figure(figsize=(7, 4.4), layout="constrained")
     axes = figure.subplots()
     for series in every:
-        chain, theory, sample = series[:3]
+        summary = series.result.summaries[series.tracer.prefix]
         s = _fitted_range(series)
-        curves = s**2 * linear_correlation(chain, theory, sample, s)
+        curves = s**2 * linear_correlation(series.result, series.tracer, s)
         known = np.isfinite(curves).all(axis=0)
         s, curves = s[known], curves[:, known]
         median = np.median(curves, axis=0)
         axes.plot(s, median, color=series.colour, label=series.label)
         for level in (68, 95):
             _band(axes, s, curves, level, series.colour)
-        if chain.is_detected(sample):
-            for base, marker in [("r_dip", "v"), ("r_lp", "o"), ("r_peak", "^")]:
-                scale = Constraint.of(with_feature(chain.rows, sample), sample.name(base))
+        for base, marker in [("r_dip", "v"), ("r_lp", "o"), ("r_peak", "^")]:
+            if scale := summary.constraints.get(base):
                 height = np.interp(scale.mean, s, median)
                 axes.errorbar(scale.mean, height, xerr=scale.std, color="k", lw=1)
                 axes.plot(scale.mean, height, marker, color=series.colour, mec="k", zorder=5)
@@ -143,15 +143,14 @@ def correlation_figure(chains: Chains) -> Figure:
     return figure
 
 
-def modes_figure(chains: Chains, count: int = 4) -> Figure:
+def modes_figure(results: Results, count: int = 4) -> Figure:
     """The shapes that each sample's data measure, each drawn at the size of its 1σ error."""
-    every = list(_with_data(chains))
+    every = list(_with_data(results))
     figure = Figure(figsize=(10, 3.4 * len(every)), layout="constrained")
     panels = figure.subplots(len(every), 2, squeeze=False, width_ratios=[3, 2])
     for series, (shapes, bars) in zip(every, panels, strict=True):
-        assert series.theory.posterior is not None
-        modes = measured_modes(series.theory.posterior, series.sample.prefix)
-        basis = series.sample.shape.basis
+        modes = measured_modes(series.result.configuration.posterior, series.tracer.prefix)
+        basis = series.tracer.shape.prior.basis
         r = _fitted_range(series).clip(*basis.r_range)
         for index, weights in enumerate(modes.weights[:count]):
             curve = r**2 * (weights @ basis(r))
@@ -169,14 +168,15 @@ def modes_figure(chains: Chains, count: int = 4) -> Figure:
     return figure
 
 
-def _with_data(chains: Chains) -> Iterator[Series]:
-    return (series for series in series_of(chains) if series.theory.posterior is not None)
+def _with_data(results: Results) -> Iterator[Series]:
+    return (series for series in series_of(results) if series.has_data)
 
 
 def _fitted_range(series: Series) -> Array:
     ends = (50.0, 150.0)
-    if (posterior := series.theory.posterior) is not None:
-        edges = posterior.observation_of(series.sample.prefix).bins(series.sample.prefix).edges
+    if series.has_data:
+        prefix = series.tracer.prefix
+        edges = series.result.configuration.posterior.observation_of(prefix).bins(prefix).edges
         ends = (edges.min(), edges.max())
     return np.linspace(*ends, 201)
 

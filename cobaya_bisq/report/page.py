@@ -3,6 +3,9 @@
 import base64
 import io
 import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -10,25 +13,28 @@ from typing import Any
 import jinja2
 from cobaya.yaml import yaml_dump
 
-from cobaya_bisq.analysis.chain import Chain
-from cobaya_bisq.analysis.summary import summarise
-from cobaya_bisq.basis import Basis
+from cobaya_bisq.analysis.diagnostics import CheckedSummary, summarise
 from cobaya_bisq.files import atomic_path
-from cobaya_bisq.report import figures, tables
-from cobaya_bisq.theory import BasisTheory
+from cobaya_bisq.inputs.configuration import COBAYA_KEYS
+from cobaya_bisq.plugin.theory import BasisTheory
+from cobaya_bisq.report import figures
+from cobaya_bisq.result import tables
+from cobaya_bisq.result.result import Result
+from cobaya_bisq.result.storage import beside
 
 _PACKAGES = ("cobaya_bisq", "cobaya", "getdist", "numpy", "scipy")
+_PLAIN = (str, int, float, list, tuple, dict)
 
 
-def write_report(chains: figures.Chains, output: Path | None = None) -> str:
+def write_report(results: figures.Results, output: Path | None = None) -> str:
     """Write OUTPUT.html, .tex, .json and .FIGURE.pdf, and return the table as text.
 
-    OUTPUT is by default the first chain's prefix and `.report`, or `.comparison` for several.
+    OUTPUT is by default the first result's prefix and `.report`, or `.comparison` for several.
     """
-    chains = [chains] if isinstance(chains, Chain) else list(chains)
-    stem = output or chains[0].beside("report" if len(chains) == 1 else "comparison")
-    summaries = [summary for chain in chains for summary in summarise(chain)]
-    every = figures.series_of(chains)
+    results = [results] if isinstance(results, Result) else list(results)
+    stem = output or beside(results[0].prefix, "report" if len(results) == 1 else "comparison")
+    summaries = [summary for result in results for summary in summarise(result)]
+    every = figures.series_of(results)
     columns = {series.name: summary for series, summary in zip(every, summaries, strict=True)}
 
     def write(suffix: str, content: str | bytes) -> None:
@@ -36,56 +42,87 @@ def write_report(chains: figures.Chains, output: Path | None = None) -> str:
             scratch.write_bytes(content.encode() if isinstance(content, str) else content)
 
     makers = {"triangle": figures.triangle_figure, "correlation": figures.correlation_figure}
-    if any(series.theory.posterior for series in every):
+    if any(series.has_data for series in every):
         makers |= {"fit": figures.fit_figure, "modes": figures.modes_figure}
     images = {}
     for name, make in makers.items():
-        figure, pdf, png = make(chains), io.BytesIO(), io.BytesIO()
+        figure, pdf, png = make(results), io.BytesIO(), io.BytesIO()
         figure.savefig(png, format="png", dpi=130)
         figure.set_layout_engine("none")  # the layout is solved, and solving it is the slow part
         figure.savefig(pdf, format="pdf")
         write(f"{name}.pdf", pdf.getvalue())
         images[name] = base64.b64encode(png.getvalue()).decode()
 
-    write("tex", tables.as_latex(chains, columns))
-    write("json", json.dumps(tables.as_json(chains, columns), indent=2, allow_nan=False) + "\n")
+    write("tex", tables.as_latex(results, columns))
+    write("json", json.dumps(_as_json(results, columns), indent=2, allow_nan=False) + "\n")
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
     page = environment.get_template("page.html").render(
-        chains=chains,
+        results=results,
         columns=columns,
         cells=tables.cells(columns),
         unit=tables.unit,
         rounded=tables.rounded,
         images=images,
-        provenance=[_provenance(chain) for chain in chains],
+        provenance=[_provenance(result) for result in results],
         versions={name: version(name) for name in _PACKAGES},
         bibtex=BasisTheory.get_bibtex(),
     )
     write("html", page)
-    return f"{tables.as_text(chains, columns)}\n\nWrote {stem}.html, .tex, .json and PDF figures."
+    return f"{tables.as_text(results, columns)}\n\nWrote {stem}.html, .tex, .json and PDF figures."
 
 
-def _provenance(chain: Chain) -> dict[str, Any]:
-    files: dict[Path, str] = {}
-    for theory, _ in chain.samples:
-        files[Basis.locate(theory.bao.options.basis)] = (theory.checksums or [""])[0]
-    for likelihood in chain.likelihoods:
-        files |= zip(likelihood.inputs.files, likelihood.inputs.checksums, strict=True)
-    bookkeeping = ("params", "record", "checksums", "input_params", "output_params", "speed")
-    settings: dict[str, Any] = {
-        kind: {
-            name: {k: v for k, v in block.items() if v is not None and k not in bookkeeping}
-            for name, block in chain.info[kind].items()
+def _as_json(results: Sequence[Result], columns: Mapping[str, CheckedSummary]) -> dict[str, Any]:
+    def record(summary: CheckedSummary) -> dict[str, Any]:
+        parts = {
+            "detection": summary.detection,
+            "goodness_of_fit": summary.goodness,
+            "prior_of_r_lp": summary.prior,
         }
+        return {
+            "detected": summary.detected,
+            "share_without_feature": summary.without_feature,
+            "constraints": {base: c._asdict() for base, c in summary.constraints.items()},
+            "truth": summary.truth,
+            "warnings": summary.warnings,
+            **{name: part and part._asdict() for name, part in parts.items()},
+            "r_lp_by_weight_prior": {f"{w:g}": p._asdict() for w, p in summary.sensitivity.items()},
+        }
+
+    def finite(figures: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: None if value == math.inf else value for name, value in figures.items()}
+
+    return {
+        "convergence": {str(each.prefix): finite(asdict(each.convergence)) for each in results},
+        "samples": {name: record(summary) for name, summary in columns.items()},
+    }
+
+
+def _provenance(result: Result) -> dict[str, Any]:
+    configuration = result.configuration
+    files = {model.basis_path: model.checksum for model in configuration.models.values()}
+    for source in configuration.sources.values():
+        files |= zip(source.files, source.checksums, strict=True)
+
+    def shown(block: Any) -> dict[str, Any]:
+        own = block if isinstance(block, Mapping) else {}
+        return {
+            key: value if isinstance(value, _PLAIN) else type(value).__name__
+            for key, value in own.items()
+            if value is not None and key not in set(COBAYA_KEYS) - {"class", "version"}
+        }
+
+    settings: dict[str, Any] = {
+        kind: {name: shown(block) for name, block in configuration.info[kind].items()}
         for kind in ("theory", "likelihood")
     }
     settings["params"] = {
         name: {key: info[key] for key in ("prior", "value") if key in info}
-        for name, info in chain.info["params"].items()
+        for name, info in configuration.params.items()
         if "prior" in info or "value" in info
     }
-    return {"name": str(chain.prefix), "files": files, "settings": yaml_dump(settings)}
+    settings |= {"prior": configuration.info.get("prior") or None, "sampler": result.sampler}
+    return {"name": str(result.prefix), "files": files, "settings": yaml_dump(settings)}

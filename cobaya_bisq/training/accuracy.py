@@ -6,7 +6,7 @@ import numpy as np
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.basis import Basis
-from cobaya_bisq.scales import ScaleFinder
+from cobaya_bisq.basis.scales import ScaleFinder
 from cobaya_bisq.training.bank import Bank
 
 TEST_POINTS = 60
@@ -78,6 +78,5 @@ def _compare(basis: Basis, weights: Array, bank: Bank, tested: Bank) -> Accuracy
 
 
 def _scales(r: Array, curves: Array) -> Array:
-    finder = ScaleFinder(r, curves)
-    found = [finder(row) for row in np.eye(len(curves))]
-    return np.array([[getattr(scales, name) for scales in found] for name in SCALES])
+    found = ScaleFinder(r, curves)(np.eye(len(curves)))
+    return np.array([getattr(found, name) for name in SCALES])

@@ -14,7 +14,7 @@ from jaxtyping import Scalar
 from scipy.linalg import block_diag
 
 from cobaya_bisq.arrays import Array
-from cobaya_bisq.basis_networks import BasisNetwork, forward
+from cobaya_bisq.basis.networks import BasisNetwork, forward
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.training.bank import Bank
 from cobaya_bisq.training.lbfgs import minimise

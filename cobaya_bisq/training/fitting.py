@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from cobaya_bisq.basis import Basis
-from cobaya_bisq.basis_networks import BasisNetwork, WeightNetwork
+from cobaya_bisq.basis.networks import BasisNetwork, WeightNetwork
 from cobaya_bisq.training.accuracy import network_accuracy
 from cobaya_bisq.training.bank import DENSE_POINTS, Samples
 from cobaya_bisq.training.fast import fit_fast

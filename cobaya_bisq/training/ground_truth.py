@@ -16,11 +16,10 @@ from pathlib import Path
 import numpy as np
 
 from cobaya_bisq.arrays import Array
-from cobaya_bisq.basis_file import UNREADABLE, load_arrays
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.files import atomic_path
+from cobaya_bisq.files import UNREADABLE, atomic_path, load_arrays
 from cobaya_bisq.parallel import Workers, parallel_map
-from cobaya_bisq.spectrum import Spectrum
+from cobaya_bisq.physics.spectrum import Spectrum
 from cobaya_bisq.training.cosmology import FIDUCIAL, Cosmology, complete, latin_hypercube
 from cobaya_bisq.training.extra import require
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from cobaya_bisq.basis_networks import Layer, forward
+from cobaya_bisq.basis.networks import Layer, forward
 from cobaya_bisq.errors import BisqError
 
 _ACTIVATIONS: Mapping[str, Callable[[Array], Array]] = {

@@ -8,7 +8,7 @@ import numpy as np
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.basis import Basis
-from cobaya_bisq.basis_networks import forward
+from cobaya_bisq.basis.networks import forward
 from cobaya_bisq.training.bank import Bank
 from cobaya_bisq.training.descent import Descent, descend
 from cobaya_bisq.training.network import BiSequential, Network

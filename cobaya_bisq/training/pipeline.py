@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cobaya_bisq.basis import Basis
-from cobaya_bisq.basis_file import check_name
+from cobaya_bisq.basis.file import check_name
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.parallel import Workers
 from cobaya_bisq.training.extra import require

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cobaya_bisq.arrays import Array
-from cobaya_bisq.basis import Basis, Reference, WeightPrior
+from cobaya_bisq.basis import Basis, Reference, WeightMoments
 
 _HEIGHT_RANGE = (30.0, 150.0)
 
@@ -46,7 +46,7 @@ def with_prior(basis: Basis, reference: Curve, bank: Sequence[Curve]) -> Basis:
     weights = np.array([rescaled_weights(curve) for curve in bank])
     return replace(
         basis,
-        prior=WeightPrior(weights.mean(axis=0), np.cov(weights, rowvar=False)),
+        prior=WeightMoments(weights.mean(axis=0), np.cov(weights, rowvar=False)),
         reference=Reference(
             dict(reference.parameters),
             reference.r_drag,

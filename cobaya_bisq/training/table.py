@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from scipy.interpolate import CubicSpline
 
 from cobaya_bisq.arrays import Array
-from cobaya_bisq.basis_file import UNREADABLE, load_arrays
 from cobaya_bisq.errors import BisqError
+from cobaya_bisq.files import UNREADABLE, load_arrays
 from cobaya_bisq.training.bank import DENSE_POINTS, Bank, Samples
 from cobaya_bisq.training.cosmology import varied
 from cobaya_bisq.training.recipe import Recipe

@@ -3,15 +3,17 @@ import json
 import numpy as np
 import pytest
 import yaml
-from runs import LOCAL_RANKS, make_info, make_model, shell
+from runs import LOCAL_RANKS, make_info, shell
 
-from cobaya_bisq.analysis import ensemble
-from cobaya_bisq.analysis.calibration import Calibration
-from cobaya_bisq.mock import Survey, make_mock
-from cobaya_bisq.model.spectra import fiducial_spectrum
+from cobaya_bisq.analysis.calibration import Calibration, calibrate
+from cobaya_bisq.inference.options import SamplerOptions
+from cobaya_bisq.inputs.configuration import Configuration
+from cobaya_bisq.mocks import ensemble
+from cobaya_bisq.mocks.survey import Survey, make_mock
+from cobaya_bisq.physics import power
+from cobaya_bisq.physics.spectrum import fiducial_spectrum
 
-QUICK = {"mcmc": {"Rminus1_stop": 0.1, "Rminus1_cl_stop": 0.5}}
-MONOPOLE = make_info({"model": "isotropic"}, {"ells": [0]}, sampler=QUICK)
+MONOPOLE = make_info({"model": "isotropic"}, {"ells": [0]}, sampler={"mcmc": None})
 
 
 def calibrated(folder, info, arguments, launcher="bisq"):
@@ -22,7 +24,7 @@ def calibrated(folder, info, arguments, launcher="bisq"):
 
 
 def test_mocks_from_varied_cosmologies_are_fitted_without_bias(tmp_path):
-    info = make_info(likelihood={"n_mocks": 1000}, sampler=QUICK)
+    info = make_info(likelihood={"n_mocks": 1000})
     summary, printed = calibrated(tmp_path, info, "-n 10 --workers 1")
     assert summary["mocks"] == 10
     assert summary["share_detected"] == 1
@@ -31,7 +33,7 @@ def test_mocks_from_varied_cosmologies_are_fitted_without_bias(tmp_path):
         assert abs(found["pull_mean"]) < 3 / np.sqrt(10)
         assert 0.4 < found["pull_std"] < 1.7
     assert "coverage" in printed
-    assert "[mcmc]" not in printed
+    assert summary["not_converged"] == 0
 
 
 def test_an_interrupted_run_takes_up_only_results_that_still_hold(tmp_path):
@@ -43,6 +45,8 @@ def test_an_interrupted_run_takes_up_only_results_that_still_hold(tmp_path):
     assert calibrated(tmp_path, MONOPOLE, "--fiducial -n 3 --workers 1")[0]["mocks"] == 3
     assert len(stored()) == 3
     assert first.items() < stored().items()
+    next(iter(first)).write_text("")
+    assert calibrated(tmp_path, MONOPOLE, "--fiducial -n 3 --workers 1")[0]["mocks"] == 3
     calibrated(tmp_path, MONOPOLE | {"params": {"sigma": 4}}, "--fiducial -n 2 --workers 1")
     assert len(stored()) == 5
 
@@ -68,14 +72,27 @@ def test_mocks_without_wiggles_are_not_detections(tmp_path):
 
 def test_the_truth_of_a_realisation_is_where_its_signal_lies():
     quiet = make_mock(Survey(volume=1e4, s_range=(50, 150))).measurement
-    model = make_model({"weight_prior": 1}, {"data": quiet})
-    for realisation in ensemble.from_spectra(model, [fiducial_spectrum()] * 2, seed=3):
-        (observation,) = realisation.observations.values()
-        refit = make_model({"weight_prior": 1}, {"data": observation})
-        best = next(iter(refit.theory.values())).posterior.peak.params
+    configuration = Configuration.read(make_info({"weight_prior": 1}, {"data": quiet}))
+    survey = configuration.posterior.observations
+    for realisation in ensemble.from_spectra(configuration.posterior, [fiducial_spectrum()] * 2, 3):
+        best = configuration.fitting(realisation.observations(survey)).posterior.best_fit
         assert best["r_d"] == pytest.approx(realisation.truth["r_d"], rel=2e-3)
         assert best["alpha_ap"] == pytest.approx(realisation.truth["alpha_ap"], rel=3e-3)
         assert realisation.truth["r_lp"] / realisation.truth["r_d"] == pytest.approx(0.9384, 1e-4)
+
+
+@pytest.mark.parametrize("error", [0, 0.02])
+def test_a_calibration_sees_an_error_in_the_fits_own_operator(tmp_path, monkeypatch, error):
+    def dilations(self):
+        q_perp = self.q * self.alpha_ap ** (-1 / 3)
+        return (1 + error) * q_perp * self.alpha_ap, q_perp
+
+    monkeypatch.setattr(power.Distortion, "dilations", property(dilations))
+    precise = make_mock(Survey(volume=200, s_range=(50, 150))).measurement
+    configuration = Configuration.read(make_info(likelihood={"data": precise}))
+    mocks = ensemble.from_spectra(configuration.posterior, [fiducial_spectrum()] * 6, seed=0)
+    found = calibrate(configuration, SamplerOptions(n_effective=300), mocks, tmp_path, workers=1)
+    assert found.statistics("alpha_ap").bias == pytest.approx(-error, abs=0.005)
 
 
 def test_the_statistics_of_known_offsets():

@@ -1,15 +1,17 @@
 """The detection, the goodness of fit, the priors' share and the measured modes."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from runs import POINT, make_model, moments, posterior_of
 from scipy.stats import kstest, norm
 
+from cobaya_bisq import Chain
 from cobaya_bisq.analysis import diagnostics
-from cobaya_bisq.analysis.chain import Chain
-from cobaya_bisq.analysis.detection import Detector
-from cobaya_bisq.mock import Survey, make_mock
-from cobaya_bisq.model.multipoles import MultipoleOperator
+from cobaya_bisq.inference.detection import Detector
+from cobaya_bisq.inference.goodness import goodness_of_fit
+from cobaya_bisq.mocks.survey import Survey, make_mock
 
 
 def noisy_copies(measurement, count):
@@ -40,11 +42,10 @@ def test_the_search_costs_significance_and_volume_adds_it():
 
 def test_p_values_of_good_fits_are_uniform_and_a_bad_fit_is_seen():
     clean = make_mock(Survey(noise=False, s_range=(50, 150))).measurement
-    observation = posterior_of(make_model(likelihood={"data": clean})).observations[0]
 
     def goodness(values):
-        model = make_model(likelihood={"data": observation.with_values(values)})
-        return diagnostics.goodness_of_fit(posterior_of(model))
+        model = make_model(likelihood={"data": replace(clean, values=values)})
+        return goodness_of_fit(posterior_of(model))
 
     found = [goodness(values) for values in noisy_copies(clean, 60)]
     assert kstest([each.p_value for each in found], "uniform").pvalue > 0.01
@@ -53,7 +54,7 @@ def test_p_values_of_good_fits_are_uniform_and_a_bad_fit_is_seen():
 
 
 def test_a_template_fit_leaves_the_linear_point_the_prior_of_r_d():
-    prior = diagnostics.prior_linear_points(posterior_of(make_model({"weight_prior": 0})))[""]
+    prior = diagnostics.prior_linear_point(posterior_of(make_model({"weight_prior": 0})), "")
     assert prior.mean == pytest.approx(92.9, abs=0.5)
     assert prior.std == pytest.approx(0.3 * 92.9 / np.sqrt(12), rel=0.04)
     assert prior.without_feature == 0
@@ -61,22 +62,21 @@ def test_a_template_fit_leaves_the_linear_point_the_prior_of_r_d():
 
 def test_the_refit_agrees_with_the_chain_and_widens_with_the_prior(demo_chain):
     chain = Chain(demo_chain)
-    moved = diagnostics.sensitivity(posterior_of(chain.model), (0, 3, 30))
+    moved = diagnostics.sensitivity(chain.configuration, (0, 3, 30))[""]
     mean, width = moments(chain.rows, "r_lp")
-    assert moved[3][""].mean == pytest.approx(mean, abs=0.25 * width)
-    assert moved[3][""].std == pytest.approx(width, rel=0.2)
-    assert moved[30][""].std > 1.5 * moved[0][""].std
+    assert moved[3].mean == pytest.approx(mean, abs=0.25 * width)
+    assert moved[3].std == pytest.approx(width, rel=0.2)
+    assert moved[30].std > 1.5 * moved[0].std
 
 
 def test_the_measured_modes_are_orthonormal_in_the_datas_metric():
     posterior = posterior_of(make_model({"basis": "default"}, params=dict(POINT)))
     modes = diagnostics.measured_modes(posterior, "")
-    (observation,), shape = posterior.observations, posterior.model.shape
+    observation, tracer = posterior.observation_of(""), posterior.tracers[""]
     # The inner weights of each mode follow from its place in the prior's span.
-    mixtures = np.linalg.lstsq(shape.columns[: shape.basis.size], modes.weights[:4].T)[0]
-    functions = shape.functions.combined(shape.columns @ mixtures)
-    operator = MultipoleOperator(functions, observation.bins(""), max_sigma=16)
-    images = observation.whiten(operator(posterior.model.sample("").distortion(POINT)))
+    mixtures = np.linalg.lstsq(tracer.shape.weights(np.eye(9)).T, modes.weights[:4].T)[0]
+    multipoles = posterior.likelihoods[0].multipoles[""](tracer.distortion(POINT))
+    images = observation.whiten(mixtures.T @ multipoles).T
     np.testing.assert_allclose(images.T @ images, np.eye(4), atol=0.01)
     coefficients = images.T @ observation.whiten(observation.values)
     np.testing.assert_allclose(modes.signal_to_noise[:4], coefficients, atol=0.02)

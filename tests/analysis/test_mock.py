@@ -1,14 +1,36 @@
 import numpy as np
 import pytest
-from runs import make_info, moments, sample, shell
+from runs import make_fit, moments, shell
 
 from cobaya_bisq import Measurement
 from cobaya_bisq.basis import SHIPPED
-from cobaya_bisq.mock import Survey, gaussian_covariance, make_mock, stored_truth
-from cobaya_bisq.model.multipoles import Bins, Distortion
-from cobaya_bisq.model.spectra import fiducial_spectrum, without_wiggles
-from cobaya_bisq.scales import find_scales
+from cobaya_bisq.basis.scales import find_scales
+from cobaya_bisq.mocks.signal import Galaxies, exact_multipoles
+from cobaya_bisq.mocks.survey import Survey, gaussian_covariance, make_mock, stored_truth
+from cobaya_bisq.physics.correlation import Bins
+from cobaya_bisq.physics.spectrum import fiducial_spectrum, without_wiggles
 from cobaya_bisq.training.ground_truth import compute_spectra, latin_hypercube
+
+
+@pytest.mark.parametrize(
+    ("name", "galaxies"),
+    [
+        ("pre_recon", Galaxies(1, 0.4, 6, 10).dilated(1.03, 1.06)),
+        ("real_space", Galaxies(1, 0, 8, 8)),
+        ("reciso", Galaxies(1, 0.4, 3, 5, smoothing=15).dilated(0.96, 0.94)),
+    ],
+)
+def test_the_signal_of_mocks_is_the_reference(shared, name, galaxies):
+    s, *exact = np.loadtxt(shared / "reference" / f"multipoles_{name}.txt").T
+    bins = Bins.grid((0, 2, 4), np.c_[s - 2.5, s + 2.5])
+    found = exact_multipoles(fiducial_spectrum(), galaxies, bins.ell, bins.edges).reshape(3, -1)
+    assert np.abs(s**2 * (found - exact)).max() < 1e-4 * np.abs(s**2 * exact[0]).max()
+
+
+def test_the_signal_without_smearing_or_distortion_is_the_linear_correlation_function():
+    spectrum, s = fiducial_spectrum(), np.arange(20.0, 200, 7)
+    found = exact_multipoles(spectrum, Galaxies(), np.zeros(len(s), int), np.c_[s, s])
+    np.testing.assert_allclose(s**2 * found, s**2 * spectrum.xi(s), atol=2e-3)
 
 
 def test_the_covariance_is_that_of_gaussian_fields_in_a_box():
@@ -36,7 +58,7 @@ def test_the_covariance_is_that_of_gaussian_fields_in_a_box():
         measured = np.abs(np.fft.fftn(rng.standard_normal(length.shape))) ** 2 * power / cells**3
         draws.append(weights @ np.fft.ifftn(measured).real.ravel())
     exact = gaussian_covariance(
-        spectrum, Bins((0, 2), edges), Distortion(3, 0.5), side**3 / 1e9, density
+        spectrum, Bins.grid((0, 2), edges), Galaxies(3, 0.5), side**3 / 1e9, density
     )
     scale = np.sqrt(np.outer(exact.diagonal(), exact.diagonal()))
     np.testing.assert_allclose(np.cov(np.transpose(draws)) / scale, exact / scale, atol=0.17)
@@ -57,7 +79,8 @@ def test_the_command_makes_the_shipped_demo(tmp_path):
         Measurement.read(folder / "xi.txt", folder / "covariance.txt")
         for folder in (tmp_path / "new", SHIPPED / "demo")
     )
-    np.testing.assert_allclose(new.values / new.errors, shipped.values / new.errors, atol=1e-3)
+    # The shipped signal came from the fit's operator, which is good to 0.03% of it.
+    np.testing.assert_allclose(new.values / new.errors, shipped.values / new.errors, atol=5e-3)
     assert stored_truth(SHIPPED / "demo" / "xi.txt")["r_lp"] == pytest.approx(92.885 / 1.02, 1e-4)
     assert "--force" in shell(command, tmp_path, succeeds=False)
     assert "Did you mean `volume`" in shell("bisq mock x -o volum=1", tmp_path, succeeds=False)
@@ -69,7 +92,7 @@ def test_noise_free_data_of_unseen_cosmologies_return_the_truth(tmp_path, index,
     q *= spectrum.r_drag / fiducial_spectrum().r_drag
     survey = Survey(volume=25, q=q, alpha_ap=alpha_ap, s_range=(50, 150), noise=False)
     mock = make_mock(survey, spectrum)
-    rows = sample(make_info(likelihood={"data": mock.measurement}), Rminus1_stop=0.05)
+    rows = make_fit(likelihood={"data": mock.measurement}).rows
     for name in ("r_lp", "alpha_ap"):
         mean, width = moments(rows, name)
         assert abs(mean - mock.truth[name]) < 0.7 * width

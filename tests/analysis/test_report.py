@@ -14,9 +14,11 @@ from runs import make_info, moments, sample, shell
 from cobaya_bisq import BisqError
 from cobaya_bisq.analysis.curves import fitted_data, linear_correlation
 from cobaya_bisq.analysis.export import export
+from cobaya_bisq.basis import SHIPPED
 from cobaya_bisq.cli import main
-from cobaya_bisq.mock import Survey, make_mock
-from cobaya_bisq.model.spectra import fiducial_spectrum
+from cobaya_bisq.files import sha256
+from cobaya_bisq.mocks.survey import Survey, make_mock
+from cobaya_bisq.physics.spectrum import fiducial_spectrum
 from cobaya_bisq.report import Chain, summarise, write_report
 
 FIGURES = ("triangle", "fit", "correlation", "modes")
@@ -42,7 +44,7 @@ def test_the_report_of_the_demo(demo_chain, tmp_path):
     assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)', page))
     assert page.count("data:image/png") == len(FIGURES)
     assert page.index("Converged") < page.index("Constraints") < page.index("2410.21374")
-    assert Chain(demo_chain).likelihoods[0].inputs.checksums[0] in page
+    assert sha256(SHIPPED / "demo" / "xi.txt") in page
     assert all((tmp_path / f"out.{name}.pdf").read_bytes().startswith(b"%PDF") for name in FIGURES)
     assert r"$r_\mathrm{LP}$" in (tmp_path / "out.tex").read_text()
 
@@ -92,11 +94,11 @@ def test_a_prior_that_cuts_the_posterior_is_pointed_out(tmp_path):
 
 def test_the_curves_hold_the_truth(demo_chain):
     chain = Chain(demo_chain)
-    ((theory, own),) = chain.samples
+    (own,) = chain.configuration.tracers
     s = np.arange(55.0, 146, 5)
-    curves = linear_correlation(chain, theory, own, s)
+    curves = linear_correlation(chain, own, s)
     assert np.all(np.abs(curves.mean(0) - fiducial_spectrum().xi(1.02 * s)) < 2.5 * curves.std(0))
-    measurement, best, draws = fitted_data(chain, theory, own)
+    measurement, best, draws = fitted_data(chain, own)
     residual = measurement.values - best
     chi2 = residual @ np.linalg.solve(measurement.covariance, residual)
     assert chi2 == pytest.approx(summarise(chain)[0].goodness.chi2)

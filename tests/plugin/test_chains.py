@@ -5,13 +5,12 @@ import shutil
 import numpy as np
 import pytest
 import yaml
-from cobaya import run
+from cobaya import get_model, run
 from cobaya.log import LoggedError
 from getdist import loadMCSamples
 from runs import LIKELIHOOD, LOCAL_RANKS, REPOSITORY, THEORY, make_info, shell
 
-from cobaya_bisq import Basis
-from cobaya_bisq.analysis.chain import Chain
+from cobaya_bisq import Basis, Chain
 from cobaya_bisq.basis import SHIPPED
 
 FILES = {"data": "xi.txt", "covariance": "covariance.txt", "s_range": [50, 150]}
@@ -144,7 +143,7 @@ def test_two_ranks_converge_after_a_resume(folder):
 
 @pytest.mark.parametrize("release", sorted((REPOSITORY / "tests" / "stored").iterdir()))
 def test_a_chain_of_each_release_opens_with_the_same_posterior(release):
-    chain = Chain(release / "demo")
+    chain, model = Chain(release / "demo"), get_model(release / "demo.updated.yaml")
     for _, row in chain.rows.iloc[::20].iterrows():
-        log_posterior = chain.model.logpost(row[chain.model.prior.params].to_numpy())
+        log_posterior = model.logpost(row[model.prior.params].to_numpy())
         assert log_posterior == pytest.approx(-row["minuslogpost"], abs=0.03)

@@ -7,7 +7,7 @@ from cobaya.log import LoggedError
 from runs import LIKELIHOOD, POINT, RECISO, THEORY, log_like, make_model
 from scipy.linalg import block_diag
 
-from cobaya_bisq.mock import Survey, make_mock
+from cobaya_bisq.mocks.survey import Survey, make_mock
 
 POINTS = {"a": POINT, "b": POINT | {"r_d": 101.0, "amplitude": 1.5}}
 BOTH = {f"{p}_{name}": value for p, point in POINTS.items() for name, value in point.items()}
@@ -63,8 +63,8 @@ def test_a_joint_covariance_against_dense_algebra(mocks, tmp_path, shared_shape)
     options = {"data": data, "covariance": str(tmp_path / "joint.txt"), "broadband": []}
     model = build({THEORY: COUPLED | {"shared_shape": shared_shape}}, {LIKELIHOOD: options})
 
-    terms = model.theory[THEORY].posterior.fit.blocks[0].terms
-    columns = [term.operator(term.sample.distortion(BOTH)) for term in terms]
+    (joint,) = model.theory[THEORY].posterior.likelihoods
+    columns = [joint.multipoles[p](joint.tracers[p].distortion(BOTH)).T for p in mocks]
     responses = [each[:, :-1] for each in columns]
     response = np.vstack(responses) if shared_shape else block_diag(*responses)
     total = covariance + response @ response.T

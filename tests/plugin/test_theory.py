@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 from cobaya import get_model, run
 from cobaya.log import LoggedError
-from runs import LIKELIHOOD, POINT, THEORY, make_info, make_model, moments, sample, shell
+from runs import LIKELIHOOD, POINT, SAMPLER, THEORY, make_info, make_model, moments, sample, shell
 from scipy.integrate import simpson
 
-from cobaya_bisq import Basis, BasisTheory, XiLikelihood
-from cobaya_bisq.mock import Survey, exact_multipoles, make_mock
-from cobaya_bisq.model.multipoles import Bins, Distortion
-from cobaya_bisq.model.spectra import fiducial_spectrum
+from cobaya_bisq import Basis, BasisTheory, ImportanceSampler, XiLikelihood
+from cobaya_bisq.inference.model import derived_parameters
+from cobaya_bisq.mocks.signal import Galaxies, exact_multipoles
+from cobaya_bisq.mocks.survey import Survey, make_mock
+from cobaya_bisq.physics.spectrum import fiducial_spectrum
 
 PAPER = {"model": "paper", "basis": "bao9", "reconstruction": None}
 
@@ -78,6 +79,8 @@ def test_distances_are_the_true_ones_when_the_geometry_is():
 def test_draws_depend_on_the_point_and_the_seed_alone():
     first = derived(make_model())
     assert derived(make_model()) == first
+    reordered = {name: dict(make_model().info()["params"][name]) for name in reversed(POINT)}
+    assert derived(make_model(params=reordered)) == first
     assert derived(make_model({"seed": 1}))["r_lp"] != first["r_lp"]
 
 
@@ -109,8 +112,9 @@ def test_the_model_at_the_reference_weights_is_the_full_spectrums(tmp_path):
     model.add_requirements({"xi_multipoles": None})
     model.logposterior(POINT)
     edges = np.c_[50:150:5, 55:155:5].astype(float)
-    distortion = Distortion(2, 0.4, 3, 5, basis.reference.r_drag / 97, 1.02, 15)
-    exact = exact_multipoles(fiducial_spectrum(), Bins((0, 2, 4), edges), distortion)
+    galaxies = Galaxies(2, 0.4, 3, 5, smoothing=15).dilated(basis.reference.r_drag / 97, 1.02)
+    ell = np.repeat([0, 2, 4], len(edges))
+    exact = exact_multipoles(fiducial_spectrum(), galaxies, ell, np.tile(edges, (3, 1)))
     error = (model.provider.get_xi_multipoles([0, 2, 4], edges) - exact.reshape(3, -1)) * edges[
         :, 0
     ] ** 2
@@ -136,7 +140,8 @@ def test_minimize_reports_the_conditional_mean():
     sampler = run(info, no_mpi=True)[1]
     best, theory = sampler.products()["minimum"], sampler.model.theory[THEORY]
     point = {name: best[name] for name in POINT}
-    mean = theory.bao.derived(point, theory.posterior.fit.marginalised(point)[1].mean())
+    coefficients = theory.posterior.likelihoods[0](point, noise=0.0).coefficients
+    mean = derived_parameters(theory.bao.tracers.values(), point, coefficients)
     assert {name: best[name] for name in mean} == pytest.approx(mean)
     assert derived(sampler.model, point)["r_lp"] != pytest.approx(mean["r_lp"])
 
@@ -217,13 +222,22 @@ def test_only_our_likelihood_can_use_marginalised_weights():
         make_model().add_requirements({"xi_lin": None})
 
 
+def test_the_far_tail_of_an_unbounded_prior_has_no_likelihood():
+    model = make_model(params={"alpha_ap": {"prior": {"dist": "norm", "loc": 1, "scale": 0.1}}})
+    assert np.isfinite(model.logpost(POINT | {"alpha_ap": 1.5}))
+    assert model.logpost(POINT | {"alpha_ap": -0.2}) == -np.inf
+
+
 def test_a_fault_stops_the_run_and_is_not_zero_likelihood():
     model = make_model()
     with pytest.raises(ValueError, match="not finite"):
         model.loglike(POINT | {"amplitude": np.nan})
 
 
-@pytest.mark.parametrize(("name", "kind"), [(THEORY, BasisTheory), (LIKELIHOOD, XiLikelihood)])
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [(THEORY, BasisTheory), (LIKELIHOOD, XiLikelihood), (SAMPLER, ImportanceSampler)],
+)
 def test_cobaya_doc_and_bib(name, kind, tmp_path):
     printed = " ".join(shell(f"cobaya-doc {name}", tmp_path).replace("#", "").split())
     for options in kind._options:

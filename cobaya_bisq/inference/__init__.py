@@ -1,0 +1,1 @@
+"""Parameters, marginalisation, sampling and compression. Nothing here knows of Cobaya."""

@@ -1,0 +1,164 @@
+"""Compressing data onto a reduced basis, and refusing to where that would distort the posterior."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from cobaya_bisq.arrays import Array, Columns
+from cobaya_bisq.errors import BisqError
+from cobaya_bisq.inference.likelihood import Likelihood, WhitenedData, residuals
+from cobaya_bisq.inference.observation import hartlap_factor, percival_factor
+from cobaya_bisq.inference.options import ReduceOptions, SamplerOptions
+from cobaya_bisq.inference.posterior import Posterior, count_parameters
+from cobaya_bisq.inference.sampling import sample
+from cobaya_bisq.reduced_basis import Fidelity, ReducedBasis, orthonormal_transform
+from cobaya_bisq.reduced_basis.metric import Metric
+
+MAX_SHIFT = 0.1  # of a posterior mean, in σ
+MAX_WIDTH_CHANGE = 0.05
+
+_DRAWS = 120  # for each tracer, to build the basis and again to judge it
+_MEASURED = 0.3  # a mode counts as measured above this signal to noise
+
+
+def compressed(posterior: Posterior) -> tuple[Posterior, list[str]]:
+    """The posterior with each data set reduced as its options ask, and a sentence on each."""
+    likelihoods, notes = [], []
+    for full in posterior.likelihoods:
+        alone, reduced = Posterior((full,), posterior.priors.restricted(full.inputs)), full
+        for name, data in full.data.items():
+            if data.observation.reduce is not None:
+                reduction = Reduction(alone, name, data.observation.reduce)
+                reduced = reduced.with_data(name, reduction.data())
+                notes.append(str(reduction))
+        likelihoods.append(reduced)
+    if not notes:
+        return posterior, notes
+    return Posterior(tuple(likelihoods), posterior.priors, posterior.likelihoods), notes
+
+
+class Reduction:
+    """The reduced basis of the data set `name`, its `fidelity`, and the `size` that is used."""
+
+    def __init__(self, posterior: Posterior, name: str, options: ReduceOptions) -> None:
+        self._posterior, self._name, self._options = posterior, name, options
+        self._likelihood: Likelihood = posterior.likelihoods[0]
+        self._full = self._likelihood.data[name]
+        self._rng = np.random.default_rng(0)
+        count = _DRAWS * len(self._full.responses)
+        bank = self._predictions(self._draws(count))
+        # A draw of huge amplitude must not outvote those that resemble the data.
+        lengths = np.linalg.norm(bank, axis=1, keepdims=True)
+        bank /= (lengths / np.median(lengths)).clip(1)
+        slopes = zip(posterior.priors.sampled, posterior.slopes()[name], strict=True)
+        self.scores = {name: row / np.linalg.norm(row) for name, row in slopes if row.any()}
+        seeds = self._seeds()
+        if options.size is not None and options.size < len(seeds):
+            raise BisqError(f"`reduce: {{size: {options.size}}}` cannot hold {len(seeds)} seeds.")
+        self.basis = ReducedBasis(np.ones(bank.shape[1]), seeds, bank, select=options.select)
+        unseen = self._predictions(self._rng.standard_normal((count, len(posterior.priors))))
+        self.fidelity: Fidelity = self.basis.fidelity(unseen, self._full.values, self.scores)
+        enough = self.fidelity.smallest_size(options.tolerance)
+        wanted = options.size or enough
+        # None where no size meets the tolerance, and nothing is compressed.
+        self.size = wanted and min(wanted, len(self.basis))
+        if self.size is not None and (enough is None or self.size < enough):
+            self._require_same_posterior(self.size, enough)
+
+    def __str__(self) -> str:
+        if self.size is None:
+            return "Not reduced, since no smaller basis meets the tolerance."
+        error = self.fidelity.worst_chi2_error[self.size - 1]
+        return f"Reduced to {self.size} rows. The χ² error over the prior is at most {error:.2g}."
+
+    def data(self) -> WhitenedData:
+        """The compressed data, under the covariance of the compressed mocks if there are any."""
+        data = self._full if self.size is None else self._projected(self.size)
+        if (mocks := data.observation.compression_mocks) is None:
+            return data
+        tracers = [self._likelihood.tracers[prefix] for prefix in data.responses]
+        size, n_params = len(data.values), count_parameters(tracers, self._posterior.priors)
+        noise = hartlap_factor(len(mocks), size) * percival_factor(len(mocks), size, n_params)
+        white = data.observation.whiten(mocks)
+        if data.rows is not None:
+            white = white @ data.rows.T
+        metric = Metric(noise * np.atleast_2d(np.cov(white.T)))
+        return data.transformed(metric.whiten(np.eye(size)).T)
+
+    def distortion(self, size: int) -> tuple[float, float, str]:
+        """The worst shift of a mean in σ, the worst change of a width, and whose they are."""
+        full = self._posterior
+        likelihood = self._likelihood.with_data(self._name, self._projected(size))
+        names = [*full.priors.sampled, *(tracer.name("r_lp") for tracer in full.tracers.values())]
+        moments = []
+        for posterior in (full, replace(full, likelihoods=(likelihood,))):
+            found = sample(posterior, SamplerOptions.parse({"n_effective": 5000}))
+            values = np.array([found.params[name] for name in names])
+            mean = np.average(values, axis=1, weights=found.weights)
+            variance = np.average((values - mean[:, None]) ** 2, axis=1, weights=found.weights)
+            moments.append((mean, np.sqrt(variance).clip(1e-9 * np.abs(mean) + 1e-300)))
+        (mean, width), (reduced_mean, reduced_width) = moments
+        shift, change = np.abs(reduced_mean - mean) / width, np.abs(reduced_width / width - 1)
+        worst = np.maximum(shift / MAX_SHIFT, change / MAX_WIDTH_CHANGE).argmax()
+        return float(shift.max()), float(change.max()), names[worst]
+
+    def _require_same_posterior(self, size: int, enough: int | None) -> None:
+        shift, change, name = self.distortion(size)
+        if shift > MAX_SHIFT or change > MAX_WIDTH_CHANGE:
+            raise BisqError(
+                f"`reduce: {{size: {size}}}` would distort the posterior, most of all in "
+                f"{name}: means move by up to {shift:.2f}σ and widths by {change:.0%}, where "
+                f"{MAX_SHIFT}σ and {MAX_WIDTH_CHANGE:.0%} are allowed. Its χ² is wrong by up to "
+                f"{self.fidelity.worst_chi2_error[size - 1]:.3g} over the prior. Raise the "
+                f"size, or use `reduce: auto`, which takes {enough or len(self._full.values)}."
+            )
+
+    def _projected(self, size: int) -> WhitenedData:
+        return self._full.projected(self.basis.whitened[:size])
+
+    def _draws(self, count: int) -> Array:
+        """A quarter from the prior, and the rest from a widened Gaussian about the peak."""
+        peak = self._posterior.peaks[0]
+        x = self._rng.standard_normal((count, len(peak.x)))
+        x[count // 4 :] = peak.x + 1.5 * x[count // 4 :] @ np.linalg.cholesky(peak.covariance).T
+        return x
+
+    def _predictions(self, x: Array) -> Array:
+        """Whitened predictions, with the weights that the data allow at each point."""
+
+        def predict(params: Columns, points: Columns) -> Columns:
+            designs = self._likelihood.designs(params)
+            state = self._likelihood.conditional(designs, params).draw(points["noise"])
+            return {"residual": residuals(designs, state)[self._name]}
+
+        noise = self._rng.standard_normal((len(x), self._likelihood.n_modes))
+        return (
+            self._posterior.over(predict, {"x": x, "noise": noise})["residual"] + self._full.values
+        )
+
+    def _seeds(self) -> dict[str, Array]:
+        wanted = self._options.seeds
+        known = {name: self.scores[name] for name in self._likelihood.inputs if name in self.scores}
+        known |= self.scores
+        if self._options.mocks is None:
+            # With the data in the span, the χ² error is of second order in what is left out.
+            known["data"] = self._full.values / (np.linalg.norm(self._full.values) or 1)
+        if wanted is True:
+            # Some scores are degenerate by construction: mode coupling is a dilation.
+            rows = np.reshape(list(known.values()), (-1, len(self._full.values)))
+            wanted = tuple(list(known)[i] for i in orthonormal_transform(rows, 1e-4)[1])
+            wanted = wanted[: self._options.size]
+        seeds: dict[str, Array] = {}
+        for name in wanted or ():
+            if name == "weights":
+                response = self._likelihood.designs(self._posterior.best_fit)[self._name][:-1]
+                _, strength, modes = np.linalg.svd(response, full_matrices=False)
+                seeds |= {f"mode {i}": row for i, row in enumerate(modes[strength > _MEASURED])}
+            elif name in known:
+                seeds[name] = known[name]
+            else:
+                raise BisqError(
+                    f"`reduce` has the seed {name!r}, which these data do not depend on. "
+                    f"Choose from: {', '.join([*known, 'weights'])}."
+                )
+        return seeds

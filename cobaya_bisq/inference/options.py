@@ -1,0 +1,180 @@
+"""The options of the model, of its comparison with data, and of the sampler."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
+
+from cobaya_bisq.options import OneOrMore, Options, Positive, option
+from cobaya_bisq.physics.background import FIDUCIALS, Fiducial
+
+
+def _identifier(prefix: str) -> str:
+    if not (prefix.isidentifier() and prefix.isascii()):
+        raise ValueError("a prefix is made of letters, digits and _, and starts with a letter")
+    return prefix
+
+
+Prefix = Annotated[str, AfterValidator(_identifier)]
+
+
+def prefixed(prefix: str | None, name: str) -> str:
+    return f"{prefix}_{name}" if prefix else name
+
+
+def _fiducial(value: Any) -> Fiducial:
+    if isinstance(value, dict):
+        return Fiducial.parse(value)
+    if isinstance(value, str) and value.lower() in FIDUCIALS:
+        return Fiducial.parse(FIDUCIALS[value.lower()])
+    raise ValueError(f"give {', '.join(FIDUCIALS)} or {{Omega_m, h, r_drag}}")
+
+
+class TracerOptions(Options):
+    """What may differ between redshift bins or tracers."""
+
+    model: Literal["anisotropic", "isotropic", "paper"] = option(
+        "anisotropic",
+        "anisotropic; isotropic (one sigma, no beta or alpha_ap, for a monopole alone); "
+        "or paper (isotropic with flat weights, as in Paranjape & Sheth)",
+    )
+    reconstruction: Literal["none", "recsym", "reciso"] | None = option(
+        None, "the data's convention, none, recsym or reciso, which multipoles need"
+    )
+    smoothing: Positive | None = option(
+        None, "the smoothing length of the reconstruction in Mpc/h, which reciso needs"
+    )
+    fiducial: Annotated[Fiducial, BeforeValidator(_fiducial)] | None = option(
+        None,
+        "the flat cosmology that turned redshifts into separations, for distances: "
+        "boss, desi or {Omega_m, h, r_drag in Mpc}",
+    )
+    z_eff: Positive | None = option(None, "the sample's effective redshift")
+    bias: Positive | None = option(
+        None,
+        "the tracer's linear bias, which centres the prior of mode_coupling "
+        "(default: that of the tracers which surveys use at z_eff)",
+    )
+
+    @property
+    def is_anisotropic(self) -> bool:
+        return self.model == "anisotropic"
+
+    @property
+    def is_nonlinear(self) -> bool:
+        """Whether the model has mode coupling and scale-dependent bias."""
+        return self.reconstruction == "none" and self.model != "paper"
+
+    @property
+    def has_multipoles(self) -> bool:
+        return self.reconstruction is not None or self.model == "paper"
+
+    def check(self) -> Self:
+        if self.reconstruction == "reciso" and self.is_anisotropic and not self.smoothing:
+            raise ValueError("`reconstruction: reciso` needs `smoothing` in Mpc/h (BOSS: 15)")
+        if (self.fiducial or self.bias) and self.z_eff is None:
+            raise ValueError("`fiducial` and `bias` need `z_eff`, the sample's effective redshift")
+        return self
+
+
+class ModelOptions(TracerOptions):
+    basis: Annotated[str, BeforeValidator(str)] = option(
+        "default", "a shipped basis (default, bao9, bao6, paper) or the path of a basis file"
+    )
+    weights: Literal["sampled", "marginalised"] = option(
+        "sampled", "sampled, which serves any likelihood, or marginalised, which is much faster"
+    )
+    weight_prior: Annotated[float, Field(ge=0, allow_inf_nan=False)] | Literal["flat"] | None = (
+        option(
+            None,
+            "the prior's width, in units of the training bank's: 0 (a template fit), any width, "
+            "or flat (default: 3, and flat for `model: paper`)",
+        )
+    )
+    prefix: Prefix | None = option(
+        None, "put before every parameter and result, to tell this instance from others"
+    )
+    samples: dict[Prefix, dict[str, Any] | None] | None = option(
+        None,
+        "samples that share a shape or a covariance, as {prefix: {z_eff: ...}}; each may set "
+        "its own model, reconstruction, smoothing, fiducial, z_eff and bias",
+    )
+    shared_shape: bool = option(False, "whether `samples` share one set of weights")
+    seed: int = option(0, "the seed of the draws of marginalised weights")
+
+    @model_validator(mode="after")
+    def _samples_are_valid(self) -> Self:
+        if self.shared_shape and not self.samples:
+            raise ValueError("`shared_shape` needs `samples`, the samples that share it")
+        self.by_tracer()
+        return self
+
+    @property
+    def width(self) -> float | Literal["flat"]:
+        if self.weight_prior is not None:
+            return self.weight_prior
+        return "flat" if self.model == "paper" else 3.0
+
+    def by_tracer(self) -> dict[str, TracerOptions]:
+        common = self.model_dump(include=set(TracerOptions.model_fields))
+        return {
+            prefix: TracerOptions.parse(common | (own or {})).check()
+            for prefix, own in (self.samples or {self.prefix or "": None}).items()
+        }
+
+
+class ReduceOptions(Options):
+    size: PositiveInt | None = option(
+        None, "the number of rows (default: the fewest that meet `tolerance`)"
+    )
+    seeds: Annotated[tuple[str, ...], OneOrMore] | bool = option(
+        True,
+        "the parameters whose scores come first; `weights` stands for the measured modes and "
+        "`data` for the data vector (default: every sampled parameter, and data; none: [])",
+    )
+    select: Literal["svd", "greedy"] = option("svd", "how the other rows are picked")
+    tolerance: Positive = option(0.05, "the largest error in χ² over the prior")
+    mocks: Any = option(None, "mock measurements from which to take the compressed covariance")
+    mocks_options: dict[str, Any] = option({}, "reading options for them, such as covariance_key")
+
+
+def _reduction(value: Any) -> ReduceOptions | None:
+    if value is False:
+        return None
+    if value == "auto" or value is True:
+        return ReduceOptions()
+    if isinstance(value, dict):
+        return ReduceOptions.parse(value)
+    raise ValueError(f"give auto or {{{', '.join(ReduceOptions.model_fields)}}}")
+
+
+class ComparisonOptions(Options):
+    prefix: Prefix | None = option(
+        None,
+        "the theory's prefix for this sample; for a joint covariance, leave it out and give "
+        "`data` as {prefix: files}",
+    )
+    broadband: Annotated[tuple[float, ...], OneOrMore] = option(
+        (0, -1, -2), "powers of s that are marginalised in each multipole; [] for none"
+    )
+    n_mocks: PositiveInt | None = option(
+        None, "the number of mocks behind the covariance, for the Hartlap and Percival corrections"
+    )
+    reduce: Annotated[ReduceOptions | None, BeforeValidator(_reduction)] = option(
+        None, "compress the data: auto, or {size, seeds, select, tolerance, mocks, mocks_options}"
+    )
+
+
+class SamplerOptions(Options):
+    n_effective: Annotated[int, Field(ge=100, le=1_000_000)] = option(
+        3000, "the effective number of samples to reach, from 100 to a million"
+    )
+    max_draws: PositiveInt | None = option(
+        None,
+        "the number of draws after which to give up "
+        "(default: 200,000, or 50 times n_effective if that is more)",
+    )
+    seed: Annotated[int, Field(ge=0)] | None = option(None, "the seed of the draws (default: 0)")
+
+    @property
+    def budget(self) -> int:
+        return self.max_draws or max(200_000, 50 * self.n_effective)

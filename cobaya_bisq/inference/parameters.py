@@ -1,0 +1,129 @@
+"""The one table of parameters: each one's label, unit, owner and default prior."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any, Literal, NamedTuple
+
+from cobaya_bisq.inference.options import TracerOptions
+from cobaya_bisq.physics.mode_coupling import ModeCoupling
+from cobaya_bisq.physics.spectrum import fiducial_spectrum
+from cobaya_bisq.physics.weight_prior import WeightPrior
+
+# Written as Cobaya writes a SciPy distribution. None stands for a parameter that a model lacks.
+DefaultPrior = dict[str, Any] | None
+
+
+class Parameter(NamedTuple):
+    """An input of the model has a `prior`, and takes the value `absent` in a model that lacks it.
+
+    The rest are derived. Those of the shape are numbered from 0, and may serve several tracers.
+    """
+
+    latex: str
+    owner: Literal["shape", "geometry", "observable"]
+    unit: str = ""
+    prior: Callable[[TracerOptions, WeightPrior], DefaultPrior] | None = None
+    absent: float | None = None
+
+
+def _sound_horizon(_: TracerOptions, weights: WeightPrior) -> DefaultPrior:
+    if weights.is_flat:
+        return None
+    return {"min": round(0.85 * weights.r_drag, 1), "max": round(1.15 * weights.r_drag, 1)}
+
+
+def _amplitude(_: TracerOptions, weights: WeightPrior) -> DefaultPrior:
+    # A lower amplitude narrows the weights' prior, which the evidence rewards. A log-uniform
+    # prior adds to that pull and puts precise linear points 0.5σ low; a flat one offsets it.
+    return None if weights.is_flat else {"min": 0, "max": 12}
+
+
+def _alpha_ap(options: TracerOptions, _: WeightPrior) -> DefaultPrior:
+    return {"min": 0.7, "max": 1.3} if options.is_anisotropic else None
+
+
+def _beta(options: TracerOptions, _: WeightPrior) -> DefaultPrior:
+    return _positive(0.4, 0.3) if options.is_anisotropic else None
+
+
+def _sigma_perp(options: TracerOptions, _: WeightPrior) -> DefaultPrior:
+    before = options.reconstruction == "none"
+    return _positive(*((6, 2) if before else (3, 1))) if options.is_anisotropic else None
+
+
+def _sigma_par(options: TracerOptions, _: WeightPrior) -> DefaultPrior:
+    before = options.reconstruction == "none"
+    return _positive(*((10, 3) if before else (5, 2))) if options.is_anisotropic else None
+
+
+def _sigma(options: TracerOptions, _: WeightPrior) -> DefaultPrior:
+    smearing = {None: (6, 3), "none": (8, 2)}.get(options.reconstruction, (4, 1.5))
+    return None if options.is_anisotropic else _positive(*smearing)
+
+
+def _mode_coupling(options: TracerOptions, _: WeightPrior) -> DefaultPrior:
+    return _normal(*_shift(options.z_eff, options.bias)) if options.is_nonlinear else None
+
+
+def _density_bias(options: TracerOptions, _: WeightPrior) -> DefaultPrior:
+    return _normal(0, 2) if options.is_nonlinear else None
+
+
+def _velocity_bias(options: TracerOptions, _: WeightPrior) -> DefaultPrior:
+    return _normal(0, 2) if options.is_nonlinear and options.is_anisotropic else None
+
+
+def _normal(mean: float, width: float) -> DefaultPrior:
+    return {"dist": "norm", "loc": mean, "scale": width}
+
+
+def _positive(mean: float, width: float) -> DefaultPrior:
+    return {"dist": "truncnorm", "loc": mean, "scale": width, "a": -mean / width, "b": math.inf}
+
+
+@cache
+def _shift(z: float | None, bias: float | None) -> tuple[float, float]:
+    reference = fiducial_spectrum()
+    theory = ModeCoupling(reference.k, reference.power, reference.r_drag)
+    mean, width = theory.prior(reference.parameters["Omega_m"], z, bias)
+    # Rounded, so that a chain resumed on another machine finds the prior that it stored.
+    return round(mean, 4), round(width, 4)
+
+
+# The order is that of a chain's columns, on which resuming a stored chain depends.
+PARAMETERS = {
+    "r_lp": Parameter(r"r_\mathrm{LP}", "geometry", "Mpc/h"),
+    "r_peak": Parameter(r"r_\mathrm{peak}", "geometry", "Mpc/h"),
+    "r_dip": Parameter(r"r_\mathrm{dip}", "geometry", "Mpc/h"),
+    "r_infl": Parameter(r"r_\mathrm{infl}", "geometry", "Mpc/h"),
+    "r_zc": Parameter(r"r_\mathrm{zc}", "geometry", "Mpc/h"),
+    "has_feature": Parameter(r"\mathrm{feature}", "geometry"),
+    "has_zc": Parameter(r"\mathrm{crossing}", "geometry"),
+    "r_d": Parameter(r"r_\mathrm{d}", "geometry", "Mpc/h", _sound_horizon),
+    "amplitude": Parameter("A", "observable", "", _amplitude, absent=1.0),
+    "alpha_ap": Parameter(r"\alpha_\mathrm{AP}", "geometry", "", _alpha_ap, absent=1.0),
+    "DV_over_rlp": Parameter(r"D_V/r_\mathrm{LP}", "geometry"),
+    "alpha_iso": Parameter(r"\alpha_\mathrm{iso}", "geometry"),
+    "DV_over_rd": Parameter(r"D_V/r_\mathrm{d}", "geometry"),
+    "alpha_par": Parameter(r"\alpha_\parallel", "geometry"),
+    "alpha_perp": Parameter(r"\alpha_\perp", "geometry"),
+    "DM_over_rd": Parameter(r"D_M/r_\mathrm{d}", "geometry"),
+    "DH_over_rd": Parameter(r"D_H/r_\mathrm{d}", "geometry"),
+    "beta": Parameter(r"\beta", "observable", "", _beta, absent=0.0),
+    "sigma_perp": Parameter(r"\sigma_\perp", "observable", "Mpc/h", _sigma_perp),
+    "sigma_par": Parameter(r"\sigma_\parallel", "observable", "Mpc/h", _sigma_par),
+    "sigma": Parameter(r"\sigma", "observable", "Mpc/h", _sigma),
+    "mode_coupling": Parameter(r"A_\mathrm{MC}", "observable", "", _mode_coupling, absent=0.0),
+    "B_1": Parameter("B_1", "observable", "", _density_bias, absent=0.0),
+    "B_v": Parameter("B_v", "observable", "", _velocity_bias, absent=0.0),
+    "mode": Parameter("u", "shape"),
+    "w": Parameter("w", "shape"),
+}
+FLAGS = ("has_feature", "has_zc")
+# The scales of ξ_lin, in the order of `Scales`.
+SCALES = ("r_lp", "r_peak", "r_dip", "r_infl", "r_zc")
+
+
+def label(latex: str, prefix: str | None) -> str:
+    return rf"{latex}\,(\mathrm{{{prefix.replace('_', '~')}}})" if prefix else latex

@@ -1,0 +1,200 @@
+"""Shapes of ξ_lin and the tracers that see them: from named parameters to the physics."""
+
+import itertools
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from cobaya_bisq.arrays import Array, Batched
+from cobaya_bisq.basis.scales import Scales
+from cobaya_bisq.errors import BisqError
+from cobaya_bisq.inference.options import TracerOptions, prefixed
+from cobaya_bisq.inference.parameters import PARAMETERS, SCALES, label
+from cobaya_bisq.physics.correlation import Bins, CorrelationMultipoles
+from cobaya_bisq.physics.power import Distortion
+from cobaya_bisq.physics.weight_prior import WeightPrior
+
+Params = Mapping[str, Batched]
+Limits = Mapping[str, tuple[float, float]]
+
+_MARGIN = 1.25  # how far the tabulated dilations reach beyond those that the priors allow
+
+
+class Shape:
+    """One ξ_lin, which several tracers may share: `coefficients @ prior.functions`.
+
+    A likelihood integrates over the prior's modes, unless they are given as parameters.
+    """
+
+    def __init__(self, prefix: str, prior: WeightPrior, modes_are_given: bool) -> None:
+        self.prefix, self.prior = prefix, prior
+        self.labels: dict[str, str] = {}
+        self.mode_names = self._numbered("mode", prior.n_modes)
+        self.weight_names = self._numbered("w", prior.basis.size)
+        self.inputs = self.mode_names if modes_are_given else []
+        self.n_free = prior.n_modes - len(self.inputs)
+        self._identity = np.eye(prior.n_modes + 1)
+
+    def factor_and_mean(self, params: Params) -> Array:
+        """The matrix M, (..., n_free + 1, n_functions), with coefficients = [*modes, 1] @ M."""
+        if not self.inputs:
+            return self._identity
+        modes = np.broadcast_arrays(*(params[name] for name in self.inputs), 1.0)
+        return np.stack(modes, axis=-1)[..., None, :]
+
+    def weights(self, coefficients: Array) -> Array:
+        """The w_i, along the last axis."""
+        return coefficients @ self.prior.directions[:, : self.prior.basis.size]
+
+    def _numbered(self, base: str, count: int) -> list[str]:
+        labels = {
+            prefixed(self.prefix, f"{base}_{i}"): label(
+                f"{PARAMETERS[base].latex}_{{{i}}}", self.prefix
+            )
+            for i in range(count)
+        }
+        self.labels |= labels
+        return list(labels)
+
+
+class Tracer:
+    """One redshift bin or tracer, which users call a sample."""
+
+    def __init__(self, prefix: str, options: TracerOptions, shape: Shape) -> None:
+        self.prefix, self.options, self.shape = prefix, options, shape
+        self.r_drag = shape.prior.r_drag
+        self.smoothing = options.smoothing if options.reconstruction == "reciso" else None
+        priors = {
+            base: prior
+            for base, row in PARAMETERS.items()
+            if options.has_multipoles and row.prior and (prior := row.prior(options, shape.prior))
+        }
+        self._inputs = {base: self.name(base) for base in priors}
+        self.default_priors = {self.name(base): prior for base, prior in priors.items()}
+        self._absent = {
+            base: row.absent for base, row in PARAMETERS.items() if row.absent is not None
+        }
+        self._absent["r_d"] = self.r_drag
+        self._fiducial = None
+        if options.fiducial is not None and options.z_eff is not None:
+            horizon = options.fiducial.r_drag * options.fiducial.h
+            self._fiducial = (horizon, *options.fiducial.distances(options.z_eff))
+
+        # A chain holds no NaN, so a scale that a draw lacks is flagged and takes the prior mean's.
+        mean = shape.prior.scales(np.eye(shape.prior.n_modes + 1)[-1])
+        self._stand_ins = np.nan_to_num(mean)
+        derived = self._derived(dict.fromkeys(self.default_priors, 1.0), mean)
+        self._outputs = {base: self.name(base) for base in PARAMETERS if base in derived}
+        self.derived_names = list(self._outputs.values())
+        self.labels = {
+            name: label(PARAMETERS[base].latex, prefix)
+            for base, name in (self._inputs | self._outputs).items()
+        }
+
+    def name(self, base: str) -> str:
+        return prefixed(self.prefix, base)
+
+    def has(self, base: str) -> bool:
+        return base in self._inputs or base in self._outputs
+
+    def value(self, params: Params, base: str) -> Batched:
+        """An input of the model. Only one that this model lacks takes a value of its own."""
+        if base not in self._inputs:
+            return self._absent[base]
+        try:
+            return params[self._inputs[base]]
+        except KeyError as name:
+            raise BisqError(f"The parameter {name} is missing from: {', '.join(params)}.") from None
+
+    def dilation(self, params: Params) -> Batched:
+        """q: a separation in the data's coordinates, times q, is one in the basis's."""
+        return self.r_drag / self.value(params, "r_d")
+
+    def distortion(self, params: Params) -> Distortion:
+        smearing = ("sigma_perp", "sigma_par") if self.options.is_anisotropic else ("sigma",) * 2
+        return Distortion(
+            amplitude=self.value(params, "amplitude"),
+            beta=self.value(params, "beta"),
+            sigma_perp=self.value(params, smearing[0]),
+            sigma_par=self.value(params, smearing[1]),
+            # exp(A ∂/∂ln s) is a dilation, so mode coupling costs nothing to apply.
+            q=self.dilation(params) * math.e ** self.value(params, "mode_coupling"),
+            alpha_ap=self.value(params, "alpha_ap"),
+            B_1=self.value(params, "B_1"),
+            B_v=self.value(params, "B_v"),
+        )
+
+    def derived(self, params: Params, scales: Scales) -> dict[str, Batched]:
+        """The values of `derived_names`, given the scales of Σ w_i b_i."""
+        values = self._derived(params, scales)
+        return {name: values[base] for base, name in self._outputs.items()}
+
+    def _derived(self, params: Params, scales: Scales) -> dict[str, Batched]:
+        r_d = self.value(params, "r_d")
+        found = np.array(scales).T
+        apparent = np.where(found > 0, found, self._stand_ins).T * (r_d / self.r_drag)
+        values: dict[str, Batched] = dict(zip(SCALES, apparent, strict=True))
+        values["has_feature"] = 1.0 * scales.has_feature
+        values["has_zc"] = 1.0 * (scales.zero_crossing > 0)
+        if self._fiducial is None:
+            return values
+        horizon, d_m, d_h, d_v = self._fiducial
+        r_lp = values["r_lp"]
+        values["DV_over_rlp"] = d_v * (r_lp > 0) / (r_lp + (r_lp == 0))
+        if "r_d" in self._inputs:
+            values |= {"alpha_iso": horizon / r_d, "DV_over_rd": d_v / r_d}
+        if "r_d" in self._inputs and "alpha_ap" in self._inputs:
+            alpha_ap = self.value(params, "alpha_ap")
+            across, along = alpha_ap ** (-1 / 3) / r_d, alpha_ap ** (2 / 3) / r_d
+            values |= {"alpha_par": horizon * along, "alpha_perp": horizon * across}
+            values |= {"DM_over_rd": d_m * across, "DH_over_rd": d_h * along}
+        return values
+
+    def require_multipoles(self) -> None:
+        if not self.options.has_multipoles:
+            raise BisqError(
+                "Multipoles need the theory's `reconstruction`: none, recsym or reciso. It sets "
+                "the smearing, and whether the feature is shifted."
+            )
+
+    def multipoles(self, bins: Bins, limits: Limits) -> CorrelationMultipoles:
+        """The multipoles of the prior's functions, for any parameters within `limits`."""
+        self.require_multipoles()
+        if any(ell % 2 for ell in bins.ells):
+            raise BisqError(f"`ells` is {bins.ells}, but the model has even multipoles only.")
+        if not self.options.is_anisotropic and any(bins.ells):
+            raise BisqError(f"`model: {self.options.model}` has a monopole only. Set `ells: [0]`.")
+        for name in (self.name("r_d"), self.name("alpha_ap")):
+            if name in self.default_priors and not limits[name][0] > 0:
+                raise BisqError(
+                    f"{name} must be positive, but may be {limits[name][0]:g}. Narrow its prior."
+                )
+        ends = np.array([*itertools.product(*(limits[name] for name in self.default_priors))])
+        corners = self.distortion(dict(zip(self.default_priors, ends.T, strict=True)))
+        dilations = np.append(*corners.dilations)
+        q_min, q_max = float(dilations.min()), float(dilations.max())
+        sigma = float(np.abs(np.append(corners.sigma_perp, corners.sigma_par)).max())
+        self.require_coverage(bins, q_min, q_max, sigma)
+        return CorrelationMultipoles(
+            self.shape.prior.functions,
+            bins,
+            smoothing=self.smoothing,
+            # RecIso's filter spreads the Kaiser term too, which is a small part of the signal.
+            max_sigma=math.hypot(sigma, self.smoothing or 0),
+            reach=(min(q_min, 1) / _MARGIN, max(q_max, 1) * _MARGIN),
+            n_mu=None if self.options.is_anisotropic else 1,
+        )
+
+    def require_coverage(self, bins: Bins, q_min: float, q_max: float, sigma: float) -> None:
+        # The inner functions stand in below the range, so less margin is needed there.
+        r_min, r_max = self.shape.prior.basis.r_range
+        low, high = (r_min + sigma) / q_min, (r_max - 2 * sigma) / q_max
+        s_min, s_max = bins.edges.min(), bins.edges.max()
+        if s_min < low or s_max > high:
+            raise BisqError(
+                f"The bins span {s_min:g} to {s_max:g} Mpc/h, but with dilations of {q_min:.2f} to "
+                f"{q_max:.2f} and smearing up to {sigma:.1f} Mpc/h, a basis on [{r_min:g}, "
+                f"{r_max:g}] covers only {low:.1f} to {high:.1f}. Narrow `s_range`, narrow the "
+                "priors of r_d, alpha_ap and the smearing, or use a basis with a wider range."
+            )

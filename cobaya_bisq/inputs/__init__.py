@@ -1,0 +1,1 @@
+"""From a Cobaya input to a posterior, without building a Cobaya model."""

@@ -1,0 +1,1 @@
+"""Measurements with a known truth, from whole spectra and never from the fit's own operators."""

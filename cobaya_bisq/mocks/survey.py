@@ -1,0 +1,159 @@
+"""Survey-like measurements with known truth, from a full spectrum and never from a basis."""
+
+import itertools
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Literal
+
+import numpy as np
+import yaml
+from pydantic import Field
+from scipy.special import eval_legendre
+
+from cobaya_bisq.arrays import Array
+from cobaya_bisq.basis.scales import Scales, find_scales
+from cobaya_bisq.errors import BisqError
+from cobaya_bisq.files import atomic_path
+from cobaya_bisq.inference.parameters import SCALES
+from cobaya_bisq.measurement import Measurement
+from cobaya_bisq.mocks.signal import Galaxies, exact_multipoles
+from cobaya_bisq.options import OneOrMore, Options, Positive, option
+from cobaya_bisq.physics.background import growth
+from cobaya_bisq.physics.correlation import Bins, averaged_bessel
+from cobaya_bisq.physics.mode_coupling import ModeCoupling
+from cobaya_bisq.physics.quadrature import gauss_panels
+from cobaya_bisq.physics.spectrum import Spectrum, fiducial_spectrum, without_wiggles
+
+_TRUTH = "# truth: "
+_NotNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class Survey(Options):
+    """The defaults resemble one redshift bin of BOSS."""
+
+    cosmology: dict[str, float] = option(
+        {}, "changes to the fiducial cosmology, such as {h: 0.7}; these need the train extra"
+    )
+    z: _NotNegative = option(0.6, "the redshift")
+    bias: Positive = option(2.0, "the linear bias")
+    volume: Positive = option(2.5, "the volume in (Gpc/h)³")
+    density: Positive = option(3e-4, "the number density in (h/Mpc)³")
+    reconstruction: Literal["none", "recsym", "reciso"] = option("reciso", "the convention")
+    smoothing: Positive = option(15.0, "the smoothing length of reciso in Mpc/h")
+    sigma_perp: _NotNegative | None = option(
+        None, "the smearing across the line of sight (default: 3, or 6 without reconstruction)"
+    )
+    sigma_par: _NotNegative | None = option(None, "the smearing along it (default: 5, or 10)")
+    q: Positive = option(1.0, "the dilation: true separations over those in the data")
+    alpha_ap: Positive = option(1.0, "the Alcock-Paczynski distortion")
+    ells: Annotated[tuple[Literal[0, 2, 4], ...], OneOrMore] = option((0, 2), "the multipoles")
+    s_range: tuple[Positive, Positive] = option((30.0, 180.0), "the outer edges in Mpc/h")
+    bin_width: Positive = option(5.0, "the width of a bin in Mpc/h")
+    wiggles: bool = option(True, "whether the spectrum has its acoustic feature")
+    noise: bool = option(True, "whether to add noise")
+    seed: Annotated[int, Field(ge=0)] = option(0, "the seed of the noise")
+
+
+@dataclass(frozen=True, eq=False)
+class Mock:
+    """A measurement, and the true values of the parameters that a fit of it reports."""
+
+    measurement: Measurement
+    truth: dict[str, float]
+    survey: Survey
+
+    def save(self, folder: Path) -> tuple[Path, Path]:
+        """Write xi.txt, with the truth in its header, and covariance.txt."""
+        m = self.measurement
+        settings = _one_line(self.survey.model_dump(mode="json"))
+        header = f"# A mock from bisq mock: {settings}\n{_TRUTH}{_one_line(self.truth)}\n"
+        header += "# s " + " ".join(f"xi{ell}" for ell in m.ells)
+        data, covariance = folder / "xi.txt", folder / "covariance.txt"
+        with atomic_path(data) as first, atomic_path(covariance) as second:
+            table = np.c_[m.s, m.values.reshape(len(m.ells), -1).T]
+            np.savetxt(first, table, "%.10g", header=header, comments="")
+            np.savetxt(second, m.covariance, "%.10g")
+        return data, covariance
+
+
+def stored_truth(path: Path) -> dict[str, float]:
+    """The truth in a file that `Mock.save` wrote. Any other file has none."""
+    with path.open("rb") as stream:
+        line = [stream.readline(4096) for _ in range(2)][1]
+    return yaml.safe_load(line[len(_TRUTH) :]) if line.startswith(_TRUTH.encode()) else {}
+
+
+def make_mock(survey: Survey, spectrum: Spectrum | None = None) -> Mock:
+    """Measure `spectrum`, by default that of `survey.cosmology`, with Gaussian noise."""
+    spectrum = spectrum or _spectrum_of(survey.cosmology)
+    count = round((survey.s_range[1] - survey.s_range[0]) / survey.bin_width)
+    if count < 2:
+        raise BisqError(f"`s_range` holds fewer than two bins of {survey.bin_width:g} Mpc/h.")
+    edges = survey.s_range[0] + survey.bin_width * np.c_[0:count, 1 : count + 1]
+    bins = Bins.grid(survey.ells, edges)
+
+    before = survey.reconstruction == "none"
+    factor, f = growth(spectrum.parameters["Omega_m"], survey.z)
+    truth = {"alpha_ap": survey.alpha_ap, "beta": f / survey.bias}
+    if survey.wiggles:
+        scales = np.array([spectrum.r_drag, *true_scales(spectrum)]) / survey.q
+        truth |= dict(zip(("r_d", *SCALES), scales.tolist(), strict=True))
+    shift = 0.0
+    if before:
+        coupling = ModeCoupling(spectrum.k, spectrum.power, spectrum.r_drag)
+        shift = factor**2 * coupling.shift(survey.bias, f=f)
+    galaxies = Galaxies(
+        amplitude=(survey.bias * factor) ** 2,
+        beta=f / survey.bias,
+        sigma_perp=(6 if before else 3) if survey.sigma_perp is None else survey.sigma_perp,
+        sigma_par=(10 if before else 5) if survey.sigma_par is None else survey.sigma_par,
+        smoothing=survey.smoothing if survey.reconstruction == "reciso" else None,
+    ).dilated(survey.q * np.exp(shift), survey.alpha_ap)
+
+    measured = spectrum if survey.wiggles else without_wiggles(spectrum)
+    values = exact_multipoles(measured, galaxies, bins.ell, bins.edges)
+    covariance = gaussian_covariance(measured, bins, galaxies, survey.volume, survey.density)
+    measurement = Measurement(edges.mean(axis=1), edges, survey.ells, values, covariance)
+    if survey.noise:
+        noise = np.random.default_rng(survey.seed).standard_normal(len(values))
+        measurement = replace(measurement, values=values + np.linalg.cholesky(covariance) @ noise)
+    return Mock(measurement, {n: round(v, 4) for n, v in truth.items() if v == v}, survey)
+
+
+def true_scales(spectrum: Spectrum) -> Scales:
+    """The scales of a spectrum, sought where its own sound horizon puts them."""
+    r, stretch = np.arange(40, 200, 0.25), spectrum.r_drag / fiducial_spectrum().r_drag
+    return Scales(*(stretch * scale for scale in find_scales(r, spectrum.xi(stretch * r))))
+
+
+def gaussian_covariance(
+    spectrum: Spectrum, bins: Bins, galaxies: Galaxies, volume: float, density: float
+) -> Array:
+    """Of the Kaiser spectrum and shot noise, as in Grieb et al. 2016 (arXiv:1509.04293)."""
+    k = np.arange(0.5, 1000) * 0.002
+    mu, dmu = (a[0] for a in gauss_panels([[0, 1]], 12))
+    kaiser = Galaxies(galaxies.amplitude, galaxies.beta, smoothing=galaxies.smoothing)
+    power = kaiser.over_linear(k[:, None], mu) * spectrum.power_at(k)[:, None]
+    # Shot noise alone does not converge in k, but it is diagonal and known.
+    variance = (power**2 + 2 * power / density) * (0.002 * k**2 / (2 * np.pi**2))[:, None]
+    bessel = averaged_bessel(bins, k)
+    covariance = np.diag((2 * bins.ell + 1) / (4 * np.pi / 3 * np.diff(bins.edges**3).ravel()))
+    covariance /= density**2
+    for first, second in itertools.product(bins.ells, repeat=2):
+        legendre = [(2 * ell + 1) * eval_legendre(ell, mu) for ell in (first, second)]
+        rows, columns = bins.ell == first, bins.ell == second
+        block = bessel[rows] * (variance @ (legendre[0] * legendre[1] * dmu)) @ bessel[columns].T
+        covariance[np.ix_(rows, columns)] += block
+    return (covariance + covariance.T) / (volume * 1e9)
+
+
+def _spectrum_of(cosmology: dict[str, float]) -> Spectrum:
+    if not cosmology:
+        return fiducial_spectrum()
+    from cobaya_bisq.training.ground_truth import compute_spectra
+
+    return compute_spectra([cosmology])[0]
+
+
+def _one_line(mapping: dict[str, float]) -> str:
+    return yaml.safe_dump(mapping, default_flow_style=True, sort_keys=False, width=9999).strip()

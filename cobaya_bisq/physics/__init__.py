@@ -1,0 +1,1 @@
+"""From the weights to P(k, μ) and its multipoles. Functions take batches and hold no state."""

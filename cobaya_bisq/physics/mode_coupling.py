@@ -1,0 +1,86 @@
+"""The shift of the BAO feature before reconstruction, from one-loop perturbation theory.
+
+Long modes squeeze the acoustic shell where tracers are dense (Sherwin & Zaldarriaga 2012,
+arXiv:1202.3998; in redshift space, Chen et al. 2024, arXiv:2402.14070). In P22 this is the part
+that is out of phase with the wiggles, and it acts as ξ + A ∂ξ/∂ln s.
+"""
+
+import numpy as np
+
+from cobaya_bisq.arrays import Array
+from cobaya_bisq.physics.background import growth
+from cobaya_bisq.physics.quadrature import gauss_panels
+
+# The tracers of BAO surveys: b1 times the growth factor, as in DESI's forecasts
+# (arXiv:1611.00036), and the redshifts at which each is used.
+_TRACERS = {
+    "bright galaxies": (1.34, 0.0, 0.4),
+    "luminous red galaxies": (1.7, 0.2, 1.1),
+    "emission-line galaxies": (0.84, 0.8, 1.7),
+    "quasars": (1.2, 0.8, np.inf),
+}
+_REDSHIFTS = (0.1, 0.3, 0.5, 0.7, 0.9, 1.1, 1.5)  # where the sample's own is not given
+_B1_SCATTER = 0.2  # relative
+_B2_SCATTER = 1.0  # of galaxies about the relation for haloes
+_TIDAL_SCATTER = 0.3
+_SMOOTHING = 8.0  # Mpc/h; modes shorter than the smeared peak do not move it as a whole
+
+
+class ModeCoupling:
+    """The shift A for a linear spectrum at z = 0 and its sound horizon."""
+
+    def __init__(self, k: Array, power: Array, r_drag: float) -> None:
+        x, dx = np.polynomial.legendre.leggauss(48)
+        q, dq = (a.ravel() for a in gauss_panels([[0, 0.03], [0.03, 4 / _SMOOTHING]], 64))
+        variance = np.interp(q, k, power) * np.exp(-((q * _SMOOTHING) ** 2) / 2) * q**2 * dq
+        phase = np.outer(x, q * r_drag)
+        # Integrals over the long mode's length, for each cosine x between it and the short one.
+        self._x = x[:, None, None]
+        self._sine = (np.sin(phase) / (q * r_drag)) @ variance * dx / (4 * np.pi**2)
+        self._cosine = np.cos(phase) @ variance * dx / (4 * np.pi**2)
+
+    def shift(self, b1: float, b2: float = 0.0, tidal: float = 0.0, f: float = 0.0) -> float:
+        """A of the monopole, for δ_g = b1 δ + b2 δ²/2 + tidal K² and a growth factor of 1."""
+        x = self._x
+        mu, dmu = (a[0] for a in gauss_panels([[0, 1]], 6))
+        azimuth = np.cos((np.arange(4) + 0.5) * np.pi / 4)[:, None]
+        mu_long = x * mu + np.sqrt((1 - x**2) * (1 - mu**2)) * azimuth
+
+        def kernel(q: float) -> Array:
+            """q Z2(q, k − q) at k = 1."""
+            p = np.sqrt(1 - 2 * q * x + q**2)
+            cosine, mu_short = (x - q) / p, (mu - q * mu_long) / p
+            transport = cosine / 2 * (q / p + p / q)
+            f2, g2 = 5 / 7 + transport + 2 / 7 * cosine**2, 3 / 7 + transport + 4 / 7 * cosine**2
+            mapping = mu_long / q * (b1 + f * mu_short**2) + mu_short / p * (b1 + f * mu_long**2)
+            bias = b1 * f2 + b2 / 2 + tidal * (cosine**2 - 1 / 3)
+            return q * (bias + f * mu**2 * g2 + f * mu / 2 * mapping)
+
+        # Z2 = a k/q + b + O(q/k). The terms of Z2² j0(|k − q| r_d) that grow as k are the shift.
+        step = 1e-4
+        a, b = (kernel(step) + kernel(-step)) / 2, (kernel(step) - kernel(-step)) / (2 * step)
+        out_of_phase = np.tensordot(self._sine, 2 * a * b + a**2 * x, 1)
+        out_of_phase -= np.tensordot(self._cosine, a**2 * (1 - x**2) / 2, 1)
+        return float(4 * out_of_phase.mean(axis=0) @ dmu / ((b1 + f * mu**2) ** 2 @ dmu))
+
+    def prior(self, omega_m: float, z: float | None, bias: float | None) -> tuple[float, float]:
+        """The mean and width of A. Without `bias`, it covers the tracers that surveys use at z."""
+        shifts, variances = [], []
+        for redshift in [z] if z else _REDSHIFTS:
+            factor, f = growth(omega_m, redshift)
+            usual = [b / factor for b, low, high in _TRACERS.values() if low <= redshift <= high]
+            for b1 in [bias] if bias else usual:
+                steps = np.diag([_B1_SCATTER * b1, _B2_SCATTER, _TIDAL_SCATTER])
+                central, *varied = (
+                    factor**2 * self.shift(*_near_haloes(b1 + db1, db2, dtidal), f)
+                    for db1, db2, dtidal in [np.zeros(3), *steps]
+                )
+                shifts.append(central)
+                variances.append(sum((value - central) ** 2 for value in varied))
+        return float(np.mean(shifts)), float(np.sqrt(np.var(shifts) + np.mean(variances)))
+
+
+def _near_haloes(b1: float, db2: float, dtidal: float) -> tuple[float, float, float]:
+    """About b2 of Lazeyras et al. 2016 (arXiv:1511.01096), and no Lagrangian tidal bias."""
+    b2 = float(np.polyval([0.008, 0.929, -2.143, 0.412], b1))
+    return b1, b2 + db2, -2 / 7 * (b1 - 1) + dtidal

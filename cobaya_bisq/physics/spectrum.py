@@ -1,0 +1,96 @@
+"""Whole linear power spectra: their correlation function, the fiducial one, and no wiggles."""
+
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.fft import fht
+from scipy.interpolate import CubicSpline
+from scipy.ndimage import gaussian_filter1d
+
+from cobaya_bisq.arrays import Array
+from cobaya_bisq.basis import Basis
+from cobaya_bisq.errors import BisqError
+
+# A cut in k rings in ξ, and damping biases it, so the transform runs far into both tails.
+_FFTLOG_K = np.geomspace(1e-7, 1e7, 2**14)
+_XI_RANGE = (1e-4, 1e4)
+_TABLE_K = np.geomspace(1e-4, 100, 3001)
+_FILTER_WIDTH = 0.25 * np.log(10)  # in ln k (Vlah et al. 2016, arXiv:1509.02120)
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrum:
+    """A linear P(k) at z = 0. Lengths are in Mpc/h of the fiducial h, whatever its own h is."""
+
+    parameters: dict[str, float]
+    r_drag: float
+    computed_k: Array
+    computed_power: Array
+
+    @property
+    def k(self) -> Array:
+        """Log-spaced from 10⁻⁴ to 100 h/Mpc."""
+        return _TABLE_K.copy()
+
+    @property
+    def power(self) -> Array:
+        """P(k) at `k`, in (Mpc/h)³."""
+        return self.power_at(_TABLE_K)
+
+    def power_at(self, k: ArrayLike) -> Array:
+        """P(k) at any k > 0: as k^n_s below the computed range, and k^(n_s − 4) ln²k above it."""
+        nodes, log_k = np.log(self.computed_k), np.log(k)
+        spline = CubicSpline(nodes, np.log(self.computed_power))
+        below, above = np.minimum(log_k - nodes[0], 0), np.maximum(log_k - nodes[-1], 0)
+        tilt = self.parameters["n_s"]
+        last_slope = (spline(nodes[-1]) - spline(nodes[-1] - 0.1)) / 0.1
+        growth = max(last_slope - (tilt - 4), 0) / 2
+        tail = (min(last_slope, tilt - 4)) * above + 2 * np.log1p(growth * above)
+        return np.exp(spline(np.clip(log_k, nodes[0], nodes[-1])) + tilt * below + tail)
+
+    def xi(self, r: ArrayLike) -> Array:
+        """ξ_lin(r), with no damping."""
+        r = np.asarray(r, float)
+        if not np.all((r >= _XI_RANGE[0]) & (r <= _XI_RANGE[1])):
+            raise BisqError(
+                f"ξ_lin was asked for at r from {r.min():g} to {r.max():g} Mpc/h. It diverges at "
+                f"r = 0: keep r within [{_XI_RANGE[0]:g}, {_XI_RANGE[1]:g}]."
+            )
+        return self._scaled_xi(np.log(r)) / (2 * np.pi * r) ** 1.5
+
+    @cached_property
+    def _scaled_xi(self) -> CubicSpline:
+        k = _FFTLOG_K
+        transform = fht(k**1.5 * self.power_at(k), np.log(k[1] / k[0]), mu=0.5)
+        r = 1 / k[::-1]
+        kept = (r > _XI_RANGE[0] / 2) & (r < 2 * _XI_RANGE[1])
+        return CubicSpline(np.log(r[kept]), transform[kept])
+
+
+@cache
+def fiducial_spectrum() -> Spectrum:
+    """CLASS's spectrum of the fiducial cosmology, which the default basis carries."""
+    reference = Basis.load("default").reference
+    assert reference is not None
+    assert reference.k is not None
+    assert reference.power is not None
+    return Spectrum(dict(reference.parameters), reference.r_drag, reference.k, reference.power)
+
+
+def without_wiggles(spectrum: Spectrum) -> Spectrum:
+    """The spectrum over the smooth fit of Eisenstein & Hu (1998), filtered and multiplied back."""
+    k, cosmology = spectrum.k, spectrum.parameters
+    k_mpc = k * fiducial_spectrum().parameters["h"]
+    matter = cosmology["Omega_m"] * cosmology["h"] ** 2
+    baryons = cosmology["omega_b"] / matter
+    horizon = 44.5 * np.log(9.83 / matter) / np.sqrt(1 + 10 * cosmology["omega_b"] ** 0.75)
+    alpha = 1 - 0.328 * np.log(431 * matter) * baryons + 0.38 * np.log(22.3 * matter) * baryons**2
+    suppression = alpha + (1 - alpha) / (1 + (0.43 * k_mpc * horizon) ** 4)
+    q = k_mpc * (2.7255 / 2.7) ** 2 / (matter * suppression)
+    log = np.log(2 * np.e + 1.8 * q)
+    smooth = k ** cosmology["n_s"] * (log / (log + (14.2 + 731 / (1 + 62.5 * q)) * q**2)) ** 2
+    width = _FILTER_WIDTH / np.log(k[1] / k[0])
+    ratio = gaussian_filter1d(spectrum.power / smooth, width, mode="nearest")
+    return replace(spectrum, computed_k=k, computed_power=smooth * ratio)

@@ -1,0 +1,87 @@
+"""ξ_lin as a linear function of unit-normal modes: the basis under its weight prior."""
+
+from typing import Literal
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from cobaya_bisq.arrays import Array
+from cobaya_bisq.basis import Basis
+from cobaya_bisq.basis.scales import ScaleFinder
+from cobaya_bisq.errors import BisqError
+from cobaya_bisq.physics.quadrature import RadialFunctions
+
+# A survey sees only part of a basis's range, so a prior that is truly flat leaves no posterior.
+# Each orthonormal function gets this rms in r²ξ, in (Mpc/h)²: about fifty times a real signal.
+FLAT_RMS = 1000.0
+
+_FITTED_RANGE = (30.0, 200.0)
+_NEGLIGIBLE = 2e-3  # of the rms of r²ξ over that range
+_QUADRUPOLE_WEIGHT = 0.15  # its Kaiser factor over the monopole's, over its greater noise
+
+
+class WeightPrior:
+    """A Gaussian over the weights, inner ones last: they are `[*modes, 1] @ directions`.
+
+    The modes are unit normals, and the last direction is the mean. `functions` holds the ξ_lin of
+    each direction, and `scales` finds the BAO scales of any combination of them.
+    """
+
+    def __init__(self, basis: Basis, width: float | Literal["flat"]) -> None:
+        self.basis, self.is_flat = basis, width == "flat"
+        inner = RadialFunctions.tabulate(basis.inner, 0, basis.r_range[0])
+        self._basis_functions = RadialFunctions.tabulate(basis, *basis.r_range).beside(inner)
+        if width == "flat":
+            factor = FLAT_RMS * block_diag(
+                _orthonormalising(basis(basis.r) * basis.r**2),
+                _orthonormalising(basis.inner(inner.r) * basis.r_range[0] ** 2),
+            )
+            mean: Array = np.zeros(len(factor))
+        elif basis.prior is None or basis.reference is None:
+            raise BisqError(
+                "This basis holds no weight prior. Use one made by `bisq train`, "
+                "or set `weight_prior: flat`."
+            )
+        else:
+            mean = basis.prior.mean
+            factor = self._resolved(width * _root(basis.prior.covariance), mean)
+        self.n_modes = factor.shape[1]
+        # The sound horizon in the basis's coordinates. Flat weights have no use for one.
+        self.r_drag = basis.reference.r_drag if basis.reference else 100.0
+        self.directions: Array = np.c_[factor, mean].T
+        self.functions = self._basis_functions.combined(self.directions.T)
+        self.scales = ScaleFinder(basis.r, self.directions[:, : basis.size] @ basis.functions)
+
+    def _resolved(self, factor: Array, mean: Array) -> Array:
+        """The prior's directions, widest first, less those finer than the basis is accurate.
+
+        They change no result, and each would slow every evaluation and every chain.
+        """
+        low, high = np.clip(_FITTED_RANGE, *self.basis.r_range)
+        r = np.linspace(low, high, 200)
+        monopole = np.zeros((len(r), len(mean)))
+        monopole[:, : self.basis.size] = (self.basis(r) * r**2).T
+        # The quadrupole feels the mean of ξ inside r, which is how the inner functions enter.
+        inside = (self._basis_functions.r < r[:, None]) @ self._basis_functions.masses
+        seen = np.vstack([monopole, _QUADRUPOLE_WEIGHT * 3 * inside / (4 * np.pi * r[:, None])])
+        _, widths, axes = np.linalg.svd(seen @ factor, full_matrices=False)
+        return _signed(factor @ axes[widths > _NEGLIGIBLE * np.linalg.norm(monopole @ mean)].T)
+
+
+def _orthonormalising(rows: Array) -> Array:
+    """Combinations of the rows, one a column, that are orthogonal and of unit rms."""
+    values, vectors = np.linalg.eigh(rows @ rows.T / rows.shape[1])
+    independent = values > 1e-14 * values[-1]
+    return _signed(vectors[:, independent]) / np.sqrt(values[independent])
+
+
+def _root(covariance: Array) -> Array:
+    """A factor of a covariance that may be singular."""
+    scale = np.sqrt(covariance.diagonal()).clip(np.finfo(float).tiny ** 0.25)
+    values, vectors = np.linalg.eigh(covariance / np.outer(scale, scale))
+    return scale[:, None] * vectors * np.sqrt(values.clip(0))
+
+
+def _signed(vectors: Array) -> Array:
+    """LAPACK builds differ in the signs of eigenvectors, and a stored chain must not notice."""
+    return vectors * np.sign(vectors[np.abs(vectors).argmax(axis=0), range(vectors.shape[1])])

@@ -1,0 +1,62 @@
+"""The Cobaya Likelihood of measured correlation function multipoles."""
+
+from typing import Any
+
+from cobaya.likelihood import Likelihood
+from cobaya.theory import Provider
+
+from cobaya_bisq.datasets import InstallsDatasets
+from cobaya_bisq.inference.options import prefixed
+from cobaya_bisq.inputs.source import OPTIONS, Source, absolute_paths
+from cobaya_bisq.plugin.component import STOP_AT_ERROR, Component, logged
+from cobaya_bisq.plugin.theory import LOG_LIKELIHOOD
+
+
+class XiLikelihood(Component, InstallsDatasets, Likelihood):
+    """A whitened Gaussian likelihood of ξ0, ξ2 and ξ4, for `cobaya_bisq.BasisTheory`.
+
+    It hands its whitened data to the theory, which may have to marginalise one set of weights over
+    several likelihoods, and gets its log-likelihood back.
+    """
+
+    _options = OPTIONS
+    _bookkeeping = (
+        f"{STOP_AT_ERROR}# filled in for you, to tie a chain to its data\nchecksums:\ntype: BAO\n"
+    )
+    _at_resume_prefer_new = [*Likelihood._at_resume_prefer_new, "data", "covariance"]  # noqa: RUF012
+
+    @classmethod
+    def get_modified_defaults(
+        cls, defaults: dict[str, Any], input_options: Any = None
+    ) -> dict[str, Any]:
+        """Read the files. This runs before `--force` deletes a chain."""
+        given = cls._typed(defaults, input_options or {})
+        if given["data"] is None and given["dataset"] != "demo":
+            return defaults
+        # Stored paths are absolute, so that a chain resumes from any folder.
+        input_options |= absolute_paths(input_options)
+        source = Source(given | input_options)
+        source.read_ahead()
+        return defaults | {"checksums": source.checksums}
+
+    def initialize(self) -> None:
+        with logged(self.log):
+            self.source = Source(vars(self))
+            self.observation = self.source.read()
+        self._result = prefixed(next(iter(self.observation.measurements)), LOG_LIKELIHOOD)
+
+    def get_requirements(self) -> dict[str, Any]:
+        return {
+            self._result: {
+                "name": self.get_name(),
+                "observation": self.observation,
+                "source": self.source,
+            }
+        }
+
+    def initialize_with_provider(self, provider: Provider) -> None:
+        super().initialize_with_provider(provider)
+        self._log_likelihoods = getattr(provider, f"get_{self._result}")
+
+    def logp(self, **_: Any) -> float:
+        return self._log_likelihoods()[self.get_name()]

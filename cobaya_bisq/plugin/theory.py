@@ -1,0 +1,216 @@
+"""The Cobaya Theory that provides ξ_lin = Σ w_i b_i(r) and all that follows from it."""
+
+import math
+import sys
+from collections.abc import Mapping
+from functools import partial
+from types import FrameType
+from typing import Any
+
+import numpy as np
+from cobaya.theory import Provider, Theory
+
+from cobaya_bisq.arrays import Array
+from cobaya_bisq.errors import BisqError
+from cobaya_bisq.files import verified
+from cobaya_bisq.inference.likelihood import Likelihood
+from cobaya_bisq.inference.marginal import keyed_normals
+from cobaya_bisq.inference.model import BaoModel, derived_parameters, shapes_of
+from cobaya_bisq.inference.options import ModelOptions, prefixed
+from cobaya_bisq.inference.posterior import Posterior
+from cobaya_bisq.inputs import params as blocks
+from cobaya_bisq.inputs.configuration import set_up
+from cobaya_bisq.parallel import one_thread
+from cobaya_bisq.plugin.component import STOP_AT_ERROR, Component, logged
+from cobaya_bisq.plugin.priors import start_at_peaks, use_closed_forms
+from cobaya_bisq.plugin.products import PRODUCTS, Products
+from cobaya_bisq.plugin.record import Record
+
+LOG_LIKELIHOOD = "xi_loglike"
+# What the parameters mode_i mean. Cobaya refuses to resume a chain that stored another number.
+_MODE_FORMAT = {"mode_format": 2}
+
+
+class BasisTheory(Component, Theory):
+    """The linear correlation function on a learned basis, with BAO smearing.
+
+    With `weights: sampled`, any likelihood may require `xi_lin`, `xi_smeared` or `xi_multipoles`
+    and call `get_xi_lin(r)`, `get_xi_smeared(s, sigma)` or `get_xi_multipoles(ells, edges)` on its
+    provider. A `prefix` goes before each name: `get_low_xi_lin`.
+    """
+
+    _options = (ModelOptions,)
+    _bookkeeping = (
+        f"{STOP_AT_ERROR}# filled in for you, to tie a chain to its basis and its data\n"
+        "checksums:\nrecord:\n"
+    )
+    _at_resume_prefer_new = [*Theory._at_resume_prefer_new, "basis", "record"]  # noqa: RUF012
+
+    checksums: list[str] | None
+    record: dict[str, Any]
+
+    @classmethod
+    def get_modified_defaults(
+        cls, defaults: dict[str, Any], input_options: Any = None
+    ) -> dict[str, Any]:
+        """Declare the parameters. This runs before `--force` deletes a chain."""
+        given = cls._typed(defaults, input_options or {})
+        model = BaoModel(ModelOptions.pick(given))
+        if "basis" in (input_options or {}):
+            input_options["basis"] = model.basis_name
+        return defaults | {
+            "checksums": verified([model.basis_path], given["checksums"]),
+            "record": {"format": 1},
+            "params": blocks.declared(model),
+            **(_MODE_FORMAT if model.mode_names else {}),
+        }
+
+    def initialize(self) -> None:
+        with logged(self.log):
+            self.bao = BaoModel(ModelOptions.pick(vars(self)))
+            verified([self.bao.basis_path], self.checksums)
+            self._record = Record(self.record)
+        self.posterior: Posterior | None = None
+        self._comparisons: dict[str, Mapping[str, Any]] = {}
+        self._requests: list[tuple[str, Mapping[str, Any]]] = []
+        self._offers = {
+            prefixed(prefix, product): (prefix, product)
+            for prefix in self.bao.tracers
+            for product in (*PRODUCTS, LOG_LIKELIHOOD)
+        }
+        for name, (prefix, product) in self._offers.items():
+            setattr(self, f"get_{name}", partial(BasisTheory._product, self, prefix, product))
+
+    def get_can_provide(self) -> list[str]:
+        return list(self._offers)
+
+    def get_can_provide_params(self) -> list[str]:
+        # Inputs too, so that one turned into an output by mistake reaches our own message.
+        return [*self.bao.derived_names, *self.bao.default_priors]
+
+    def get_can_support_params(self) -> list[str]:
+        # Likewise an output that was given a value.
+        return self.bao.derived_names
+
+    def initialize_with_params(self) -> None:
+        with logged(self.log):
+            blocks.require_inputs(self.bao, self.input_params)
+
+    def must_provide(self, **requirements: Any) -> None:
+        super().must_provide(**requirements)
+        for name in requirements.keys() & self._offers.keys():
+            with logged(self.log):
+                self._accept(name, requirements[name] or {})
+
+    def initialize_with_provider(self, provider: Provider) -> None:
+        super().initialize_with_provider(provider)
+        with logged(self.log), one_thread():
+            self._set_up(provider.model)
+
+    def calculate(self, state: dict[str, Any], want_derived: bool = True, **given: float) -> bool:
+        # Cobaya passes NumPy scalars, whose arithmetic is several times slower.
+        params = {name: float(given[name]) for name in self.bao.default_priors}
+        state[LOG_LIKELIHOOD], state["coefficients"] = {}, {}
+        for likelihood in self.posterior.likelihoods if self.posterior else ():
+            if likelihood.is_out_of_reach(params):
+                return False
+            found = likelihood(params, self._noise(likelihood, params, want_derived))
+            state[LOG_LIKELIHOOD] |= found.log_likelihoods
+            state["coefficients"] |= found.coefficients
+        if self.posterior is None:
+            for shape in shapes_of(self.bao.tracers.values()):
+                state["coefficients"][shape.prefix] = shape.factor_and_mean(params)[-1]
+        if want_derived:
+            tracers = self.bao.tracers.values()
+            state["derived"] = derived_parameters(tracers, params, state["coefficients"])
+        return True
+
+    def _noise(
+        self, likelihood: Likelihood, params: Mapping[str, float], want_derived: bool
+    ) -> Array | float | None:
+        """How far the weights lie from their conditional mean, in its standard deviations."""
+        if self.bao.options.weights == "sampled":
+            return np.array([params[name] for name in likelihood.mode_names])
+        if not want_derived:
+            self._may_be_minimising = True
+            return None
+        if self._may_be_minimising and _minimiser_is_asking():
+            return 0.0
+        salt = f"{self.bao.options.seed} {min(likelihood.tracers)}"
+        return keyed_normals(params, salt, likelihood.n_modes)
+
+    def _accept(self, name: str, request: Mapping[str, Any]) -> None:
+        prefix, product = self._offers[name]
+        if product in (LOG_LIKELIHOOD, "xi_multipoles"):
+            self.bao.tracers[prefix].require_multipoles()
+        if product == LOG_LIKELIHOOD:
+            self._comparisons[request["name"]] = request
+        elif self.bao.options.weights == "marginalised":
+            raise BisqError(
+                f"Only XiLikelihood can marginalise the weights, and {name} was asked for "
+                "elsewhere. Set `weights: sampled`."
+            )
+        elif product == "xi_multipoles" and "edges" in request:
+            self._requests.append((prefix, request))
+
+    def _set_up(self, model: Any) -> None:
+        info = model.info()
+        priors = blocks.read_priors(info["params"], info.get("prior"))
+        observations = {name: own["observation"] for name, own in self._comparisons.items()}
+        self.bao, self.posterior, notes = set_up(self.bao, observations, priors)
+        self._check_record(dict.fromkeys([*priors.sampled, *priors.tied], 0.0) | dict(priors.fixed))
+        for note in notes:
+            self.mpi_info("%s", note)
+        self._products = {
+            prefix: Products(tracer, priors.restricted(tracer.default_priors).limits)
+            for prefix, tracer in self.bao.tracers.items()
+        }
+        for prefix, request in self._requests:
+            self._products[prefix].prepare(request.get("ells", [0]), request["edges"])
+        # A minimiser searches without derived parameters, unless another component needs them.
+        self._may_be_minimising = bool(model.requires_derived)
+        if self.posterior is not None:
+            start_at_peaks(model, self.posterior)
+        use_closed_forms(model, priors, priors.sampled_behind(self.bao.default_priors))
+
+    def _check_record(self, inputs: Mapping[str, float]) -> None:
+        """Note what a new chain is made from, or hold `post` to it."""
+        # `post` hands over the derived parameters that it leaves alone as inputs of value NaN.
+        stale = {
+            n for n, value in inputs.items() if self._record.is_from_a_chain and math.isnan(value)
+        }
+        blocks.require_outputs(self.bao, inputs.keys() - stale)
+        sources = [comparison["source"] for comparison in self._comparisons.values()]
+        own = self.bao.options.model_dump_json(exclude={"basis"}, exclude_defaults=True)
+        fingerprints = [own, *(each.fingerprint for each in sources)]
+        if sources and self.bao.mode_names:
+            fingerprints.append(f"modes are given: {self.bao.modes_are_given}")
+        if stale.isdisjoint(self.bao.derived_names):
+            self._record.note(fingerprints, [path for each in sources for path in each.own_files])
+        elif not self._record.has_settings(fingerprints):
+            raise BisqError(
+                "`post` can recompute this theory only with the chain's own options and "
+                "XiLikelihoods, on which its weights depend. Remove and add those likelihoods "
+                "unchanged, or run a new chain."
+            )
+
+    def _product(self, prefix: str, product: str, *args: Any, **kwargs: Any) -> Any:
+        state = self.current_state
+        if product == LOG_LIKELIHOOD:
+            return state[LOG_LIKELIHOOD]
+        coefficients = state["coefficients"][self.bao.tracers[prefix].shape.prefix]
+        with logged(self.log):
+            method = getattr(self._products[prefix], product)
+            return method(state["params"], coefficients, *args, **kwargs)
+
+
+def _minimiser_is_asking() -> bool:
+    """A best fit must report the conditional mean, but Cobaya tells no component its sampler."""
+    frame: FrameType | None = sys._getframe(4)
+    for _ in range(4):
+        if frame is None:
+            break
+        if frame.f_globals.get("__name__") == "cobaya.samplers.minimize.minimize":
+            return True
+        frame = frame.f_back
+    return False

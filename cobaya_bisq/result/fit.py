@@ -1,0 +1,85 @@
+"""A whole fit in one call, with no Cobaya run and nothing on disk."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from cobaya.input import load_input_dict
+
+from cobaya_bisq.errors import BisqError
+from cobaya_bisq.inference.options import ModelOptions, SamplerOptions
+from cobaya_bisq.inputs.configuration import (
+    LIKELIHOOD,
+    THEORY,
+    Configuration,
+    importance_block,
+)
+from cobaya_bisq.inputs.source import OPTIONS
+from cobaya_bisq.options import refuse_unknown
+from cobaya_bisq.result import THRESHOLD
+from cobaya_bisq.result.result import Result
+from cobaya_bisq.result.storage import quietly
+
+_OF_SAMPLER = [*SamplerOptions.model_fields]
+_OF_THEORY = [name for name in ModelOptions.model_fields if name not in _OF_SAMPLER]
+_OF_LIKELIHOOD = [name for options in OPTIONS for name in options.model_fields]
+
+
+def fit(
+    info: Mapping[str, Any] | str | os.PathLike[str] | None = None,
+    /,
+    *,
+    params: Mapping[str, Any] | None = None,
+    prior: Mapping[str, Any] | None = None,
+    packages_path: str | os.PathLike[str] | None = None,
+    threshold: float = THRESHOLD,
+    name: str | None = None,
+    **options: Any,
+) -> Result:
+    """Fit BAO data by importance sampling.
+
+    `options` are those of BasisTheory, XiLikelihood and ImportanceSampler, by their YAML names,
+    and `params` and `prior` are Cobaya's blocks. `data` may be files, arrays or a Measurement:
+
+        fit(data="xi.txt", covariance="cov.txt", s_range=[50, 150], reconstruction="recsym")
+
+    `info` is a whole Cobaya input, as a mapping or a YAML file. Options given beside it replace
+    its own, in every theory and every likelihood. `name` labels the result in tables and figures.
+    """
+    refuse_unknown(options, dict.fromkeys([*_OF_THEORY, *_OF_LIKELIHOOD, *_OF_SAMPLER]))
+    whole = read_input(info) if info is not None else {}
+    if info is None:
+        whole = {"theory": {THEORY: {"weights": "marginalised"}}, "likelihood": {LIKELIHOOD: {}}}
+    for kind, names in (("theory", _OF_THEORY), ("likelihood", _OF_LIKELIHOOD)):
+        if given := {key: options[key] for key in names if key in options}:
+            whole[kind] = {key: (own or {}) | given for key, own in (whole.get(kind) or {}).items()}
+    whole["params"] = dict(whole.get("params") or {}) | dict(params or {})
+    whole["prior"] = dict(whole.get("prior") or {}) | dict(prior or {})
+    if packages_path is not None:
+        whole["packages_path"] = str(Path(packages_path).absolute())
+    sampler = sampler_options(whole, {key: options[key] for key in _OF_SAMPLER if key in options})
+    name = name or Path(whole.get("output") or "fit").name
+    return Result.draw(Configuration.read(whole, batched=True), sampler, name, threshold)
+
+
+def read_input(info: Mapping[str, Any] | str | os.PathLike[str]) -> dict[str, Any]:
+    if isinstance(info, Mapping):
+        return dict(info)
+    is_path = isinstance(info, str | os.PathLike)
+    if not is_path or Path(info).suffix not in (".yaml", ".yml"):
+        raise BisqError(
+            "The first argument of `fit` is a Cobaya input: a mapping or a .yaml file. "
+            "Give measurements as `data=`."
+        )
+    if not Path(info).is_file():
+        raise BisqError(f"{info}: no such file. Check the path.")
+    with quietly():
+        return dict(load_input_dict(str(info)))
+
+
+def sampler_options(info: Mapping[str, Any], changes: Mapping[str, Any]) -> SamplerOptions:
+    """Those of the input's ImportanceSampler if it has one, with `changes`."""
+    typed = dict(importance_block(info.get("sampler") or {}) or {})
+    own = {name: typed[name] for name in typed.keys() - {"class", "version", "sampler_type"}}
+    return SamplerOptions.parse(own | dict(changes))
