@@ -54,7 +54,9 @@ def nautilus_evidence(result: Result) -> float:
 
 def main(folder: Path) -> None:
     folder.mkdir(exist_ok=True)
-    print(f"{'worst of five seeds':32}{'median/σ':>9}{'width':>7}{'ln Z':>9}{'off by':>8}")
+    print(
+        f"{'worst of five seeds':32}{'median/σ':>9}{'their mean':>11}{'width':>7}{'ln Z':>9}{'off by':>8}"
+    )
     for name, info in posteriors().items():
         results = [fit(info, seed=seed) for seed in range(5)]
         configuration = results[0].configuration
@@ -63,12 +65,13 @@ def main(folder: Path) -> None:
         chain = long_chain(info, folder / (re.sub(r"\W+", "_", name) + ".pkl"))
         median, width = medians_and_widths(chain, names)
         found = np.array([medians_and_widths(result.rows, names) for result in results])
-        shift, change = np.abs(found[:, 0] - median) / width, np.abs(found[:, 1] / width - 1)
+        shift, change = (found[:, 0] - median) / width, np.abs(found[:, 1] / width - 1)
         evidences, off_by = np.array([result.log_evidence for result in results]), np.nan
         if importlib.util.find_spec("nautilus") and len(configuration.tracers) == 1:
             off_by = np.abs(evidences - nautilus_evidence(results[0])).max()
         print(
-            f"{name:32}{shift.max():9.3f}{change.max():7.1%}{evidences.mean():9.3f}{off_by:8.3f}",
+            f"{name:32}{np.abs(shift).max():9.3f}{np.abs(shift.mean(axis=0)).max():11.3f}"
+            f"{change.max():7.1%}{evidences.mean():9.3f}{off_by:8.3f}",
             flush=True,
         )
 

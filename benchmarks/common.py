@@ -3,11 +3,13 @@
 import os
 import time
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from cobaya import Likelihood, Theory, get_model
+from cobaya.model import Model
 
 LIKELIHOOD = "cobaya_bisq.XiLikelihood"
 BOSS_BINS = {"boss_dr12_z038": 0.38, "boss_dr12_z051": 0.51, "boss_dr12_z061": 0.61}
@@ -39,12 +41,21 @@ def seconds_per_call(function: Callable[[Any], Any], points: Sequence[Any], roun
     return float(np.median(times))
 
 
-def floor() -> float:
+@cache
+def _idle_model() -> Model:
+    info = {"theory": {"t": IdleTheory}, "likelihood": {"l": IdleLikelihood}, "debug": 40}
+    return get_model(info)
+
+
+def floor(rounds: int = 30) -> float:
     """Seconds for `model.logposterior` with six flat priors and components that do nothing."""
-    model = get_model(
-        {"theory": {"t": IdleTheory}, "likelihood": {"l": IdleLikelihood}, "debug": 40}
-    )
-    return seconds_per_call(model.logposterior, list(np.random.default_rng(0).random((200, 6))), 30)
+    points = list(np.random.default_rng(0).random((200, 6)))
+    return seconds_per_call(_idle_model().logposterior, points, rounds)
+
+
+def floors_per_call(function: Callable[[Any], Any], points: Sequence[Any]) -> float:
+    """Each round is set against a floor of its own, since a machine's speed drifts."""
+    return float(np.median([seconds_per_call(function, points, 1) / floor(3) for _ in range(25)]))
 
 
 def fit_of(likelihood: dict[str, Any], z_eff: float = 0.61, **theory: Any) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 from cobaya import get_model
-from common import boss, fit_of, floor, seconds_per_call
+from common import boss, fit_of, floor, floors_per_call
 
 from cobaya_bisq.mocks.survey import Survey, make_mock
 
@@ -33,7 +33,7 @@ def cases() -> Iterator[tuple[str, dict[str, Any]]]:
             yield f"{name}, reduce", fit_of(data | {"reduce": "auto"})
 
 
-def desilike_seconds() -> float:
+def desilike_floors() -> float:
     """Its jitted posterior, with the broadband marginalised as ours is."""
     import jax
     from desilike.likelihoods import ObservablesGaussianLikelihood
@@ -59,11 +59,11 @@ def desilike_seconds() -> float:
     centre = {parameter.name: parameter.value for parameter in likelihood.varied_params}
     points = [centre | {"qpar": 1 + 1e-4 * step} for step in range(100)]
     assert np.isfinite(jitted(points[0]))
-    return seconds_per_call(lambda point: jitted(point).block_until_ready(), points, 10)
+    return floors_per_call(lambda point: jitted(point).block_until_ready(), points)
 
 
 def main() -> None:
-    print(f"{'':34}{'µs':>7}{'floors':>8}{'set-up s':>10}{'set-up MB':>11}")
+    print(f"{'':34}{'floors':>8}{'set-up s':>10}{'set-up MB':>11}")
     for name, info in cases():
         start = time.process_time()
         model = get_model(info)
@@ -74,12 +74,12 @@ def main() -> None:
         tracemalloc.stop()
         rng = np.random.default_rng(0)
         points = [model.prior.reference(random_state=rng) for _ in range(200)]
-        seconds = seconds_per_call(model.logposterior, points, 15)
-        print(f"{name:34}{seconds * 1e6:7.0f}{seconds / floor():8.1f}{set_up:10.2f}{peak:11.0f}")
-    print(f"{'floor':34}{floor() * 1e6:7.0f}")
+        print(
+            f"{name:34}{floors_per_call(model.logposterior, points):8.1f}{set_up:10.2f}{peak:11.0f}"
+        )
     if importlib.util.find_spec("desilike"):
-        seconds = desilike_seconds()
-        print(f"{'desilike, jitted, BOSS ξ0,2':34}{seconds * 1e6:7.0f}{seconds / floor():8.1f}")
+        print(f"{'desilike, jitted, BOSS ξ0,2':34}{desilike_floors():8.1f}")
+    print(f"A floor is {floor() * 1e6:.0f} µs.")
 
 
 if __name__ == "__main__":

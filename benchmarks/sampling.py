@@ -1,10 +1,11 @@
 """Whole posteriors, with their set-up, each in a fresh process whose imports are not timed.
 
-OMP_NUM_THREADS=1 python benchmarks/sampling.py
+OMP_NUM_THREADS=1 python benchmarks/sampling.py [START OF A NAME]
 """
 
 import multiprocessing
 import resource
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -33,6 +34,11 @@ def with_cobaya(info: dict[str, Any], seed: int) -> float:
     return done.result.n_effective
 
 
+def with_cobaya_in_memory(info: dict[str, Any], seed: int) -> float:
+    sampler = {"cobaya_bisq.ImportanceSampler": {"seed": seed}}
+    return run(info | {"sampler": sampler}, no_mpi=True)[1].result.n_effective
+
+
 def with_mcmc(info: dict[str, Any], seed: int) -> float:
     """To Cobaya's default R−1 < 0.01. The size is that of the linear point."""
     done = run(info | {"sampler": {"mcmc": {"seed": seed}}}, no_mpi=True)[1]
@@ -46,26 +52,27 @@ def set_up_only(info: dict[str, Any], _: int) -> float:
 
 
 def measure(way: Callable[..., float], info: dict[str, Any], seed: int) -> list[float]:
-    start = time.process_time()
+    before, start = floor(), time.process_time()
     effective = way(info, seed)
     seconds = time.process_time() - start
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
-    return [seconds, seconds / effective / floor(), megabytes]
+    return [seconds, seconds / effective / np.mean([before, floor()]), megabytes]
 
 
-def main() -> None:
+def main(only: str = "") -> None:
     cases = [(f"fit: {name}", with_fit, info, SEEDS) for name, info in posteriors().items()]
     cases += [
         ("fit: three independent bins", with_fit, boss_bins(), SEEDS),
         ("fit: seven bins, shared shape", with_fit, boss_bins(7, True), SEEDS[:1]),
-        ("ImportanceSampler: BOSS", with_cobaya, boss(), SEEDS),
+        ("ImportanceSampler: BOSS", with_cobaya_in_memory, boss(), SEEDS),
+        ("ImportanceSampler: BOSS, with files", with_cobaya, boss(), SEEDS),
         ("set-up: 30 bins, shared shape", set_up_only, boss_bins(30, True), SEEDS[:1]),
         ("mcmc: BOSS", with_mcmc, boss(), SEEDS[:3]),
         ("mcmc: BOSS, sampled weights", with_mcmc, boss(weights="sampled"), SEEDS[:1]),
     ]
     print(f"{'':38}{'CPU s':>7}{'worst':>7}{'floors/ESS':>12}{'worst':>7}{'peak MB':>9}")
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        for name, way, info, seeds in cases:
+        for name, way, info, seeds in [case for case in cases if case[0].startswith(only)]:
             found = [pool.apply(measure, (way, info, seed)) for seed in seeds]
             median, worst = np.median(found, axis=0), np.max(found, axis=0)
             print(
@@ -76,4 +83,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

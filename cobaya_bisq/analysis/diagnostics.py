@@ -63,14 +63,15 @@ class Modes:
 
 def summarise(result: Result, checks: bool = True) -> list[CheckedSummary]:
     """Each tracer's summary. `checks` adds those that refit the data."""
-    configuration = result.configuration
-    moved = sensitivity(configuration) if checks else {}
+    posterior = result.configuration.posterior
+    moved = sensitivity(result.configuration) if checks else {}
+    priors = {
+        prefix: prior_linear_point(posterior, prefix) for prefix in posterior.tracers if checks
+    }
     return [
         CheckedSummary(
             **vars(summary),
-            prior=prior_linear_point(configuration.posterior, prefix)
-            if checks and summary.goodness
-            else None,
+            prior=priors.get(prefix),
             sensitivity=moved.get(prefix, {}) if summary.detected else {},
         )
         for prefix, summary in result.summaries.items()
@@ -83,7 +84,7 @@ def prior_linear_point(posterior: Posterior, prefix: str, count: int = 4000) -> 
     priors, shape = posterior.part_of(prefix).priors, tracer.shape
     params = priors.at(rng.standard_normal((count, len(priors))))
     modes = np.c_[rng.standard_normal((count, shape.n_free)), np.ones(count)]
-    coefficients = (modes[:, None] @ shape.factor_and_mean(params))[:, 0]
+    coefficients = shape.coefficients(params, modes)
     derived = derived_in_batches([tracer], params, {shape.prefix: coefficients})
     log_weights = priors.log_external(params, count)
     if not np.isfinite(log_weights.max()):

@@ -12,6 +12,7 @@ from cobaya_bisq.arrays import Array
 BAO_RANGE = (65.0, 135.0)
 _SEARCH_RANGE = (45.0, 200.0)
 _STEP = 0.25
+_ONE_OR_NAN = np.array([np.nan, 1.0])  # by whether a scale exists
 
 
 class Scales(NamedTuple):
@@ -47,29 +48,33 @@ class ScaleFinder:
         size, batch = self._size, weights.shape[:-1]
         if self._first >= self._last:
             return Scales(*np.full((len(Scales._fields), *batch), np.nan))
-        curves = weights.reshape(-1, weights.shape[-1]) @ self._slopes_then_values
+        curves = weights.dot(self._slopes_then_values)
         not_positive = curves <= 0
-        falls, is_negative = not_positive[:, :size], not_positive[:, size:]
+        falls, is_negative = not_positive[..., :size], not_positive[..., size:]
 
         # Grid points: the steepest rise, and the one to the left of each change of sign.
-        steepest = self._first + curves[:, self._first : self._last].argmax(axis=1)
-        dip = size - 1 - (falls & self._before[steepest])[:, ::-1].argmax(axis=1)
-        peak = (falls & self._beyond[steepest]).argmax(axis=1) - 1
-        zero = (is_negative & self._beyond[peak]).argmax(axis=1) - 1
-        points = np.array([peak, dip, size + zero, steepest - 1, steepest])
-        flat = points + 2 * size * np.arange(len(curves))
-        left, right = curves.take(flat, mode="clip"), curves.take(flat + 1, mode="clip")
+        steepest = self._first + curves[..., self._first : self._last].argmax(-1)
+        dip = size - 1 - (falls & self._before[steepest])[..., ::-1].argmax(-1)
+        peak = (falls & self._beyond[steepest]).argmax(-1) - 1
+        zero = (is_negative & self._beyond[peak]).argmax(-1) - 1
+        flat = curves.ravel()
+        slope = np.arange(0, flat.size, 2 * size).reshape(batch)[()]  # where each curve starts
+        value = slope + size
 
-        before, top, after = left[3], left[4], right[4]
-        has_feature = (dip < steepest) & (steepest <= peak) & (top > 0) & (before < top)
-        has_feature &= top >= after
-        has_zero = has_feature & (zero >= peak) & (left[2] > 0)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            at_peak, at_dip, at_zero = points[:3] + left[:3] / (left[:3] - right[:3])
-            at_inflection = steepest + 0.5 * (before - after) / (before - 2 * top + after)
-            steps = [0.5 * (at_dip + at_peak), at_peak, at_dip, at_inflection, at_zero - size]
-        found = np.where([*[has_feature] * 4, has_zero], steps, np.nan)
-        return Scales(*(self._start + _STEP * found).reshape(-1, *batch))
+        def root(start: Any, left: Any) -> Any:
+            here, drop = flat[start + left], flat[start + left] - flat[start + left + 1]
+            return self._start + _STEP * (left + here / (drop + (drop == 0)))
+
+        before, top, after = (flat[slope + steepest + step] for step in (-1, 0, 1))
+        bend = before - 2 * top + after
+        inflection = self._start + _STEP * (steepest + (before - after) / (2 * bend + (bend == 0)))
+        has_feature = (dip < steepest) & (steepest <= peak) & (top > 0)
+        has_feature &= (before < top) & (top >= after)
+        has_zero = (zero >= peak) & (flat[value + zero] > 0)
+        found, zero_found = _ONE_OR_NAN[1 * has_feature], _ONE_OR_NAN[1 * has_zero]
+        r_dip, r_peak = found * root(slope, dip), found * root(slope, peak)
+        r_zero = found * zero_found * root(value, zero)
+        return Scales((r_dip + r_peak) / 2, r_peak, r_dip, found * inflection, r_zero)
 
 
 def find_scales(r: ArrayLike, xi: ArrayLike) -> Scales:

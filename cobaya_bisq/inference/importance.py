@@ -23,7 +23,7 @@ from cobaya_bisq.inference.mixture import EXTRA_UNIFORMS, Mixture
 from cobaya_bisq.inference.posterior import Posterior
 from cobaya_bisq.inference.weighted import Draws, effective_size
 
-MOST_PARAMETERS = 64
+MOST_PARAMETERS = 48
 
 # Shares of the draws.
 _STRAYS, _SCOUTS = 0.05, 0.13

@@ -1,8 +1,9 @@
 """The likelihood of whitened data, with the weights integrated out."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -82,11 +83,15 @@ class Likelihood:
     data: Mapping[str, WhitenedData]
 
     @cached_property
-    def modes_of(self) -> dict[Shape, slice]:
-        """Where each shape's modes stand in a state."""
+    def modes_of(self) -> dict[Shape, Array]:
+        """For each shape, the matrix that picks its own state out of the whole one."""
         shapes = sorted(shapes_of(self.tracers.values()), key=lambda shape: shape.prefix)
-        ends = np.cumsum([shape.n_free for shape in shapes]).tolist()
-        return {s: slice(end - s.n_free, end) for s, end in zip(shapes, ends, strict=True)}
+        ends = np.cumsum([shape.n_free for shape in shapes])
+        whole = np.eye(ends[-1] + 1)
+        return {
+            shape: whole[:, [*range(end - shape.n_free, end), -1]]
+            for shape, end in zip(shapes, ends, strict=True)
+        }
 
     @cached_property
     def n_modes(self) -> int:
@@ -123,41 +128,38 @@ class Likelihood:
         """For each data set, the matrix (..., n_modes + 1, n_data) from a state to the residual."""
         designs: dict[str, Array] = {}
         for name, data in self.data.items():
-            images = {prefix: self.images(data, prefix, params) for prefix in data.responses}
-            batch = next(iter(images.values())).shape[:-2]
-            design = designs[name] = np.zeros((*batch, self.n_modes + 1, len(data.values)))
-            for prefix, own in images.items():
+            terms = []
+            for prefix in data.responses:
                 shape = self.tracers[prefix].shape
-                seen = shape.factor_and_mean(params) @ own
-                design[..., self.modes_of[shape], :] += seen[..., :-1, :]
-                design[..., -1, :] += seen[..., -1, :]
-            design[..., -1, :] -= data.values
+                own = shape.by_mode(params, self.images(data, prefix, params))
+                terms.append(self.modes_of[shape] @ own if len(self.modes_of) > 1 else own)
+            designs[name] = reduce(np.add, terms)
+            designs[name][..., -1, :] -= data.values
         return designs
 
     def images(self, data: WhitenedData, prefix: str, params: Params) -> Array:
         """What each function of a tracer's shape adds to the data: (..., n_functions, n_data)."""
         power = self.multipoles[prefix].power(self.tracers[prefix].distortion(params))
         # One product for the whole batch is faster than one for each point.
-        flat = power.reshape(-1, power.shape[-1]) @ data.responses[prefix]
+        flat = power.reshape(-1, power.shape[-1]).dot(data.responses[prefix])
         return flat.reshape(*power.shape[:-1], -1)
 
     def conditional(self, designs: Mapping[str, Array], params: Params) -> Conditional:
-        design = np.concatenate([*designs.values()], axis=-1)
-        if not np.isfinite(design).all():
+        first, *others = designs.values()
+        conditional = Conditional(np.concatenate([first, *others], axis=-1) if others else first)
+        if not math.isfinite(conditional.log_evidence.sum()):
             ranges = ", ".join(f"{name} = {np.max(params[name]):g}" for name in self.inputs)
             raise BisqError(f"The likelihood is not finite near {ranges}. Narrow these priors.")
-        return Conditional(design)
+        return conditional
 
     def best_state(self, params: Params) -> Array:
         return self.conditional(self.designs(params), params).draw(0.0)
 
     def coefficients(self, params: Params, state: Array) -> dict[str, Array]:
-        found: dict[str, Array] = {}
-        for shape, modes in self.modes_of.items():
-            matrix = shape.factor_and_mean(params)
-            departure = state[..., None, modes] @ matrix[..., :-1, :]
-            found[shape.prefix] = departure[..., 0, :] + matrix[..., -1, :]
-        return found
+        return {
+            shape.prefix: shape.coefficients(params, state.dot(picking))
+            for shape, picking in self.modes_of.items()
+        }
 
     def is_out_of_reach(self, params: Params) -> Any:
         """Whether a point lies so far out in an unbounded prior that it has no likelihood."""

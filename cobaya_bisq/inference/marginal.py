@@ -2,11 +2,14 @@
 
 import hashlib
 from collections.abc import Mapping
+from functools import cache
 
 import numpy as np
 from scipy.special import ndtri
 
 from cobaya_bisq.arrays import Array
+
+_identity = cache(np.eye)
 
 
 class Conditional:
@@ -17,9 +20,13 @@ class Conditional:
     """
 
     def __init__(self, design: Array) -> None:
-        self._lower = np.linalg.cholesky(design @ design.mT + np.eye(design.shape[-2]))
+        normal = design @ design.mT + _identity(design.shape[-2])
+        try:
+            self._lower = np.linalg.cholesky(normal)
+        except np.linalg.LinAlgError:  # only what is not finite can spoil such a matrix
+            self._lower = np.full(normal.shape, np.nan)
         pivots = self._lower.diagonal(axis1=-2, axis2=-1)
-        self._last = pivots[..., -1]
+        self._last = pivots[..., -1][()]
         # The 1 that the identity adds to the last pivot keeps a perfect fit positive definite.
         self.log_evidence = 0.5 * (1 - self._last**2) - np.log(pivots[..., :-1]).sum(axis=-1)
 

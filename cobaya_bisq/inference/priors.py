@@ -52,7 +52,8 @@ class Distribution:
     def log_density(self, values: Batched) -> Batched:
         """At values within the prior's bounds."""
         if self.is_normal:
-            return self._log_peak - 0.5 * ((values - self._loc) / self._scale) ** 2
+            standard = (values - self._loc) / self._scale
+            return self._log_peak - 0.5 * standard * standard
         return self._frozen.logpdf(values)
 
 

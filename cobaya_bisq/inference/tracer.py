@@ -34,18 +34,22 @@ class Shape:
         self.weight_names = self._numbered("w", prior.basis.size)
         self.inputs = self.mode_names if modes_are_given else []
         self.n_free = prior.n_modes - len(self.inputs)
-        self._identity = np.eye(prior.n_modes + 1)
 
-    def factor_and_mean(self, params: Params) -> Array:
-        """The matrix M, (..., n_free + 1, n_functions), with coefficients = [*modes, 1] @ M."""
+    def by_mode(self, params: Params, by_function: Array) -> Array:
+        """From a row for each function to one for each free mode, and one for the mean."""
         if not self.inputs:
-            return self._identity
-        modes = np.broadcast_arrays(*(params[name] for name in self.inputs), 1.0)
-        return np.stack(modes, axis=-1)[..., None, :]
+            return by_function
+        return self.coefficients(params, np.ones(1))[..., None, :] @ by_function
+
+    def coefficients(self, params: Params, state: Array) -> Array:
+        """Of the functions, given a `state` of the free modes and then a 1."""
+        if not self.inputs:
+            return state
+        return np.stack(np.broadcast_arrays(*(params[n] for n in self.inputs), state[..., -1]), -1)
 
     def weights(self, coefficients: Array) -> Array:
         """The w_i, along the last axis."""
-        return coefficients @ self.prior.directions[:, : self.prior.basis.size]
+        return coefficients.dot(self.prior.directions[:, : self.prior.basis.size])
 
     def _numbered(self, base: str, count: int) -> list[str]:
         labels = {
@@ -133,15 +137,17 @@ class Tracer:
     def _derived(self, params: Params, scales: Scales) -> dict[str, Batched]:
         r_d = self.value(params, "r_d")
         found = np.array(scales).T
-        apparent = np.where(found > 0, found, self._stand_ins).T * (r_d / self.r_drag)
+        exists = found > 0
+        apparent = np.where(exists, found, self._stand_ins).T * (r_d / self.r_drag)
         values: dict[str, Batched] = dict(zip(SCALES, apparent, strict=True))
-        values["has_feature"] = 1.0 * scales.has_feature
-        values["has_zc"] = 1.0 * (scales.zero_crossing > 0)
+        values["has_feature"], *_, values["has_zc"] = exists.T.astype(float)
         if self._fiducial is None:
             return values
         horizon, d_m, d_h, d_v = self._fiducial
-        r_lp = values["r_lp"]
-        values["DV_over_rlp"] = d_v * (r_lp > 0) / (r_lp + (r_lp == 0))
+        r_lp = values["r_lp"]  # with flat weights, 0 stands in for one that is missing
+        values["DV_over_rlp"] = (
+            d_v / r_lp if self._stand_ins[0] else exists.T[0] * d_v / np.maximum(r_lp, 1)
+        )
         if "r_d" in self._inputs:
             values |= {"alpha_iso": horizon / r_d, "DV_over_rd": d_v / r_d}
         if "r_d" in self._inputs and "alpha_ap" in self._inputs:

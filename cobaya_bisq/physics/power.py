@@ -49,8 +49,8 @@ def anisotropy(d: Distortion, smoothing: float | None, k2: Array, mu2: Array) ->
     if smoothing is not None:
         kaiser *= 1 - np.exp((-0.5 * smoothing**2) * k2)
     bias = 1 + (d.B_1 * BIAS_PIVOT**2) * k2 + kaiser
-    sigma2 = d.sigma_perp**2 * (1 - mu2) + d.sigma_par**2 * mu2
-    return bias * bias * np.exp((-0.5 * sigma2) * k2)
+    across, along = -0.5 * d.sigma_perp**2, -0.5 * d.sigma_par**2
+    return bias * bias * np.exp((across + (along - across) * mu2) * k2)
 
 
 class Wavenumbers(NamedTuple):
@@ -84,8 +84,8 @@ class PowerMultipoles:
         self._mu2, self._sin2 = mu[:, None] ** 2, 1 - mu[:, None] ** 2
         self._legendre = np.array([(2 * ell + 1) * dmu * eval_legendre(ell, mu) for ell in ells])
         low, high = (math.floor(math.log(q) / _LOG_STEP) for q in reach)
-        self._first, self._last = low - 2, high + 3
-        nu = np.exp(_LOG_STEP * np.arange(self._first, self._last + 1))
+        self._first, self._middle = low - 2, (high - low + 4) / 2
+        nu = np.exp(_LOG_STEP * np.arange(low - 2, high + 4))
         self._table = _dilated_transforms(functions, wavenumbers, nu).reshape(len(nu), -1)
 
     def __call__(self, distortion: Distortion) -> Array:
@@ -109,11 +109,11 @@ class PowerMultipoles:
     def _linear_power(self, nu2: Array) -> Array:
         """P(νk) of each function, (..., n_mu, n_functions, n_k), by a cubic in ln ν."""
         position = np.log(nu2) * (0.5 / _LOG_STEP) - self._first
-        if not 1 <= position.min() <= position.max() < self._last - self._first - 1:
+        fraction, below = np.modf(position)
+        if not np.abs(below - self._middle).max() <= self._middle - 1:
             raise BisqError("The dilations must lie between {:.2f} and {:.2f}.".format(*self.reach))
-        below = position.astype(np.intp)
-        weights = (position - below)[..., None] ** _POWERS @ _CUBIC
-        power = weights @ self._table.take(below + _NEIGHBOURS, axis=0)
+        neighbours = self._table.take(below.astype(np.intp) + _NEIGHBOURS, axis=0)
+        power = (fraction**_POWERS @ _CUBIC)[..., None, :] @ neighbours
         return power.reshape(*nu2.shape[:-1], -1, len(self._k2))
 
 

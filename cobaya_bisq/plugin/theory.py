@@ -119,7 +119,7 @@ class BasisTheory(Component, Theory):
             state["coefficients"] |= found.coefficients
         if self.posterior is None:
             for shape in shapes_of(self.bao.tracers.values()):
-                state["coefficients"][shape.prefix] = shape.factor_and_mean(params)[-1]
+                state["coefficients"][shape.prefix] = shape.coefficients(params, np.ones(1))
         if want_derived:
             tracers = self.bao.tracers.values()
             state["derived"] = derived_parameters(tracers, params, state["coefficients"])

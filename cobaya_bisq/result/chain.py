@@ -116,11 +116,8 @@ def _of_markov_chains(
 def _r_minus_1(parts: list[pd.DataFrame], names: list[str]) -> float:
     """Gelman and Rubin's, in the worst direction. A single chain is cut in four."""
     splits = 4 if len(parts) == 1 else 1
-    pieces = [
-        piece
-        for part in parts
-        for piece in np.array_split(part[["weight", *names]].to_numpy(), splits)
-    ]
+    tables = (part[["weight", *names]].to_numpy() for part in parts)
+    pieces = [piece for table in tables for piece in np.array_split(table, splits)]
     means = np.array([np.average(p[:, 1:], axis=0, weights=p[:, 0]) for p in pieces])
     within = np.mean([np.atleast_2d(np.cov(p[:, 1:].T, aweights=p[:, 0])) for p in pieces], axis=0)
     try:

@@ -154,8 +154,8 @@ def test_a_shared_shape_converges_and_too_many_coupled_parameters_are_refused():
     rows = (result := fit(bins(3, shared_shape=True))).rows
     assert result.problems == []
     np.testing.assert_allclose(rows["z0_r_lp"] / rows["z0_r_d"], rows["z2_r_lp"] / rows["z2_r_d"])
-    with pytest.raises(BisqError, match=r"66 parameters depend on each other.*mcmc"):
-        fit(bins(11, shared_shape=True))
+    with pytest.raises(BisqError, match=r"54 parameters depend on each other.*mcmc"):
+        fit(bins(9, shared_shape=True))
 
 
 def test_threads_copies_and_pickles_give_the_same_numbers():
