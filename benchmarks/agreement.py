@@ -45,18 +45,14 @@ def nautilus_evidence(result: Result) -> float:
     def log_likelihood(cube: np.ndarray) -> np.ndarray:
         return posterior.log_likelihood(**posterior.priors.quantiles(ndtri(cube)))
 
-    sampler = Sampler(
-        np.asarray, log_likelihood, len(posterior.priors), n_networks=0, vectorized=True, seed=0
-    )
+    sampler = Sampler(np.asarray, log_likelihood, len(posterior.priors), vectorized=True, seed=0)
     sampler.run(n_eff=10_000, discard_exploration=True)
     return sampler.log_z
 
 
 def main(folder: Path) -> None:
     folder.mkdir(exist_ok=True)
-    print(
-        f"{'worst of five seeds':32}{'median/σ':>9}{'their mean':>11}{'width':>7}{'ln Z':>9}{'off by':>8}"
-    )
+    print(f"{'of five seeds':32}{'median/σ':>9}{'mean':>11}{'width':>7}{'ln Z':>9}{'off by':>8}")
     for name, info in posteriors().items():
         results = [fit(info, seed=seed) for seed in range(5)]
         configuration = results[0].configuration

@@ -16,6 +16,7 @@ github.com/ashleyjross/BAOfit: ξ0 and ξ2 after RecIso reconstruction with 15 M
 import hashlib
 import logging
 import os
+from collections.abc import Collection
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -43,15 +44,30 @@ class RemoteFile(NamedTuple):
 
 
 class Dataset(NamedTuple):
+    """Its files, and what is known of it. `theory` holds the theory's options that it fixes."""
+
     data: tuple[RemoteFile, ...]
     covariance: RemoteFile
+    name: str = ""
+    theory: dict[str, Any] = {}  # noqa: RUF012
+    n_mocks: int | None = None
+    survey: str = ""
+    redshifts: tuple[float, float] = (0.0, 0.0)
 
     @property
     def files(self) -> tuple[RemoteFile, ...]:
         return (*self.data, self.covariance)
 
+    def overlaps(self, other: "Dataset") -> bool:
+        (low, high), (other_low, other_high) = self.redshifts, other.redshifts
+        return self.survey == other.survey and low < other_high and other_low < high
+
 
 def _boss_dr12(redshift_bin: int, monopole: str, quadrupole: str, covariance: str) -> Dataset:
+    z_eff, redshifts = [(0.38, (0.2, 0.5)), (0.51, (0.4, 0.6)), (0.61, (0.5, 0.75))][
+        redshift_bin - 1
+    ]
+
     def remote(content: str, checksum: str) -> RemoteFile:
         name = f"Ross_2016_COMBINEDDR12_zbin{redshift_bin}_{content}_post_recon_bincent0.dat"
         return RemoteFile(_BAOFIT, name, checksum)
@@ -62,6 +78,11 @@ def _boss_dr12(redshift_bin: int, monopole: str, quadrupole: str, covariance: st
             remote("correlation_function_quadrupole", quadrupole),
         ),
         remote("covariance_monoquad", covariance),
+        name=f"boss_dr12_z{round(100 * z_eff):03}",
+        theory={"reconstruction": "reciso", "smoothing": 15, "fiducial": "boss", "z_eff": z_eff},
+        n_mocks=1000,
+        survey="BOSS DR12",
+        redshifts=redshifts,
     )
 
 
@@ -85,6 +106,11 @@ DATASETS = {
         "0c7d4796253848131c0598635e19fd60d9db12a953f366f9a1507524466898c2",
     ),
 }
+
+
+def known_dataset(checksums: Collection[str]) -> Dataset | None:
+    """The data set whose measurement is among the files with these checksums."""
+    return next((d for d in DATASETS.values() if any(f.sha256 in checksums for f in d.data)), None)
 
 
 def dataset_files(name: str, packages_path: str | Path | None) -> tuple[list[str], str]:

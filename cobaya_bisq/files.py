@@ -1,6 +1,7 @@
-"""Writing files without ever leaving half of one, and telling whether one has changed."""
+"""Writing files whole and only over our own, and telling whether one has changed."""
 
 import hashlib
+import os
 import uuid
 import zipfile
 import zlib
@@ -38,6 +39,35 @@ def atomic_path(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def claim(
+    paths: Sequence[Path], kind: str, subjects: Sequence[tuple[Path, str]], force: bool
+) -> str:
+    """A mark for files of this `kind` about `subjects`, each a path and a name within it.
+
+    Any of `paths` that exists must hold the mark already. It stays the same if all move together.
+    """
+    folder = paths[0].resolve().parent
+    names = sorted((os.path.relpath(path.resolve(), folder), name) for path, name in subjects)
+    mark = f"cobaya_bisq {kind} {hashlib.sha256(repr(names).encode()).hexdigest()[:16]}"
+    for path in paths:
+        if (
+            not force
+            and path.exists()
+            and not (path.is_file() and mark.encode() in path.read_bytes())
+        ):
+            raise BisqError(
+                f"{path} exists, and is not an earlier {kind} of the same input. Choose another "
+                "name, or replace it with --force."
+            )
+    return mark
+
+
+def save_figure(figure: Any, path: Path, mark: str) -> None:
+    with atomic_path(path) as scratch:
+        has_metadata = path.suffix.lower() in (".pdf", ".png", ".svg", ".eps", ".ps")
+        figure.savefig(scratch, dpi=130, metadata={"Creator": mark} if has_metadata else None)
+
+
 def sha256(path: Path) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
@@ -58,9 +88,13 @@ def verified(files: Sequence[Path], stored: Sequence[str] | None) -> list[str]:
     return current
 
 
-def load_arrays(path: Path) -> dict[str, Any]:
+def load_arrays(path: Path, most_bytes: int = 2**30) -> dict[str, Any]:
     """Every array of an .npz file, with the checksums verified and the file closed."""
     with path.open("rb") as stream, zipfile.ZipFile(stream) as archive:
+        if (size := sum(member.file_size for member in archive.infolist())) > most_bytes:
+            raise ValueError(
+                f"it unpacks to {size >> 20:,} MiB, over the limit of {most_bytes >> 20:,}"
+            )
         if name := archive.testzip():
             raise ValueError(f"the checksum of {name} is wrong")
         with np.lib.npyio.NpzFile(stream) as arrays:

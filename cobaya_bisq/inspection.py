@@ -9,7 +9,7 @@ import yaml
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.files import atomic_path
+from cobaya_bisq.files import atomic_path, save_figure
 from cobaya_bisq.measurement import Measurement, ReadOptions, absolute
 
 # The usual range of a BAO fit, in Mpc/h. Files reach to scales that no linear model describes.
@@ -49,7 +49,7 @@ def _condition_number(matrix: Array) -> float:
     return float(eigenvalues[-1] / eigenvalues[0])
 
 
-def plot(measurement: Measurement, path: Path) -> None:
+def plot(measurement: Measurement, path: Path, mark: str) -> None:
     """Draw s²ξ with its errors beside the correlation matrix."""
     from matplotlib.figure import Figure
 
@@ -72,8 +72,7 @@ def plot(measurement: Measurement, path: Path) -> None:
     matrix.set_xticks(middles, labels)
     matrix.set_yticks(middles, labels)
     figure.colorbar(image, label="correlation coefficient")
-    with atomic_path(path) as scratch:
-        figure.savefig(scratch, dpi=150)
+    save_figure(figure, path, mark)
 
 
 def starter_likelihood(

@@ -69,7 +69,8 @@ def sample(info, output=None, **mcmc):
 
 
 def moments(rows, name, prefix=""):
-    rows = rows[rows[f"{prefix}has_feature"] > 0]
+    if name in ("r_lp", "r_dip", "r_peak"):
+        rows = rows[rows[f"{prefix}has_feature"] > 0]
     values, weights = rows[prefix + name].to_numpy(), rows["weight"].to_numpy()
     mean = np.average(values, weights=weights)
     return mean, np.sqrt(np.average((values - mean) ** 2, weights=weights))

@@ -40,7 +40,7 @@ def test_example(name, folder, request):
     packages = request.getfixturevalue("packages") if name.startswith("boss") else None
     briefly = BRIEFLY if "mcmc" in (folder / f"{name}.yaml").read_text() else {}
     run(f"{name}.yaml", packages_path=packages, override=briefly, no_mpi=True)
-    chain = Chain(f"chains/{name}")
+    chain = Chain(f"chains/{name}", allow=["unconverged"] * bool(briefly))
     assert np.isfinite(chain.rows.to_numpy()).all()
     for summary in summarise(chain, checks=False):
         assert 85 < summary.constraints["r_lp"].median < 100

@@ -57,7 +57,7 @@ def test_each_module_imports_only_from_below():
     ("code", "absent"),
     [
         (
-            "import runs; runs.sample(runs.make_info({'reconstruction': 'none'}), max_samples=9)",
+            "import runs; runs.sample(runs.make_info({'basis': 'default'}), max_samples=9)",
             "jax classy matplotlib cobaya_bisq.training",
         ),
         ("import runs; print(runs.make_fit())", "jax classy matplotlib cobaya_bisq.training"),

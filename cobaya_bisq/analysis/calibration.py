@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
 from importlib.metadata import version
@@ -13,14 +14,13 @@ import numpy as np
 from cobaya_bisq.arrays import Array, batches
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import atomic_path
-from cobaya_bisq.inference.detection import Detection, Detector, is_detected
 from cobaya_bisq.inference.options import SamplerOptions
 from cobaya_bisq.inputs.configuration import Configuration
 from cobaya_bisq.mocks.ensemble import Realisation
 from cobaya_bisq.parallel import Workers, parallel_map
 from cobaya_bisq.result import THRESHOLD
 from cobaya_bisq.result.result import Result
-from cobaya_bisq.result.summary import Constraint, rows_for, share_without_feature, varies
+from cobaya_bisq.result.summary import Constraint, rows_for, varies
 
 JUDGED = ("r_lp", "r_d", "alpha_ap")
 _MOCKS_A_JOB = 10  # each job sends the whole configuration to a worker
@@ -57,18 +57,21 @@ class Calibration:
 
     def truths(self, name: str) -> Array:
         records = self.records(name)
-        mean = np.mean([record["mean"] for record in records])
+        mean = np.mean([record["median"] for record in records])
         return np.array([mean if r["truth"] is None else r["truth"] for r in records])
 
     def column(self, name: str, field: str) -> Array:
         return np.array([record[field] for record in self.records(name)])
 
+    def errors(self, name: str) -> Array:
+        return (self.column(name, "upper_68") - self.column(name, "lower_68")) / 2
+
     def pulls(self, name: str) -> Array:
-        return (self.column(name, "mean") - self.truths(name)) / self.column(name, "std")
+        return (self.column(name, "median") - self.truths(name)) / self.errors(name)
 
     def statistics(self, name: str) -> Statistics:
         truths, pulls = self.truths(name), self.pulls(name)
-        offsets = self.column(name, "mean") - truths
+        offsets = self.column(name, "median") - truths
         coverage = [
             np.mean(
                 (self.column(name, f"lower_{n}") <= truths)
@@ -77,7 +80,7 @@ class Calibration:
             for n in (68, 95)
         ]
         figures = [offsets.mean(), offsets.std() / np.sqrt(len(offsets)), offsets.std()]
-        figures += [np.median(self.column(name, "std")), pulls.mean(), pulls.std(), *coverage]
+        figures += [np.median(self.errors(name)), pulls.mean(), pulls.std(), *coverage]
         known = self.records(name)[0]["truth"] is not None
         return Statistics(len(offsets), known, *map(float, figures))
 
@@ -92,6 +95,10 @@ class Calibration:
             "share_of_draws_without_feature": float(
                 np.mean([sample["without_feature"] for sample in samples])
             ),
+            "problems_of_detections": dict(
+                Counter(n for s in detected for n in set(s["problems"]))
+            ),
+            "detections_with_a_problem": sum(bool(sample["problems"]) for sample in detected),
             "parameters": {name: self.statistics(name)._asdict() for name in self.names},
         }
 
@@ -102,6 +109,11 @@ class Calibration:
             f"{summary['share_detected']:.1%} are detections at {self.threshold:g}σ, and "
             f"{summary['share_of_draws_without_feature']:.1%} of all draws have no feature.",
         ]
+        if problems := summary["problems_of_detections"]:
+            counts = ", ".join(f"{name} in {count}" for name, count in problems.items())
+            lines.append(
+                f"{summary['detections_with_a_problem']} detections have a problem: {counts}."
+            )
         for name in self.names:
             s = self.statistics(name)
             bias = f"bias {s.bias:+.3g} ± {s.bias_error:.2g} ({s.bias / s.typical_error:+.2f}σ)"
@@ -116,13 +128,7 @@ class Calibration:
         return "\n".join(lines)
 
     def _detected(self, fit: Mapping[str, Any]) -> list[dict[str, Any]]:
-        return [
-            sample
-            for sample in fit["samples"]
-            if is_detected(
-                Detection(*sample["detection"]), sample["without_feature"], self.threshold
-            )
-        ]
+        return [own for own in fit["samples"] if own["detection"][1] >= self.threshold]
 
 
 def _expected(level: float, count: int) -> str:
@@ -172,24 +178,24 @@ def _fit(
     options = options.model_copy(update={"seed": (options.seed or 0) + index})
     try:
         observations = realisation.observations(configuration.posterior.observations)
-        result = Result.draw(configuration.fitting(observations), options)
+        result = Result.draw(configuration.fitting(observations), options, threshold=0)
     except BisqError as error:
         raise BisqError(f"The fit of mock {index} failed: {error}") from None
     rows, samples = result.rows, []
-    for prefix, tracer in result.configuration.posterior.tracers.items():
-        kept = {
-            base: rows_for(rows, tracer, base) for base in JUDGED if varies(rows, tracer.name(base))
-        }
-        parameters = {
-            tracer.name(base): Constraint.of(own, tracer.name(base), result.convergence)._asdict()
-            for base, own in kept.items()
-            if len(own) > 1
-        }
+    for summary in result.summaries.values():
+        # Withheld values count too, since leaving them out would flatter the coverage.
+        names = {base: summary.tracer.name(base) for base in JUDGED}
+        kept = {n: rows_for(rows, summary.tracer, b) for b, n in names.items() if varies(rows, n)}
         samples.append(
             {
-                "detection": Detector(result.configuration.posterior, prefix)(),
-                "without_feature": share_without_feature(rows, tracer),
-                "parameters": parameters,
+                "detection": summary.detection,
+                "without_feature": summary.without_feature,
+                "problems": [each.name for each in [*result.general_problems, *summary.problems]],
+                "parameters": {
+                    name: Constraint.of(own, name, result.convergence)._asdict()
+                    for name, own in kept.items()
+                    if len(own) > 1
+                },
             }
         )
     return {"converged": result.convergence.converged, "samples": samples}

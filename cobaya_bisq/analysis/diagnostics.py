@@ -8,10 +8,10 @@ import numpy as np
 
 from cobaya_bisq.arrays import Array, Columns
 from cobaya_bisq.inference.importance import MOST_PARAMETERS
-from cobaya_bisq.inference.model import BaoModel, derived_in_batches
+from cobaya_bisq.inference.model import BaoModel
 from cobaya_bisq.inference.options import SamplerOptions
 from cobaya_bisq.inference.posterior import Posterior
-from cobaya_bisq.inference.sampling import sample
+from cobaya_bisq.inference.sampling import prior_draws, sample
 from cobaya_bisq.inference.tracer import Tracer
 from cobaya_bisq.inputs.configuration import Configuration
 from cobaya_bisq.reduced_basis import ReducedBasis
@@ -64,7 +64,8 @@ class Modes:
 def summarise(result: Result, checks: bool = True) -> list[CheckedSummary]:
     """Each tracer's summary. `checks` adds those that refit the data."""
     posterior = result.configuration.posterior
-    moved = sensitivity(result.configuration) if checks else {}
+    is_quoted = any("r_lp" in summary.constraints for summary in result.summaries.values())
+    moved = sensitivity(result.configuration) if checks and is_quoted else {}
     priors = {
         prefix: prior_linear_point(posterior, prefix) for prefix in posterior.tracers if checks
     }
@@ -72,7 +73,7 @@ def summarise(result: Result, checks: bool = True) -> list[CheckedSummary]:
         CheckedSummary(
             **vars(summary),
             prior=priors.get(prefix),
-            sensitivity=moved.get(prefix, {}) if summary.detected else {},
+            sensitivity=moved.get(prefix, {}) if "r_lp" in summary.constraints else {},
         )
         for prefix, summary in result.summaries.items()
     ]
@@ -80,16 +81,8 @@ def summarise(result: Result, checks: bool = True) -> list[CheckedSummary]:
 
 def prior_linear_point(posterior: Posterior, prefix: str, count: int = 4000) -> LinearPoint:
     """The linear point of a tracer, before any data."""
-    rng, tracer = np.random.default_rng(0), posterior.tracers[prefix]
-    priors, shape = posterior.part_of(prefix).priors, tracer.shape
-    params = priors.at(rng.standard_normal((count, len(priors))))
-    modes = np.c_[rng.standard_normal((count, shape.n_free)), np.ones(count)]
-    coefficients = shape.coefficients(params, modes)
-    derived = derived_in_batches([tracer], params, {shape.prefix: coefficients})
-    log_weights = priors.log_external(params, count)
-    if not np.isfinite(log_weights.max()):
-        return LinearPoint(None, None, 1.0)
-    return LinearPoint.of(tracer, derived, np.exp(log_weights - log_weights.max()))
+    tracer = posterior.tracers[prefix]
+    return LinearPoint.of(tracer, prior_draws(posterior.priors, tracer, count), np.ones(count))
 
 
 def sensitivity(

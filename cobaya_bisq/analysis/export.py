@@ -1,58 +1,162 @@
-"""A chain's distances, in the form that Cobaya's `bao.generic` reads."""
+"""The distances of results, in the form that Cobaya's `bao.generic` reads."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
 
+from cobaya_bisq.arrays import Array
+from cobaya_bisq.datasets import known_dataset
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.files import atomic_path
+from cobaya_bisq.files import atomic_path, claim
+from cobaya_bisq.inference.detection import sharing_r_d
+from cobaya_bisq.inference.tracer import Tracer
+from cobaya_bisq.result.problems import Problem
 from cobaya_bisq.result.result import Result
-from cobaya_bisq.result.summary import with_feature
+from cobaya_bisq.result.storage import beside
+from cobaya_bisq.result.summary import measures_alpha_ap
 
 
-def export(chains: Sequence[Result], prefix: Path) -> list[Path]:
-    """Write PREFIX.mean.txt and PREFIX.cov.txt. Separate chains are taken to be independent."""
-    if len({chain.prefix.resolve() for chain in chains}) < len(chains):
+class Exported(NamedTuple):
+    """One tracer of one result."""
+
+    result: Result
+    tracer: Tracer
+
+    def __str__(self) -> str:
+        return str(self.result.prefix) + f" ({self.tracer.prefix})" * bool(self.tracer.prefix)
+
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        is_anisotropic = measures_alpha_ap(self.result.configuration, self.tracer)
+        return ("DM", "DH") if is_anisotropic else ("DV",)
+
+    @property
+    def problems(self) -> list[Problem]:
+        """Those that bear on its distances."""
+        every = [*self.result.general_problems, *self.result.summaries[self.tracer.prefix].problems]
+        return [each for each in every if f"{self.kinds[0]}_over_rd" in each.withholds]
+
+
+def export(
+    results: Sequence[Result],
+    prefix: Path,
+    samples: Collection[str] | None = None,
+    force: bool = False,
+) -> list[Path]:
+    """Write PREFIX.mean.txt and PREFIX.cov.txt, of all tracers or of the prefixes in `samples`.
+
+    Separate results are taken to be independent.
+    """
+    chosen = [Exported(r, tracer) for r in results for tracer in r.configuration.tracers]
+    if unknown := set(samples or ()) - {each.tracer.prefix for each in chosen}:
+        raise BisqError(f"There is no sample {min(unknown)}, only: {', '.join(map(str, chosen))}.")
+    chosen = [each for each in chosen if samples is None or each.tracer.prefix in samples]
+    if len({id(result) for result in results}) < len(results):
         raise BisqError("A chain is listed twice, which would count its data twice.")
-    lines, blocks = ["# z value quantity"], []
-    for chain in chains:
-        if not chain.convergence.converged:
-            raise BisqError(f"{chain.prefix}: {chain.convergence}")
-        rows, columns = chain.rows, []
-        for summary in chain.summaries.values():
-            sample = summary.tracer
-            where = f"{chain.prefix}{f' ({sample.prefix})' if sample.prefix else ''}"
-            if not summary.detected:
-                raise BisqError(f"{where}: {summary.verdict}")
-            if "DV_over_rd" not in summary.constraints:
-                raise BisqError(
-                    f"{where} holds no distances. Give the theory `fiducial` and `z_eff`, and a "
-                    "`weight_prior` that is not flat."
-                )
-            measured = "alpha_ap" in summary.constraints and not _monopole_only(
-                chain, sample.prefix
+    for each in chosen:
+        if not each.tracer.has("DV_over_rd"):
+            raise BisqError(
+                f"{each} holds no distances. Give the theory `fiducial` and `z_eff`, and a "
+                "`weight_prior` that is not flat."
             )
-            columns += [(sample, kind) for kind in (("DM", "DH") if measured else ("DV",))]
-            rows = with_feature(rows, sample)
-        values = rows[[sample.name(f"{kind}_over_rd") for sample, kind in columns]].to_numpy()
-        means = np.average(values, axis=0, weights=rows["weight"])
-        lines += [
-            f"{sample.options.z_eff} {mean:.8f} {kind}_over_rs"
-            for (sample, kind), mean in zip(columns, means, strict=True)
-        ]
-        blocks.append(np.atleast_2d(np.cov(values.T, aweights=rows["weight"])))
-    paths = [prefix.with_name(f"{prefix.name}.{kind}.txt") for kind in ("mean", "cov")]
+    found = [(str(each), problem) for each in chosen for problem in each.problems]
+    found += _overlaps(chosen)
+    if refusals := [f"{where}: {problem}" for where, problem in found if not problem.allowed]:
+        raise BisqError("\n".join([*refusals, "Nothing was exported."]))
+
+    lines, blocks = [], []
+    for result in results:
+        if own := [each for each in chosen if each.result is result]:
+            labels, means, covariance = _moments(result, own)
+            lines += [
+                f"{z} {mean:.8f} {kind}_over_rs"
+                for (z, kind), mean in zip(labels, means, strict=True)
+            ]
+            blocks.append(covariance)
+    paths = [beside(prefix, f"{kind}.txt") for kind in ("mean", "cov")]
+    mark = claim(
+        paths, "export", [(each.result.prefix, each.tracer.prefix) for each in chosen], force
+    )
+    header = "\n".join(
+        [mark, *(" ".join(f"{where}: {problem}".split()) for where, problem in found)]
+    )
     with atomic_path(paths[0]) as first, atomic_path(paths[1]) as second:
-        first.write_text("\n".join(lines) + "\n")
-        np.savetxt(second, block_diag(*blocks), "%.8e")
+        np.savetxt(first, lines, "%s", header=f"{header}\nz value quantity", encoding="utf-8")
+        np.savetxt(second, block_diag(*blocks), "%.8e", header=header, encoding="utf-8")
     return paths
 
 
-def _monopole_only(result: Result, prefix: str) -> bool:
-    """Then α_AP is its prior, and only D_V is measured."""
-    posterior = result.configuration.posterior
-    return prefix in posterior.tracers and posterior.observation_of(prefix).measurements[
-        prefix
-    ].ells == (0,)
+def _moments(
+    result: Result, chosen: list[Exported]
+) -> tuple[list[tuple[float | None, str]], Array, Array]:
+    """The redshift and kind, the means and the covariance. Tracers that are tied count once."""
+    rows = result.rows
+    labels: list[tuple[float | None, str]] = []
+    columns: list[Array] = []
+    for each in chosen:
+        for kind in each.kinds:
+            label, values = (
+                (each.tracer.options.z_eff, kind),
+                rows[each.tracer.name(f"{kind}_over_rd")],
+            )
+            if not any(
+                label == a and np.allclose(values, b, 1e-6)
+                for a, b in zip(labels, columns, strict=True)
+            ):
+                labels.append(label)
+                columns.append(values.to_numpy())
+    covariance = np.atleast_2d(np.cov(columns, aweights=rows["weight"]))
+    logarithms = np.atleast_2d(np.cov(np.log(columns), aweights=rows["weight"]))
+    errors = np.sqrt(logarithms.diagonal())
+    if errors.min() < 1e-7:
+        raise BisqError(
+            f"{result.prefix}: a distance has no error, since r_d is fixed. Give it a prior."
+        )
+    if np.linalg.eigvalsh(logarithms / np.outer(errors, errors))[0] < 1e-3:
+        tied = [
+            e.tracer.prefix
+            for e in chosen
+            if len(sharing_r_d(result.configuration.posterior, e.tracer.prefix)) > 1
+        ]
+        raise BisqError(
+            f"{result.prefix}: some distances are tied to each other, so their covariance is "
+            "singular. "
+            + (
+                f"Give {', '.join(tied)} one `z_eff`, or choose one with --samples."
+                if tied
+                else "Untie r_d and alpha_ap."
+            )
+        )
+    return labels, np.average(columns, axis=1, weights=rows["weight"]), covariance
+
+
+def _overlaps(chosen: list[Exported]) -> Iterator[tuple[str, Problem]]:
+    """Pairs that were fitted as independent, but that share galaxies."""
+    with_data = [each for each in chosen if each.result.configuration.source_of(each.tracer)]
+    for pair in itertools.combinations(with_data, 2):
+        sources = [each.result.configuration.source_of(each.tracer) for each in pair]
+        if sources[0] is sources[1]:
+            continue  # one covariance holds both
+        values = [
+            each.result.configuration.posterior.observation_of(each.tracer.prefix)
+            .measurements[each.tracer.prefix]
+            .values
+            for each in pair
+        ]
+        first, second = (known_dataset(source.checksums) for source in sources if source)
+        if (
+            len(np.intersect1d(np.float32(values[0]), np.float32(values[1])))
+            > min(map(len, values)) / 4
+        ):
+            cause = "fit the same data, which would count twice"
+        elif first and second and first.overlaps(second):
+            cause = f"are bins of {first.survey} that share galaxies, so they are not independent"
+        else:
+            continue
+        sentence = f"OVERLAP: these {cause}. Leave one out; --samples chooses within a chain."
+        allowed = all("overlap" in each.result.allow for each in pair)
+        yield f"{pair[0]} and {pair[1]}", Problem("overlap", sentence, (), allowed)

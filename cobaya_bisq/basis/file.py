@@ -14,6 +14,7 @@ from cobaya_bisq.files import UNREADABLE, atomic_path, load_arrays
 
 FORMAT = "cobaya_bisq basis"
 VERSION = 1
+_MOST_BYTES = 2**26
 UNITS = {"r": "Mpc/h", "k": "h/Mpc", "power": "(Mpc/h)^3"}
 
 
@@ -38,7 +39,7 @@ def write_archive(path: Path, header: Mapping[str, Any], arrays: Mapping[str, Ar
 
 def read_archive(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
     try:
-        arrays = load_arrays(path)
+        arrays = load_arrays(path, _MOST_BYTES)
         header = json.loads(arrays.pop("header").item())
         newer = header["version"] > VERSION
     except UNREADABLE as error:

@@ -12,7 +12,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.result import BURN_IN, THRESHOLD
+from cobaya_bisq.result import BURN_IN, PROBLEMS, THRESHOLD
 
 if TYPE_CHECKING:
     from cobaya_bisq.result.chain import Chain
@@ -79,9 +79,27 @@ def add_chains(parser: argparse.ArgumentParser, description: str) -> None:
         help="the share to drop from the start of each Markov chain (default: %(default)s)",
     )
     add_threshold(parser)
+    parser.add_argument(
+        "--allow",
+        action="append",
+        default=[],
+        choices=PROBLEMS,
+        metavar="PROBLEM",
+        help=f"quote numbers in spite of this problem, and say so: {', '.join(PROBLEMS)}",
+    )
+    add_force(parser)
+
+
+def add_force(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--force", action="store_true", help="replace files that are in the way")
 
 
 def chains(arguments: argparse.Namespace) -> list["Chain"]:
     from cobaya_bisq.result.chain import Chain
 
-    return [Chain(prefix, arguments.burn_in, arguments.threshold) for prefix in arguments.chains]
+    found = [
+        Chain(p, arguments.burn_in, arguments.threshold, arguments.allow) for p in arguments.chains
+    ]
+    if len({chain.prefix.resolve() for chain in found}) < len(found):
+        raise BisqError("A chain is listed twice. List each once.")
+    return found

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from cobaya_bisq.cli import add_settings, add_threshold, settings
+from cobaya_bisq.cli import add_force, add_settings, add_threshold, settings
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.parallel import add_workers_option
 
@@ -17,6 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-p", "--packages-path", help="Cobaya's packages folder")
     add_workers_option(parser)
     add_threshold(parser)
+    add_force(parser)
     drawn = parser.add_argument_group("mocks drawn from CLASS spectra, the default")
     drawn.add_argument("--seed", type=int, default=0)
     drawn.add_argument("--no-wiggles", action="store_true", help="take the acoustic feature out")
@@ -36,11 +37,11 @@ def run(arguments: argparse.Namespace) -> None:
     from cobaya.mpi import set_mpi_disabled
 
     from cobaya_bisq.analysis.calibration import JUDGED, calibrate
-    from cobaya_bisq.inputs.configuration import Configuration
+    from cobaya_bisq.files import atomic_path, claim, save_figure
     from cobaya_bisq.mocks import ensemble
     from cobaya_bisq.physics.spectrum import fiducial_spectrum
     from cobaya_bisq.report.calibration import calibration_figure
-    from cobaya_bisq.result.fit import read_input, sampler_options
+    from cobaya_bisq.result.fit import configured, read_input, sampler_options
     from cobaya_bisq.training.ground_truth import compute_spectra, latin_hypercube
 
     if arguments.count is not None and arguments.count < 2:
@@ -50,12 +51,18 @@ def run(arguments: argparse.Namespace) -> None:
     info = read_input(arguments.config)
     if arguments.packages_path:
         info["packages_path"] = arguments.packages_path
-    configuration, options = Configuration.read(info, batched=True), sampler_options(info, {})
+    configuration, options = configured(info), sampler_options(info, {})
     posterior = configuration.posterior
+    folder = arguments.output or arguments.config.with_name(f"{arguments.config.stem}_calibration")
+    paths = [folder / "calibration.json", folder / "calibration.pdf"]
+    mark = claim(paths, "calibration", [(arguments.config, "")], arguments.force)
 
     if arguments.mocks:
         given = settings(arguments)
-        truth = {name: float(given.pop(name)) for name in list(given) if name.endswith(JUDGED)}
+        judged = [tracer.name(base) for tracer in configuration.tracers for base in JUDGED]
+        truth = {name: given.pop(name) for name in judged if name in given}
+        if not all(isinstance(value, int | float) for value in truth.values()):
+            raise BisqError(f"A true value must be a number, but they are {truth}.")
         source = arguments.mocks if len(arguments.mocks) > 1 else arguments.mocks[0]
         realisations = ensemble.from_files(posterior, source, truth, **given)[: arguments.count]
     else:
@@ -68,10 +75,10 @@ def run(arguments: argparse.Namespace) -> None:
         wiggles = not arguments.no_wiggles
         realisations = ensemble.from_spectra(posterior, spectra, arguments.seed, wiggles)
 
-    folder = arguments.output or arguments.config.with_name(f"{arguments.config.stem}_calibration")
     result = calibrate(
         configuration, options, realisations, folder / "fits", workers, arguments.threshold
     )
-    (folder / "calibration.json").write_text(json.dumps(result.summary(), indent=2) + "\n")
-    calibration_figure(result).savefig(folder / "calibration.pdf")
+    with atomic_path(paths[0]) as scratch:
+        scratch.write_text(json.dumps({"written_by": mark} | result.summary(), indent=2) + "\n")
+    save_figure(calibration_figure(result), paths[1], mark)
     print(f"{result}\nWrote calibration.json and calibration.pdf in {folder}")

@@ -11,15 +11,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--output", type=Path, help="write OUTPUT.mean.txt and OUTPUT.cov.txt (default: CHAIN.bao)"
     )
+    parser.add_argument("--samples", nargs="+", metavar="PREFIX", help="export only these samples")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from cobaya_bisq.analysis.export import export
-    from cobaya_bisq.result.storage import beside
 
     loaded = chains(arguments)
-    mean, cov = export(loaded, arguments.output or beside(loaded[0].prefix, "bao"))
-    print(mean.read_text())
+    name = "+".join([*(chain.name for chain in loaded), *(arguments.samples or ())])
+    output = arguments.output or loaded[0].prefix.with_name(f"{name}.bao")
+    mean, cov = export(loaded, output, arguments.samples, arguments.force)
+    print(mean.read_text(encoding="utf-8").partition("\n")[2])
     print(_likelihood_block(mean.resolve(), cov.resolve()))
 
 

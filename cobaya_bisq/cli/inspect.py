@@ -2,8 +2,8 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
 
+from cobaya_bisq.cli import add_force, add_settings, settings
 from cobaya_bisq.errors import BisqError
 
 
@@ -14,14 +14,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--s-range", nargs=2, type=float, metavar=("LOW", "HIGH"), help="centres to keep, in Mpc/h"
     )
-    parser.add_argument(
-        "-o",
-        "--option",
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help="any other reading option, as in YAML: -o 'covariance_s_range=[20, 200]'",
-    )
+    add_settings(parser, "any other reading option, as in YAML: -o 'covariance_s_range=[20, 200]'")
+    add_force(parser)
     parser.add_argument("--plot", type=Path, metavar="FILE", help="draw ξ and its correlations")
     starter = parser.add_argument_group("starter YAML")
     starter.add_argument("--yaml", type=Path, metavar="FILE", help="write an input for cobaya-run")
@@ -32,20 +26,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     starter.add_argument("--smoothing", type=float, help="the smoothing of reciso, in Mpc/h")
     starter.add_argument("--n-mocks", type=int, help="the number of mocks behind the covariance")
-    starter.add_argument("--force", action="store_true", help="replace an existing YAML file")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from cobaya_bisq import inspection
+    from cobaya_bisq.files import claim
     from cobaya_bisq.measurement import Measurement, ReadOptions
 
     given = {"ells": arguments.ells, "s_range": arguments.s_range}
-    options = ReadOptions.parse(given | dict(map(_option, arguments.option)))
+    options = ReadOptions.parse(given | settings(arguments))
     data, covariance = _one_or_list(arguments.data), _one_or_list(arguments.covariance)
     measurement = Measurement.read(data, covariance, **options.model_dump())
     print(inspection.describe(measurement))
     if arguments.plot:
-        inspection.plot(measurement, arguments.plot)
+        mark = claim(
+            [arguments.plot], "plot", [(Path(p), "") for p in arguments.data], arguments.force
+        )
+        inspection.plot(measurement, arguments.plot, mark)
         print(f"\nWrote {arguments.plot}")
     if arguments.yaml:
         if arguments.yaml.exists() and not arguments.force:
@@ -61,18 +58,6 @@ def run(arguments: argparse.Namespace) -> None:
             f"\nWrote {arguments.yaml}, which fits ells {likelihood['ells']} in s_range "
             f"{likelihood['s_range']}. Run it with cobaya-run."
         )
-
-
-def _option(text: str) -> tuple[str, Any]:
-    import yaml
-
-    name, equals, value = text.partition("=")
-    try:
-        if equals:
-            return name.strip().replace("-", "_"), yaml.safe_load(value)
-    except yaml.YAMLError:
-        pass
-    raise BisqError(f"--option {text} is not NAME=VALUE. Write it like 'covariance_ells=[0, 2]'.")
 
 
 def _one_or_list(paths: list[str] | None) -> str | list[str] | None:

@@ -24,4 +24,4 @@ def run(arguments: argparse.Namespace) -> None:
     matplotlib.use("agg")  # GetDist draws through pyplot, which would look for a screen
     logging.getLogger("matplotlib").setLevel(logging.WARNING)  # Cobaya's logger would echo it
     with one_thread():
-        print(write_report(chains(arguments), arguments.output))
+        print(write_report(chains(arguments), arguments.output, arguments.force))

@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from cobaya_bisq.cli import add_force
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.parallel import add_workers_option
 
@@ -19,10 +20,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", type=Path, help="the figure; default: NAME_validation.png")
     add("--cache", type=Path, help="the folder of cached spectra")
     add_workers_option(parser)
+    add_force(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     from cobaya_bisq.basis import Basis
+    from cobaya_bisq.files import claim, save_figure
     from cobaya_bisq.training import validate
     from cobaya_bisq.training.plots import draw
     from cobaya_bisq.training.validation import format_record
@@ -35,6 +38,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.stored:
         print(format_record(basis))
         return
+    mark = claim([output], "validation", [(Path(arguments.basis), "")], arguments.force)
     validation = validate(
         basis,
         bank=arguments.bank,
@@ -44,5 +48,5 @@ def run(arguments: argparse.Namespace) -> None:
         workers=arguments.workers,
     )
     print(validation)
-    draw(validation, output)
+    save_figure(draw(validation), output, mark)
     print(f"Wrote {output}")

@@ -78,12 +78,13 @@ class Reduction:
             return data
         tracers = [self._likelihood.tracers[prefix] for prefix in data.responses]
         size, n_params = len(data.values), count_parameters(tracers, self._posterior.priors)
-        noise = hartlap_factor(len(mocks), size) * percival_factor(len(mocks), size, n_params)
+        inflation = percival_factor(len(mocks), size, n_params)
+        noise = hartlap_factor(len(mocks), size) * inflation
         white = data.observation.whiten(mocks)
         if data.rows is not None:
             white = white @ data.rows.T
         metric = Metric(noise * np.atleast_2d(np.cov(white.T)))
-        return data.transformed(metric.whiten(np.eye(size)).T)
+        return replace(data.transformed(metric.whiten(np.eye(size)).T), inflation=inflation)
 
     def distortion(self, size: int) -> tuple[float, float, str]:
         """The worst shift of a mean in σ, the worst change of a width, and whose they are."""

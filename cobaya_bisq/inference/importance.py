@@ -42,11 +42,7 @@ class ImportanceSampling:
 
     def __init__(self, posterior: Posterior, rng: np.random.Generator) -> None:
         self._posterior, self._rng, self._dimension = posterior, rng, len(posterior.priors)
-        if self._dimension > MOST_PARAMETERS:
-            raise BisqError(
-                f"{self._dimension} parameters depend on each other here, and importance sampling "
-                f"takes at most {MOST_PARAMETERS}. Run this input with `sampler: {{mcmc: }}`."
-            )
+        require_few_parameters(posterior)
         self._body = _about(posterior.peaks)
         self._proposal = self._body.beside(self._strays(), _STRAYS)
         self._rounds: list[tuple[Mixture, int]] = []
@@ -160,6 +156,14 @@ class ImportanceSampling:
         centre, spread = self._body.moments()
         scales = spread * held[:, None] * held[..., None] + ~held[:, None] * np.eye(self._dimension)
         return Mixture.of_equals(centre * held, scales)
+
+
+def require_few_parameters(posterior: Posterior) -> None:
+    if len(posterior.priors) > MOST_PARAMETERS:
+        raise BisqError(
+            f"{len(posterior.priors)} parameters depend on each other here, and importance "
+            f"sampling takes at most {MOST_PARAMETERS}. Run this input with `sampler: {{mcmc: }}`."
+        )
 
 
 def _about(peaks: Sequence[LaplaceApproximation]) -> Mixture:

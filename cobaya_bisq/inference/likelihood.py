@@ -192,7 +192,7 @@ class Likelihood:
         name = self.name_of(prefix)
         data = self.data[name]
         if len(data.responses) > 1:
-            data = WhitenedData.of(data.observation.alone(prefix), self.multipoles, data.inflation)
+            data = WhitenedData.of(data.observation.only([prefix]), self.multipoles, data.inflation)
         return Likelihood({prefix: self.tracers[prefix]}, self.multipoles, {name: data})
 
     def with_data(self, name: str, data: WhitenedData) -> "Likelihood":

@@ -85,12 +85,16 @@ class Observation:
             measurements, covariance, self.powers, self.n_mocks, self.reduce, self.compression_mocks
         )
 
-    def alone(self, prefix: str) -> "Observation":
-        """One tracer's measurement, under its own block of the covariance."""
-        if len(self.measurements) == 1:
+    def only(self, prefixes: Sequence[str]) -> "Observation":
+        """Some tracers' measurements, under their own block of the covariance."""
+        if set(prefixes) == self.measurements.keys():
             return self
-        measurement = self.measurements[prefix]
-        return Observation({prefix: measurement}, measurement.covariance, self.powers, self.n_mocks)
+        rows = self.split(np.arange(len(self.values)))
+        kept = np.concatenate([rows[prefix] for prefix in prefixes])
+        measurements = {prefix: self.measurements[prefix] for prefix in prefixes}
+        return Observation(
+            measurements, self.covariance[np.ix_(kept, kept)], self.powers, self.n_mocks
+        )
 
     def split(self, values: NDArray[Any]) -> dict[str, NDArray[Any]]:
         """Each tracer's part of an array whose last axis is like `values`."""

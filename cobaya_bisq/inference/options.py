@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
 
+from cobaya_bisq.errors import BisqError
 from cobaya_bisq.options import OneOrMore, Options, Positive, option
 from cobaya_bisq.physics.background import FIDUCIALS, Fiducial
 
@@ -34,8 +35,8 @@ class TracerOptions(Options):
 
     model: Literal["anisotropic", "isotropic", "paper"] = option(
         "anisotropic",
-        "anisotropic; isotropic (one sigma, no beta or alpha_ap, for a monopole alone); "
-        "or paper (isotropic with flat weights, as in Paranjape & Sheth)",
+        "anisotropic; isotropic (one sigma, no beta or alpha_ap), which a monopole alone gets "
+        "unless you say otherwise; or paper (isotropic with flat weights, as in Paranjape & Sheth)",
     )
     reconstruction: Literal["none", "recsym", "reciso"] | None = option(
         None, "the data's convention, none, recsym or reciso, which multipoles need"
@@ -114,6 +115,28 @@ class ModelOptions(TracerOptions):
             return self.weight_prior
         return "flat" if self.model == "paper" else 3.0
 
+    def refuse_unused(self) -> None:
+        """An option that does nothing is most likely a mistake in another."""
+        tracers = self.by_tracer()
+        conditions = {
+            "smoothing": (lambda own: own.reconstruction == "reciso", "`reconstruction: reciso`"),
+            "bias": (
+                lambda own: own.is_nonlinear,
+                "`reconstruction: none`, and not with `model: paper`",
+            ),
+        }
+        for name, (applies, condition) in conditions.items():
+            typed = [p for p, own in (self.samples or {}).items() if (own or {}).get(name)]
+            users = [prefix for prefix, own in tracers.items() if applies(own)]
+            if set(typed) - set(users) or (getattr(self, name) and not set(users) - set(typed)):
+                raise BisqError(f"`{name}` has no effect here. It goes with {condition}.")
+        if self.prefix and self.samples and not self.shared_shape:
+            raise BisqError(
+                "`prefix` has no effect beside `samples`, whose names are the prefixes."
+            )
+        if self.seed and self.weights == "sampled":
+            raise BisqError("`seed` has no effect on sampled weights. Seed the sampler instead.")
+
     def by_tracer(self) -> dict[str, TracerOptions]:
         common = self.model_dump(include=set(TracerOptions.model_fields))
         return {
@@ -135,6 +158,12 @@ class ReduceOptions(Options):
     tolerance: Positive = option(0.05, "the largest error in χ² over the prior")
     mocks: Any = option(None, "mock measurements from which to take the compressed covariance")
     mocks_options: dict[str, Any] = option({}, "reading options for them, such as covariance_key")
+
+    @model_validator(mode="after")
+    def _options_need_mocks(self) -> Self:
+        if self.mocks_options and self.mocks is None:
+            raise ValueError("`mocks_options` has no effect without `mocks`")
+        return self
 
 
 def _reduction(value: Any) -> ReduceOptions | None:

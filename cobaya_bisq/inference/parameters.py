@@ -36,7 +36,8 @@ def _sound_horizon(_: TracerOptions, weights: WeightPrior) -> DefaultPrior:
 def _amplitude(_: TracerOptions, weights: WeightPrior) -> DefaultPrior:
     # A lower amplitude narrows the weights' prior, which the evidence rewards. A log-uniform
     # prior adds to that pull and puts precise linear points 0.5σ low; a flat one offsets it.
-    return None if weights.is_flat else {"min": 0, "max": 12}
+    # The most massive clusters have a bias of about 12.
+    return None if weights.is_flat else {"min": 0, "max": 200}
 
 
 def _alpha_ap(options: TracerOptions, _: WeightPrior) -> DefaultPrior:
@@ -123,6 +124,10 @@ PARAMETERS = {
 FLAGS = ("has_feature", "has_zc")
 # The scales of ξ_lin, in the order of `Scales`.
 SCALES = ("r_lp", "r_peak", "r_dip", "r_infl", "r_zc")
+# What means nothing without an acoustic feature, and what of that needs a measured α_AP.
+RULERS = tuple(b for b, row in PARAMETERS.items() if row.owner == "geometry" and b not in FLAGS)
+ANISOTROPIC = ("alpha_ap", "alpha_par", "alpha_perp", "DM_over_rd", "DH_over_rd")
+QUOTED = (*RULERS, *(base for base, row in PARAMETERS.items() if row.owner == "observable"))
 
 
 def label(latex: str, prefix: str | None) -> str:

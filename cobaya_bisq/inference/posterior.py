@@ -255,6 +255,7 @@ def _likelihood(
     for name, observation in observations.items():
         own = [model.tracer(prefix) for prefix in observation.measurements]
         for tracer in own:
+            tracer.require_multipoles(observation.measurements[tracer.prefix].ells)
             limits = priors.restricted(tracer.default_priors).limits
             tracers[tracer.prefix] = tracer
             multipoles[tracer.prefix] = tracer.multipoles(observation.bins(tracer.prefix), limits)

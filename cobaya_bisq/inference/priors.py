@@ -45,12 +45,10 @@ class Distribution:
             return (self._loc + self._scale * standard).clip(self.low, self.high)
         return np.where(x < 0, self._frozen.ppf(ndtr(x)), self._frozen.isf(ndtr(-x)))
 
-    def level(self, values: Array) -> Array:
-        """The share of the prior below each value."""
-        return self._frozen.cdf(values)
-
     def log_density(self, values: Batched) -> Batched:
         """At values within the prior's bounds."""
+        if self.kind == "uniform":
+            return 0 * values - math.log(self.high - self.low)
         if self.is_normal:
             standard = (values - self._loc) / self._scale
             return self._log_peak - 0.5 * standard * standard
@@ -106,6 +104,15 @@ class Priors:
         total = sum((prior(values, count) for prior in self.external.values()), np.zeros(count))
         defined = np.isfinite([total, *(values[name] for name in self.tied)]).all(axis=0)
         return np.where(defined, total, -np.inf)
+
+    def log_density(self, values: Columns, count: int, slack: float = 0.0) -> Array:
+        """Of all priors together. A value may pass a bound by `slack` of itself, as in rounding."""
+        total = self.log_external(values, count)
+        for name, prior in self.sampled.items():
+            inside = values[name].clip(prior.low, prior.high)
+            is_allowed = np.abs(values[name] - inside) <= slack * np.abs(inside)
+            total += np.where(is_allowed, prior.log_density(inside), -np.inf)
+        return total
 
     def behind(self, names: Iterable[str]) -> set[str]:
         """These parameters, and all that they are functions of."""

@@ -5,12 +5,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
 from cobaya_bisq.arrays import Array, Columns, Indices, rows_of
 from cobaya_bisq.inference.importance import ImportanceSampling
 from cobaya_bisq.inference.model import derived_in_batches
 from cobaya_bisq.inference.options import SamplerOptions
 from cobaya_bisq.inference.posterior import Posterior, coefficients_column, log_likelihood_column
+from cobaya_bisq.inference.priors import Priors
+from cobaya_bisq.inference.tracer import Tracer
 from cobaya_bisq.inference.weighted import HEAVIEST_TAIL, Draws, effective_size
 from cobaya_bisq.parallel import one_thread
 
@@ -92,6 +95,22 @@ def sample(posterior: Posterior, options: SamplerOptions, salt: Sequence[int] = 
         log_evidence=sum(draws.log_evidence for _, draws, _ in found),
         log_evidence_error=float(np.linalg.norm([d.log_evidence_error for _, d, _ in found])),
         n_draws=n_draws,
+    )
+
+
+def prior_draws(priors: Priors, tracer: Tracer, count: int) -> Columns:
+    """A tracer's parameters, derived ones too, at draws of equal weight from the priors alone."""
+    rng, shape = np.random.default_rng(0), tracer.shape
+    own = priors.sampled_behind([*tracer.default_priors, *shape.inputs])
+    external = [n for n, prior in priors.external.items() if priors.behind(prior.arguments) & own]
+    priors = priors.restricted([*tracer.default_priors, *shape.inputs], external)
+    params = priors.at(rng.standard_normal((count, len(priors))))
+    log_weights = priors.log_external(params, count)
+    if external and np.isfinite(log_weights.max()):
+        params = rows_of(params, rng.choice(count, count, p=softmax(log_weights)))
+    state = np.c_[rng.standard_normal((count, shape.n_free)), np.ones(count)]
+    return params | derived_in_batches(
+        [tracer], params, {shape.prefix: shape.coefficients(params, state)}
     )
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -157,20 +157,19 @@ class Tracer:
             values |= {"DM_over_rd": d_m * across, "DH_over_rd": d_h * along}
         return values
 
-    def require_multipoles(self) -> None:
+    def require_multipoles(self, ells: Sequence[int] = ()) -> None:
         if not self.options.has_multipoles:
             raise BisqError(
                 "Multipoles need the theory's `reconstruction`: none, recsym or reciso. It sets "
                 "the smearing, and whether the feature is shifted."
             )
+        if any(ell % 2 for ell in ells):
+            raise BisqError(f"`ells` is {list(ells)}, but the model has even multipoles only.")
+        if not self.options.is_anisotropic and any(ells):
+            raise BisqError(f"`model: {self.options.model}` has a monopole only. Set `ells: [0]`.")
 
     def multipoles(self, bins: Bins, limits: Limits) -> CorrelationMultipoles:
         """The multipoles of the prior's functions, for any parameters within `limits`."""
-        self.require_multipoles()
-        if any(ell % 2 for ell in bins.ells):
-            raise BisqError(f"`ells` is {bins.ells}, but the model has even multipoles only.")
-        if not self.options.is_anisotropic and any(bins.ells):
-            raise BisqError(f"`model: {self.options.model}` has a monopole only. Set `ells: [0]`.")
         for name in (self.name("r_d"), self.name("alpha_ap")):
             if name in self.default_priors and not limits[name][0] > 0:
                 raise BisqError(
@@ -189,7 +188,7 @@ class Tracer:
             # RecIso's filter spreads the Kaiser term too, which is a small part of the signal.
             max_sigma=math.hypot(sigma, self.smoothing or 0),
             reach=(min(q_min, 1) / _MARGIN, max(q_max, 1) * _MARGIN),
-            n_mu=None if self.options.is_anisotropic else 1,
+            is_isotropic=not self.options.is_anisotropic,
         )
 
     def require_coverage(self, bins: Bins, q_min: float, q_max: float, sigma: float) -> None:

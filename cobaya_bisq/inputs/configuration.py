@@ -1,6 +1,6 @@
 """A whole fit as a Cobaya input describes it: its models, its data and its posterior."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
@@ -11,6 +11,7 @@ from cobaya.tools import resolve_packages_path
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import verified
 from cobaya_bisq.inference.compression import compressed
+from cobaya_bisq.inference.importance import require_few_parameters
 from cobaya_bisq.inference.model import BaoModel
 from cobaya_bisq.inference.observation import Observation
 from cobaya_bisq.inference.options import ModelOptions
@@ -48,18 +49,13 @@ class Configuration:
     foreign: list[str]
 
     @classmethod
-    def read(cls, typed: Mapping[str, Any], batched: bool = False) -> Self:
-        """Read the files and set up the posterior.
-
-        Other codes' components are left out, or refused if the whole must be `batched`.
-        """
+    def read(cls, typed: Mapping[str, Any]) -> Self:
+        """Read the files and set up the posterior. Other codes' components are only listed."""
         info = {name: typed[name] for name in MODEL_BLOCKS if typed.get(name)}
         foreign = [*foreign_components(info)]
-        if batched:
-            refuse_unbatched(foreign)
         theories, likelihoods = (
             {
-                name: _block(own)
+                name: as_block(own)
                 for name, own in (info.get(kind) or {}).items()
                 if name not in foreign
             }
@@ -68,12 +64,9 @@ class Configuration:
         if not theories:
             raise BisqError(f"This run does not use {THEORY}.")
         models = {name: _model(block) for name, block in theories.items()}
-        packages = {"packages_path": info.get("packages_path") or resolve_packages_path()}
         sources = {}
         for name, block in likelihoods.items():
-            refuse_unknown(block.keys() - COBAYA_KEYS, [n for o in OPTIONS for n in o.model_fields])
-            block |= absolute_paths(block)
-            sources[name] = Source(block | packages)
+            sources[name] = source_of(block, info)
             block["checksums"] = sources[name].checksums
         for name, model in models.items():
             theories[name] |= {"basis": model.basis_name, "checksums": [model.checksum]}
@@ -150,12 +143,22 @@ class Configuration:
             }
         )
 
+    def source_of(self, tracer: Tracer) -> Source | None:
+        if tracer.prefix not in self.posterior.tracers:
+            return None
+        return self.sources[self.posterior.likelihood_of(tracer.prefix).name_of(tracer.prefix)]
+
     def require_batched(self) -> None:
-        """Refuse what the importance sampler cannot draw, and parameters that nothing knows."""
-        priors, ours = self.posterior.priors, {n for m in self.models.values() for n in m.labels}
+        """Refuse what the importance sampler cannot draw."""
         refuse_unbatched(self.foreign)
         if len(self.posterior.tracers) < len(self.tracers):
             refuse_unbatched([f"a theory without an {LIKELIHOOD}"])
+        self.require_known_parameters()
+        for part in self.posterior.parts:
+            require_few_parameters(part)
+
+    def require_known_parameters(self) -> None:
+        priors, ours = self.posterior.priors, {n for m in self.models.values() for n in m.labels}
         functions = [*priors.external.values(), *self.formulae.values()]
         used = priors.behind([*ours, *(name for own in functions for name in own.arguments)])
         used |= {*self.formulae, *(f"chi2__{name}" for name in [*self.sources, *self.types])}
@@ -183,6 +186,13 @@ def set_up(
         return model, *compressed(Posterior.of(model, observations, priors))
 
 
+def source_of(block: MutableMapping[str, Any], info: Mapping[str, Any]) -> Source:
+    """That of a likelihood's block. Its paths become absolute, for the sake of a stored chain."""
+    refuse_unknown(block.keys() - COBAYA_KEYS, [n for each in OPTIONS for n in each.model_fields])
+    block.update(absolute_paths(block))
+    return Source({**block, "packages_path": info.get("packages_path") or resolve_packages_path()})
+
+
 def refuse_unbatched(components: list[str]) -> None:
     if components:
         raise BisqError(
@@ -202,11 +212,11 @@ def foreign_components(info: Mapping[str, Any]) -> Iterator[str]:
 
 def importance_block(sampler: Mapping[str, Any]) -> dict[str, Any] | None:
     """The options in a `sampler` block, if it is our sampler's."""
-    return next((_block(own) for name, own in sampler.items() if _is(SAMPLER, name, own)), None)
+    return next((as_block(own) for name, own in sampler.items() if _is(SAMPLER, name, own)), None)
 
 
 def _is(ours: str, name: str, given: Any) -> bool:
-    block = _block(given)
+    block = as_block(given)
     target = block.get("external") or block.get("class") or name
     if isinstance(target, type):
         target = f"{target.__module__}.{target.__name__}"
@@ -214,7 +224,7 @@ def _is(ours: str, name: str, given: Any) -> bool:
     return f"{path[0]}.{path[-1]}" == ours
 
 
-def _block(given: Any) -> dict[str, Any]:
+def as_block(given: Any) -> dict[str, Any]:
     return dict(given or {}) if isinstance(given or {}, Mapping) else {"external": given}
 
 

@@ -75,8 +75,9 @@ def require_outputs(model: BaoModel, inputs: Collection[str]) -> None:
     for name in model.derived_names:
         if name in inputs:
             raise BisqError(
-                f"{name} is derived, and cannot be fixed or sampled. Set the weights through "
-                "`weight_prior`, and the distances through r_d and alpha_ap."
+                f"{name} is derived, so it takes no prior or value. Set the rulers through r_d and "
+                "alpha_ap (alpha_iso is the fiducial r_d over r_d), and the weights through "
+                "`weight_prior`."
             )
 
 

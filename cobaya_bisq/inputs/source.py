@@ -11,7 +11,7 @@ import numpy as np
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.basis import SHIPPED
-from cobaya_bisq.datasets import dataset_files
+from cobaya_bisq.datasets import DATASETS, dataset_files
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import atomic_path, verified
 from cobaya_bisq.inference.observation import Observation
@@ -70,6 +70,7 @@ class Source:
         self.files: list[Path] = input_files(self._data, self._covariance)
         self.files += input_files(self._mocks)
         # An installed data set has its own checksums, and may be reinstalled elsewhere.
+        self.dataset = DATASETS.get(str(given["dataset"]))
         self.own_files = [] if given["dataset"] else self.files
         self.checksums = verified(self.files, given["checksums"])
         self._is_joint = isinstance(self._data, Mapping) and (
@@ -82,10 +83,11 @@ class Source:
         ]
         self.fingerprint = hashlib.sha256(repr(settings).encode()).hexdigest()
 
-    def read_ahead(self) -> None:
+    def read_ahead(self) -> Observation:
         observation = self.read()
         if self._is_all_files():
             _read_ahead[self.fingerprint] = observation
+        return observation
 
     def read(self) -> Observation:
         if self._is_all_files() and self.fingerprint in _read_ahead:

@@ -133,7 +133,7 @@ def _norm(spectrum: Spectrum, stretch: float = 1.0) -> float:
 
 def _height(posterior: Posterior, prefix: str) -> float:
     """The `_norm` of the fiducial spectrum, when it is scaled to fit the user's data."""
-    observation, tracer = posterior.observation_of(prefix).alone(prefix), posterior.tracers[prefix]
+    observation, tracer = posterior.observation_of(prefix).only([prefix]), posterior.tracers[prefix]
     best, bins = posterior.part_of(prefix).best_fit, observation.bins(prefix)
     galaxies = _galaxies(tracer, best, float(tracer.dilation(best)), 1.0)
     theory = exact_multipoles(fiducial_spectrum(), galaxies, bins.ell, bins.edges)

@@ -16,6 +16,7 @@ from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import atomic_path
 from cobaya_bisq.inference.parameters import SCALES
 from cobaya_bisq.measurement import Measurement
+from cobaya_bisq.measurement.checks import require_within_limit
 from cobaya_bisq.mocks.signal import Galaxies, exact_multipoles
 from cobaya_bisq.options import OneOrMore, Options, Positive, option
 from cobaya_bisq.physics.background import growth
@@ -25,6 +26,7 @@ from cobaya_bisq.physics.quadrature import gauss_panels
 from cobaya_bisq.physics.spectrum import Spectrum, fiducial_spectrum, without_wiggles
 
 _TRUTH = "# truth: "
+_Separation = Annotated[float, Field(ge=1, le=1000)]
 _NotNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
@@ -47,7 +49,7 @@ class Survey(Options):
     q: Positive = option(1.0, "the dilation: true separations over those in the data")
     alpha_ap: Positive = option(1.0, "the Alcock-Paczynski distortion")
     ells: Annotated[tuple[Literal[0, 2, 4], ...], OneOrMore] = option((0, 2), "the multipoles")
-    s_range: tuple[Positive, Positive] = option((30.0, 180.0), "the outer edges in Mpc/h")
+    s_range: tuple[_Separation, _Separation] = option((30.0, 180.0), "the outer edges in Mpc/h")
     bin_width: Positive = option(5.0, "the width of a bin in Mpc/h")
     wiggles: bool = option(True, "whether the spectrum has its acoustic feature")
     noise: bool = option(True, "whether to add noise")
@@ -85,10 +87,11 @@ def stored_truth(path: Path) -> dict[str, float]:
 
 def make_mock(survey: Survey, spectrum: Spectrum | None = None) -> Mock:
     """Measure `spectrum`, by default that of `survey.cosmology`, with Gaussian noise."""
-    spectrum = spectrum or _spectrum_of(survey.cosmology)
     count = round((survey.s_range[1] - survey.s_range[0]) / survey.bin_width)
     if count < 2:
         raise BisqError(f"`s_range` holds fewer than two bins of {survey.bin_width:g} Mpc/h.")
+    require_within_limit(count * len(survey.ells), f"`bin_width: {survey.bin_width:g}`")
+    spectrum = spectrum or _spectrum_of(survey.cosmology)
     edges = survey.s_range[0] + survey.bin_width * np.c_[0:count, 1 : count + 1]
     bins = Bins.grid(survey.ells, edges)
 

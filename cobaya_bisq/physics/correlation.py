@@ -55,7 +55,7 @@ class CorrelationMultipoles:
         smoothing: float | None = None,
         max_sigma: float = 15.0,
         reach: tuple[float, float] = (0.7, 1.4),
-        n_mu: int | None = None,
+        is_isotropic: bool = False,
     ) -> None:
         r_cut = float(bins.edges.max()) + max(_MIN_REACH, 3 * max_sigma)
         # A sharper end of the integral over k would spread ξ's spike at r = 0 into the first bin.
@@ -65,9 +65,9 @@ class CorrelationMultipoles:
         k = wavenumbers.k
         measure = k[0] * k**2 / (2 * np.pi**2) * 0.5 * erfc((k - middle) / (math.sqrt(2) * width))
         bessel = averaged_bessel(bins, k) * measure
-        self.hankel: Array = np.vstack([bessel.T * (bins.ell == ell) for ell in bins.ells])
-        n_mu = n_mu or 5 + max(bins.ells) // 4
-        self.power = PowerMultipoles(functions, wavenumbers, bins.ells, reach, smoothing, n_mu)
+        ells, n_mu = ([0], 1) if is_isotropic else (bins.ells, 5 + max(bins.ells) // 4)
+        self.hankel: Array = np.vstack([bessel.T * (bins.ell == ell) for ell in ells])
+        self.power = PowerMultipoles(functions, wavenumbers, ells, reach, smoothing, n_mu)
 
     def __call__(self, distortion: Distortion) -> Array:
         """Of shape (..., n_functions, len(bins))."""

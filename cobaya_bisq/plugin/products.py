@@ -34,7 +34,7 @@ class Products:
         if key not in self._prepared:
             functions = self._tracer.shape.prior.functions
             self._prepared[key] = CorrelationMultipoles(
-                functions, bins, max_sigma=widest, reach=(1, 1), n_mu=1
+                functions, bins, max_sigma=widest, reach=(1, 1), is_isotropic=True
             )
         return coefficients @ self._prepared[key](Distortion(sigma_perp=sigma, sigma_par=sigma))
 
@@ -47,6 +47,7 @@ class Products:
 
     def prepare(self, ells: Sequence[int], edges: ArrayLike) -> CorrelationMultipoles:
         bins = _bins(ells, edges)
+        self._tracer.require_multipoles(ells)
         key = (tuple(ells), bins.edges.tobytes())
         if key not in self._prepared:
             self._prepared[key] = self._tracer.multipoles(bins, self._limits)

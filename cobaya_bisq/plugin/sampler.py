@@ -115,6 +115,7 @@ class ImportanceSampler(Component, Sampler):
             write_samples(prefix, self.get_name(), result.rows, result.convergence)
         if self.log.isEnabledFor(logging.INFO):
             self.log.info("%s", result)
-        if not result.convergence.converged:
-            self.log.warning("%s", result.convergence)
+        elif self.log.isEnabledFor(logging.WARNING):
+            for problem in result.problems:
+                self.log.warning("%s", problem)
         return result

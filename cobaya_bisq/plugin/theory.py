@@ -1,13 +1,12 @@
 """The Cobaya Theory that provides ξ_lin = Σ w_i b_i(r) and all that follows from it."""
 
 import math
-import sys
 from collections.abc import Mapping
 from functools import partial
-from types import FrameType
 from typing import Any
 
 import numpy as np
+from cobaya.log import LoggedError
 from cobaya.theory import Provider, Theory
 
 from cobaya_bisq.arrays import Array
@@ -19,12 +18,19 @@ from cobaya_bisq.inference.model import BaoModel, derived_parameters, shapes_of
 from cobaya_bisq.inference.options import ModelOptions, prefixed
 from cobaya_bisq.inference.posterior import Posterior
 from cobaya_bisq.inputs import params as blocks
-from cobaya_bisq.inputs.configuration import set_up
+from cobaya_bisq.inputs.completion import complete
+from cobaya_bisq.inputs.configuration import foreign_components, set_up
 from cobaya_bisq.parallel import one_thread
+from cobaya_bisq.plugin import caller
 from cobaya_bisq.plugin.component import STOP_AT_ERROR, Component, logged
 from cobaya_bisq.plugin.priors import start_at_peaks, use_closed_forms
 from cobaya_bisq.plugin.products import PRODUCTS, Products
 from cobaya_bisq.plugin.record import Record
+from cobaya_bisq.plugin.safeguards import (
+    SettingsBackup,
+    check_before_deleting,
+    drop_rows_that_post_forbids,
+)
 
 LOG_LIKELIHOOD = "xi_loglike"
 # What the parameters mode_i mean. Cobaya refuses to resume a chain that stored another number.
@@ -53,7 +59,12 @@ class BasisTheory(Component, Theory):
     def get_modified_defaults(
         cls, defaults: dict[str, Any], input_options: Any = None
     ) -> dict[str, Any]:
-        """Declare the parameters. This runs before `--force` deletes a chain."""
+        """Complete the input and declare the parameters, before `--force` deletes a chain."""
+        cls._typed(defaults, input_options or {})
+        info = caller.whole_input()
+        if info and _is_first_theory(info, input_options):
+            complete(info)
+            check_before_deleting(info)
         given = cls._typed(defaults, input_options or {})
         model = BaoModel(ModelOptions.pick(given))
         if "basis" in (input_options or {}):
@@ -70,6 +81,8 @@ class BasisTheory(Component, Theory):
             self.bao = BaoModel(ModelOptions.pick(vars(self)))
             verified([self.bao.basis_path], self.checksums)
             self._record = Record(self.record)
+            drop_rows_that_post_forbids()
+        self._backup = SettingsBackup()
         self.posterior: Posterior | None = None
         self._comparisons: dict[str, Mapping[str, Any]] = {}
         self._requests: list[tuple[str, Mapping[str, Any]]] = []
@@ -108,6 +121,8 @@ class BasisTheory(Component, Theory):
             self._set_up(provider.model)
 
     def calculate(self, state: dict[str, Any], want_derived: bool = True, **given: float) -> bool:
+        if self._backup.is_due:
+            self._backup.write()
         # Cobaya passes NumPy scalars, whose arithmetic is several times slower.
         params = {name: float(given[name]) for name in self.bao.default_priors}
         state[LOG_LIKELIHOOD], state["coefficients"] = {}, {}
@@ -125,16 +140,29 @@ class BasisTheory(Component, Theory):
             state["derived"] = derived_parameters(tracers, params, state["coefficients"])
         return True
 
+    def close(self, *_: Any) -> None:
+        self._backup.restore()
+
     def _noise(
         self, likelihood: Likelihood, params: Mapping[str, float], want_derived: bool
     ) -> Array | float | None:
         """How far the weights lie from their conditional mean, in its standard deviations."""
         if self.bao.options.weights == "sampled":
+            if (
+                not want_derived
+                and likelihood.n_modes
+                and getattr(caller.minimiser(), "ignore_prior", False)
+            ):
+                raise LoggedError(
+                    self.log,
+                    "The weights are integrated out of the likelihood, so `ignore_prior` would "
+                    "leave the mode_i undetermined. Set `weights: marginalised`.",
+                )
             return np.array([params[name] for name in likelihood.mode_names])
         if not want_derived:
             self._may_be_minimising = True
             return None
-        if self._may_be_minimising and _minimiser_is_asking():
+        if self._may_be_minimising and caller.minimiser():  # a best fit reports the mean
             return 0.0
         salt = f"{self.bao.options.seed} {min(likelihood.tracers)}"
         return keyed_normals(params, salt, likelihood.n_modes)
@@ -204,13 +232,6 @@ class BasisTheory(Component, Theory):
             return method(state["params"], coefficients, *args, **kwargs)
 
 
-def _minimiser_is_asking() -> bool:
-    """A best fit must report the conditional mean, but Cobaya tells no component its sampler."""
-    frame: FrameType | None = sys._getframe(4)
-    for _ in range(4):
-        if frame is None:
-            break
-        if frame.f_globals.get("__name__") == "cobaya.samplers.minimize.minimize":
-            return True
-        frame = frame.f_back
-    return False
+def _is_first_theory(info: Mapping[str, Any], block: Any) -> bool:
+    foreign = set(foreign_components(info))
+    return next((own for n, own in info["theory"].items() if n not in foreign), None) is block

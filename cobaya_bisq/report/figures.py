@@ -11,16 +11,16 @@ from matplotlib.figure import Figure
 from cobaya_bisq.analysis.curves import fitted_data, linear_correlation
 from cobaya_bisq.analysis.diagnostics import measured_modes
 from cobaya_bisq.arrays import Array
+from cobaya_bisq.errors import BisqError
 from cobaya_bisq.inference.parameters import PARAMETERS
 from cobaya_bisq.inference.tracer import Tracer
-from cobaya_bisq.physics.spectrum import fiducial_spectrum
 from cobaya_bisq.result.result import Result, columns_of
 from cobaya_bisq.result.storage import quietly
-from cobaya_bisq.result.summary import share_without_feature, varies, with_feature
+from cobaya_bisq.result.summary import Summary, flag_of
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
-_TRIANGLE = ("r_lp", "r_d", "alpha_ap", "amplitude", "beta", "sigma")
+TRIANGLE = ("r_lp", "r_d", "alpha_ap", "amplitude", "beta", "sigma")
 _UNIT = r"[$h^{-1}$Mpc]"
 _SQUARED = r"[$h^{-2}$Mpc$^2$]"
 
@@ -34,6 +34,18 @@ class Series(NamedTuple):
     tracer: Tracer
     name: str
     colour: str
+
+    @property
+    def summary(self) -> Summary:
+        return self.result.summaries[self.tracer.prefix]
+
+    @property
+    def has_curves(self) -> bool:
+        """Whether the posterior of ξ_lin may be shown, as it may without a detection."""
+        every = [*self.result.general_problems, *self.summary.problems]
+        return all(
+            each.allowed or each.name in ("no_detection", "no_linear_point") for each in every
+        )
 
     @property
     def has_data(self) -> bool:
@@ -52,17 +64,20 @@ def series_of(results: Results) -> list[Series]:
     return [Series(result, tracer, name, colour) for (result, tracer), name, colour in named]
 
 
-def triangle_figure(results: Results, names: Sequence[str] = _TRIANGLE) -> Figure:
-    """GetDist's triangle of the draws with a feature. Samples overlay: give `names` no prefix."""
+def triangle_figure(results: Results, names: Sequence[str] = TRIANGLE) -> Figure:
+    """GetDist's triangle of what may be quoted. Samples overlay, so give `names` no prefix."""
     from getdist.plots import get_subplot_plotter
     from matplotlib import pyplot
 
-    every, roots = series_of(results), []
-    for result, tracer, _, _ in every:
-        rows = result.rows
-        if share_without_feature(rows, tracer) < 0.9:
-            rows = with_feature(rows, tracer)
-        columns = {base: tracer.name(base) for base in names if varies(rows, tracer.name(base))}
+    every, roots = [s for s in series_of(results) if s.summary.constraints.keys() & names], []
+    if not every:
+        raise BisqError("These results have no value to draw. Their `problems` say why.")
+    for series in every:
+        result, tracer = series.result, series.tracer
+        columns = {base: tracer.name(base) for base in names if base in series.summary.constraints}
+        flags = [tracer.name(flag) for base in columns if (flag := flag_of(base))]
+        rows = result.rows[["weight", "minuslogpost", *columns.values()]]
+        rows = rows[(result.rows[flags] > 0).all(axis=1)]
         labels = {
             base: PARAMETERS[base].latex + r"\,[h^{-1}\mathrm{Mpc}]" * bool(PARAMETERS[base].unit)
             for base in columns
@@ -100,7 +115,8 @@ def fit_figure(results: Results) -> Figure:
                 m.s, m.s**2 * values, m.s**2 * errors, fmt="k.", lw=0.8, label=series.label
             )
             top.plot(m.s, m.s**2 * best[part], color=series.colour, label="best fit")
-            _band(top, m.s, m.s**2 * draws[:, part], 68, series.colour, "68%")
+            if series.has_curves:
+                _band(top, m.s, m.s**2 * draws[:, part], 68, series.colour, "68%")
             top.set_ylabel(rf"$s^2\xi_{ell}(s)$ {_SQUARED}")
             top.tick_params(labelbottom=False)
             bottom.axhspan(-1, 1, color="0.9")
@@ -114,11 +130,12 @@ def fit_figure(results: Results) -> Figure:
 
 def correlation_figure(results: Results) -> Figure:
     """r²ξ_lin in the data's coordinates, with its dip, linear point and peak where detected."""
-    every = series_of(results)
+    every = [series for series in series_of(results) if series.has_curves]
+    if not every:
+        raise BisqError("These results have no curve to draw. Their `problems` say why.")
     figure = Figure(figsize=(7, 4.4), layout="constrained")
     axes = figure.subplots()
     for series in every:
-        summary = series.result.summaries[series.tracer.prefix]
         s = _fitted_range(series)
         curves = s**2 * linear_correlation(series.result, series.tracer, s)
         known = np.isfinite(curves).all(axis=0)
@@ -128,12 +145,24 @@ def correlation_figure(results: Results) -> Figure:
         for level in (68, 95):
             _band(axes, s, curves, level, series.colour)
         for base, marker in [("r_dip", "v"), ("r_lp", "o"), ("r_peak", "^")]:
-            if scale := summary.constraints.get(base):
-                height = np.interp(scale.mean, s, median)
-                axes.errorbar(scale.mean, height, xerr=scale.std, color="k", lw=1)
-                axes.plot(scale.mean, height, marker, color=series.colour, mec="k", zorder=5)
-    s = np.linspace(*axes.get_xlim(), 200)
-    axes.plot(s, s**2 * fiducial_spectrum().xi(s), "k--", lw=1, label="fiducial ΛCDM, $z = 0$")
+            if scale := series.summary.constraints.get(base):
+                height = np.interp(scale.median, s, median)
+                axes.errorbar(scale.median, height, xerr=scale.width, color="k", lw=1)
+                axes.plot(scale.median, height, marker, color=series.colour, mec="k", zorder=5)
+    s, tracer = np.linspace(*axes.get_xlim(), 200), every[0].tracer
+    if reference := tracer.shape.prior.basis.reference:
+        basis, fiducial = tracer.shape.prior.basis, tracer.options.fiducial
+        r_d = fiducial.r_drag * fiducial.h if fiducial else reference.r_drag
+        s = s.clip(*np.multiply(basis.r_range, r_d / reference.r_drag))
+        xi = reference.weights[: basis.size] @ basis(s * reference.r_drag / r_d)
+        whose = "fiducial" if fiducial else "its own"
+        axes.plot(
+            s,
+            s**2 * xi,
+            "k--",
+            lw=1,
+            label=rf"reference shape at {whose} $r_\mathrm{{d}}$ = {r_d:.1f}",
+        )
     for name, marker in [("dip", "v"), ("linear point", "o"), ("peak", "^")]:
         axes.plot([], [], marker, color="w", mec="k", label=name)
     axes.axhline(0, color="0.7", lw=0.8, zorder=0)

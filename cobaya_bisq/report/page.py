@@ -4,7 +4,7 @@ import base64
 import io
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
@@ -14,47 +14,63 @@ import jinja2
 from cobaya.yaml import yaml_dump
 
 from cobaya_bisq.analysis.diagnostics import CheckedSummary, summarise
-from cobaya_bisq.files import atomic_path
+from cobaya_bisq.files import atomic_path, claim, save_figure
 from cobaya_bisq.inputs.configuration import COBAYA_KEYS
 from cobaya_bisq.plugin.theory import BasisTheory
 from cobaya_bisq.report import figures
 from cobaya_bisq.result import tables
+from cobaya_bisq.result.problems import Problem
 from cobaya_bisq.result.result import Result
 from cobaya_bisq.result.storage import beside
 
 _PACKAGES = ("cobaya_bisq", "cobaya", "getdist", "numpy", "scipy")
+_FIGURES: dict[str, tuple[Callable[..., Any], Callable[[figures.Series], Any]]] = {
+    "triangle": (
+        figures.triangle_figure,
+        lambda series: series.summary.constraints.keys() & figures.TRIANGLE,
+    ),
+    "correlation": (figures.correlation_figure, lambda series: series.has_curves),
+    "fit": (figures.fit_figure, lambda series: series.has_data),
+    "modes": (figures.modes_figure, lambda series: series.has_data),
+}
 _PLAIN = (str, int, float, list, tuple, dict)
 
 
-def write_report(results: figures.Results, output: Path | None = None) -> str:
+def write_report(results: figures.Results, output: Path | None = None, force: bool = False) -> str:
     """Write OUTPUT.html, .tex, .json and .FIGURE.pdf, and return the table as text.
 
     OUTPUT is by default the first result's prefix and `.report`, or `.comparison` for several.
+    Without `force`, it replaces only an earlier report of the same results.
     """
     results = [results] if isinstance(results, Result) else list(results)
     stem = output or beside(results[0].prefix, "report" if len(results) == 1 else "comparison")
+    paths = {
+        suffix: beside(stem, suffix)
+        for suffix in ["html", "tex", "json", *(f"{n}.pdf" for n in _FIGURES)]
+    }
+    mark = claim([*paths.values()], "report", [(result.prefix, "") for result in results], force)
     summaries = [summary for result in results for summary in summarise(result)]
     every = figures.series_of(results)
     columns = {series.name: summary for series, summary in zip(every, summaries, strict=True)}
 
-    def write(suffix: str, content: str | bytes) -> None:
-        with atomic_path(stem.with_name(f"{stem.name}.{suffix}")) as scratch:
-            scratch.write_bytes(content.encode() if isinstance(content, str) else content)
+    def write(suffix: str, content: str) -> None:
+        with atomic_path(paths[suffix]) as scratch:
+            scratch.write_text(content, encoding="utf-8")
 
-    makers = {"triangle": figures.triangle_figure, "correlation": figures.correlation_figure}
-    if any(series.has_data for series in every):
-        makers |= {"fit": figures.fit_figure, "modes": figures.modes_figure}
     images = {}
-    for name, make in makers.items():
-        figure, pdf, png = make(results), io.BytesIO(), io.BytesIO()
+    for name, (make, can_be_drawn) in _FIGURES.items():
+        if not any(map(can_be_drawn, every)):
+            paths[f"{name}.pdf"].unlink(missing_ok=True)  # an earlier report's
+            continue
+        figure, png = make(results), io.BytesIO()
         figure.savefig(png, format="png", dpi=130)
         figure.set_layout_engine("none")  # the layout is solved, and solving it is the slow part
-        figure.savefig(pdf, format="pdf")
-        write(f"{name}.pdf", pdf.getvalue())
+        save_figure(figure, paths[f"{name}.pdf"], mark)
         images[name] = base64.b64encode(png.getvalue()).decode()
 
-    write("tex", tables.as_latex(results, columns))
-    write("json", json.dumps(_as_json(results, columns), indent=2, allow_nan=False) + "\n")
+    write("tex", f"% {mark}\n{tables.as_latex(results, columns)}")
+    record = {"written_by": mark} | _as_json(results, columns)
+    write("json", json.dumps(record, indent=2, allow_nan=False) + "\n")
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -63,8 +79,9 @@ def write_report(results: figures.Results, output: Path | None = None) -> str:
     page = environment.get_template("page.html").render(
         results=results,
         columns=columns,
-        cells=tables.cells(columns),
-        unit=tables.unit,
+        mark=mark,
+        table=tables.as_frame(columns),
+        legend=tables.LEGEND,
         rounded=tables.rounded,
         images=images,
         provenance=[_provenance(result) for result in results],
@@ -76,6 +93,9 @@ def write_report(results: figures.Results, output: Path | None = None) -> str:
 
 
 def _as_json(results: Sequence[Result], columns: Mapping[str, CheckedSummary]) -> dict[str, Any]:
+    def listed(problems: Sequence[Problem]) -> list[dict[str, Any]]:
+        return [{"name": p.name, "sentence": p.sentence, "allowed": p.allowed} for p in problems]
+
     def record(summary: CheckedSummary) -> dict[str, Any]:
         parts = {
             "detection": summary.detection,
@@ -87,16 +107,24 @@ def _as_json(results: Sequence[Result], columns: Mapping[str, CheckedSummary]) -
             "share_without_feature": summary.without_feature,
             "constraints": {base: c._asdict() for base, c in summary.constraints.items()},
             "truth": summary.truth,
-            "warnings": summary.warnings,
+            "mostly_prior": sorted(summary.mostly_prior),
+            "problems": listed(summary.problems),
             **{name: part and part._asdict() for name, part in parts.items()},
             "r_lp_by_weight_prior": {f"{w:g}": p._asdict() for w, p in summary.sensitivity.items()},
         }
 
-    def finite(figures: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: None if value == math.inf else value for name, value in figures.items()}
+    def sampling(result: Result) -> dict[str, Any]:
+        found = {n: None if v == math.inf else v for n, v in asdict(result.convergence).items()}
+        withheld = ["log_evidence", "log_evidence_error"] * any(
+            not p.allowed for p in result.general_problems
+        )
+        return {n: v for n, v in found.items() if n not in withheld} | {
+            "problems": listed(result.general_problems)
+        }
 
     return {
-        "convergence": {str(each.prefix): finite(asdict(each.convergence)) for each in results},
+        "problems": [sentence for result in results for sentence in result.problems],
+        "convergence": {str(each.prefix): sampling(each) for each in results},
         "samples": {name: record(summary) for name, summary in columns.items()},
     }
 

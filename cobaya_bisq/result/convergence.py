@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
+from scipy.linalg import eigvalsh
 
 from cobaya_bisq.arrays import Array, Indices
-from cobaya_bisq.inference.weighted import HEAVIEST_TAIL
+from cobaya_bisq.inference.weighted import HEAVIEST_TAIL, effective_size, pareto_shape
 
 _BLOCKS = 60  # of a Markov chain, each far longer than its memory once it has converged
 
@@ -19,7 +21,7 @@ class Convergence:
     def __str__(self) -> str:
         if self.converged:
             return f"Converged: {self.figures}."
-        return f"NOT CONVERGED, so do not quote these numbers: {self.figures}. {self.remedy}"
+        return f"NOT CONVERGED: {self.figures}. {self.remedy}"
 
     @property
     def figures(self) -> str:
@@ -43,6 +45,14 @@ class ImportanceConvergence(Convergence):
     log_evidence: float | None = None
     log_evidence_error: float | None = None
     n_draws: int | None = None
+
+    @classmethod
+    def of(cls, rows: pd.DataFrame, names: list[str], target: float) -> "ImportanceConvergence":
+        """From the rows alone. Those that repeat a parameter's value are one draw of it."""
+        weights = rows["weight"].to_numpy()
+        merged = [rows["weight"].groupby(rows[name]).sum().to_numpy() for name in names]
+        size, tail = min(map(effective_size, merged or [weights])), pareto_shape(weights)
+        return cls(size >= target and tail < HEAVIEST_TAIL, len(rows), size, target, tail)
 
     @property
     def figures(self) -> str:
@@ -70,6 +80,25 @@ class MarkovConvergence(Convergence):
     r_minus_1: float | None
     n_chains: int
 
+    @classmethod
+    def of(
+        cls, chains: list[pd.DataFrame], rows: pd.DataFrame, names: list[str], target: float
+    ) -> "MarkovConvergence":
+        """From the whole `chains` as Cobaya judges them, and the `rows` left after the burn-in."""
+        tables = [chain[["weight", *names]].to_numpy() for chain in chains]
+        if len(tables) == 1:
+            r_minus_1 = _r_minus_1(np.array_split(tables[0], 5)[1:])
+        else:
+            r_minus_1 = _r_minus_1([table[len(table) // 2 :] for table in tables])
+        weights = rows["weight"].to_numpy(float)
+        size = min(
+            np.cov(values, aweights=weights) / max(cls.error_of_mean(values, weights) ** 2, 1e-300)
+            for values in (rows[name].to_numpy() for name in names)
+        )
+        # Cobaya's own cuts fall a few rows away from these.
+        converged = r_minus_1 is not None and r_minus_1 < 1.2 * target
+        return cls(converged, len(rows), float(size), target, r_minus_1, len(chains))
+
     @property
     def figures(self) -> str:
         measured = "not yet measured" if self.r_minus_1 is None else f"= {self.r_minus_1:.3g}"
@@ -80,7 +109,7 @@ class MarkovConvergence(Convergence):
 
     @property
     def remedy(self) -> str:
-        return "Resume the chain."
+        return "Resume the chain, or run it again if it has lost rows."
 
     @staticmethod
     def error_of_mean(values: Array, weights: Array) -> float:
@@ -91,3 +120,16 @@ class MarkovConvergence(Convergence):
 def _error(values: Array, weights: Array, independent: Indices) -> float:
     departures = weights * (values - np.average(values, weights=weights))
     return float(np.linalg.norm(np.bincount(independent, departures)) / weights.sum())
+
+
+def _r_minus_1(pieces: list[Array]) -> float | None:
+    """Gelman and Rubin's, in the worst direction, of tables of a weight and the parameters."""
+    if min(map(len, pieces)) < 2:
+        return None
+    means = np.array([np.average(p[:, 1:], axis=0, weights=p[:, 0]) for p in pieces])
+    spreads = [np.atleast_2d(np.cov(p[:, 1:].T, aweights=p[:, 0])) for p in pieces]
+    within = np.average(spreads, axis=0, weights=[len(piece) for piece in pieces])
+    try:
+        return float(eigvalsh(np.atleast_2d(np.cov(means.T)), within)[-1])
+    except np.linalg.LinAlgError:  # a parameter has not moved
+        return None

@@ -1,25 +1,28 @@
 """A whole fit in one call, with no Cobaya run and nothing on disk."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from cobaya.input import load_input_dict
+from cobaya.yaml import InputSyntaxError, yaml_load_file
 
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.inference.options import ModelOptions, SamplerOptions
+from cobaya_bisq.inputs.completion import complete
 from cobaya_bisq.inputs.configuration import (
     LIKELIHOOD,
     THEORY,
     Configuration,
+    as_block,
+    foreign_components,
     importance_block,
+    refuse_unbatched,
 )
 from cobaya_bisq.inputs.source import OPTIONS
 from cobaya_bisq.options import refuse_unknown
 from cobaya_bisq.result import THRESHOLD
 from cobaya_bisq.result.result import Result
-from cobaya_bisq.result.storage import quietly
 
 _OF_SAMPLER = [*SamplerOptions.model_fields]
 _OF_THEORY = [name for name in ModelOptions.model_fields if name not in _OF_SAMPLER]
@@ -34,6 +37,7 @@ def fit(
     prior: Mapping[str, Any] | None = None,
     packages_path: str | os.PathLike[str] | None = None,
     threshold: float = THRESHOLD,
+    allow: Collection[str] = (),
     name: str | None = None,
     **options: Any,
 ) -> Result:
@@ -45,7 +49,8 @@ def fit(
         fit(data="xi.txt", covariance="cov.txt", s_range=[50, 150], reconstruction="recsym")
 
     `info` is a whole Cobaya input, as a mapping or a YAML file. Options given beside it replace
-    its own, in every theory and every likelihood. `name` labels the result in tables and figures.
+    its own, in every theory and every likelihood. `name` labels the result in tables and figures,
+    and `allow` names problems that are to withhold nothing.
     """
     refuse_unknown(options, dict.fromkeys([*_OF_THEORY, *_OF_LIKELIHOOD, *_OF_SAMPLER]))
     whole = read_input(info) if info is not None else {}
@@ -60,7 +65,17 @@ def fit(
         whole["packages_path"] = str(Path(packages_path).absolute())
     sampler = sampler_options(whole, {key: options[key] for key in _OF_SAMPLER if key in options})
     name = name or Path(whole.get("output") or "fit").name
-    return Result.draw(Configuration.read(whole, batched=True), sampler, name, threshold)
+    return Result.draw(configured(whole), sampler, name, threshold, allow)
+
+
+def configured(info: Mapping[str, Any]) -> Configuration:
+    """A new input, completed from its data and set up for the importance sampler."""
+    whole = dict(info)
+    refuse_unbatched([*foreign_components(whole)])
+    for kind in ("theory", "likelihood"):
+        whole[kind] = {name: as_block(own) for name, own in (info.get(kind) or {}).items()}
+    complete(whole)
+    return Configuration.read(whole)
 
 
 def read_input(info: Mapping[str, Any] | str | os.PathLike[str]) -> dict[str, Any]:
@@ -74,8 +89,15 @@ def read_input(info: Mapping[str, Any] | str | os.PathLike[str]) -> dict[str, An
         )
     if not Path(info).is_file():
         raise BisqError(f"{info}: no such file. Check the path.")
-    with quietly():
-        return dict(load_input_dict(str(info)))
+    try:
+        found = yaml_load_file(str(info))
+    except InputSyntaxError as error:
+        raise BisqError(f"{info} is not valid YAML: {error}") from None
+    if not isinstance(found, dict) or not found:
+        raise BisqError(
+            f"{info} is empty, or is no Cobaya input. It needs `theory` and `likelihood`."
+        )
+    return found
 
 
 def sampler_options(info: Mapping[str, Any], changes: Mapping[str, Any]) -> SamplerOptions:

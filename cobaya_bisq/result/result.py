@@ -1,7 +1,7 @@
 """The posterior samples of a fit, with the model and the data that they came from."""
 
 import html
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,12 +10,15 @@ import numpy as np
 import pandas as pd
 
 from cobaya_bisq.arrays import Columns
+from cobaya_bisq.errors import BisqError
 from cobaya_bisq.inference.options import SamplerOptions
+from cobaya_bisq.inference.parameters import QUOTED
 from cobaya_bisq.inference.sampling import Samples, sample
 from cobaya_bisq.inputs.configuration import SAMPLER, Configuration
 from cobaya_bisq.parallel import one_thread
-from cobaya_bisq.result import THRESHOLD, storage, tables
+from cobaya_bisq.result import PROBLEMS, THRESHOLD, storage, tables
 from cobaya_bisq.result.convergence import Convergence, ImportanceConvergence
+from cobaya_bisq.result.problems import Problem
 from cobaya_bisq.result.summary import Summary
 
 if TYPE_CHECKING:
@@ -26,6 +29,7 @@ class Result:
     """`rows` has the columns of a Cobaya chain, and `sampler` is the block that drew them.
 
     A tracer whose feature is less significant than `threshold`, in σ, counts as no detection.
+    The problems named in `allow` withhold nothing, but are still listed.
     """
 
     def __init__(
@@ -36,11 +40,19 @@ class Result:
         sampler: Mapping[str, Any],
         name: str = "fit",
         threshold: float = THRESHOLD,
+        allow: Collection[str] = (),
     ) -> None:
+        self.allow = frozenset([allow] if isinstance(allow, str) else allow)
+        for unknown in sorted(self.allow - set(PROBLEMS)):
+            raise BisqError(f"There is no problem `{unknown}`. Choose from: {', '.join(PROBLEMS)}.")
         self.configuration, self.rows, self.convergence = configuration, rows, convergence
         self.sampler, self.name, self.threshold = sampler, name, threshold
         # Where it is stored, if it is.
         self.prefix = Path(name)
+        # Those of the whole result. Each summary holds its tracer's.
+        self.general_problems: list[Problem] = []
+        if not convergence.converged:
+            self._add(Problem("unconverged", str(convergence), QUOTED))
 
     @staticmethod
     def draw(
@@ -48,6 +60,7 @@ class Result:
         options: SamplerOptions,
         name: str = "fit",
         threshold: float = THRESHOLD,
+        allow: Collection[str] = (),
     ) -> "Result":
         """Sample the posterior by importance sampling."""
         configuration.require_batched()
@@ -65,7 +78,7 @@ class Result:
         )
         rows = pd.DataFrame(_chain_columns(configuration, found))
         sampler = {SAMPLER: options.model_dump(exclude_none=True)}
-        return Result(configuration, rows, convergence, sampler, name, threshold)
+        return Result(configuration, rows, convergence, sampler, name, threshold, allow)
 
     @property
     def n_effective(self) -> float:
@@ -84,20 +97,15 @@ class Result:
     def summaries(self) -> dict[str, Summary]:
         """Each tracer's constraints, detection and goodness of fit, by its prefix."""
         with one_thread():
-            return {
-                tracer.prefix: Summary.of(
-                    self.configuration, self.rows, self.convergence, tracer, self.threshold
-                )
-                for tracer in self.configuration.tracers
-            }
+            return {own.prefix: Summary.of(self, own) for own in self.configuration.tracers}
 
     @property
     def problems(self) -> list[str]:
-        """Why this result may not be quoted. It is empty if it may."""
-        problems = [] if self.convergence.converged else [str(self.convergence)]
-        for summary in self.summaries.values():
-            problems += summary.warnings if summary.detected else [summary.verdict]
-        return problems
+        """Why this result may not be quoted, each with its remedy. It is empty if it may."""
+        found = [str(problem) for problem in self.general_problems]
+        for prefix, summary in self.summaries.items():
+            found += [f"{prefix}: " * bool(prefix) + str(problem) for problem in summary.problems]
+        return found
 
     @cached_property
     def samples(self) -> "MCSamples":
@@ -147,6 +155,9 @@ class Result:
         storage.save(
             Path(prefix), self.configuration, self.rows, self.convergence, self.sampler, force
         )
+
+    def _add(self, problem: Problem) -> None:
+        self.general_problems.append(problem._replace(allowed=problem.name in self.allow))
 
     def __repr__(self) -> str:
         return tables.as_text([self], columns_of([self]))

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import shutil
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -22,6 +23,7 @@ from cobaya_bisq.files import atomic_path
 from cobaya_bisq.inputs.configuration import Configuration
 from cobaya_bisq.result.convergence import Convergence
 
+BACKUP = "updated.yaml.backup"
 _RUN_FILES = r"(\d+\.txt|checkpoint|progress|covmat|input\.yaml|updated\.(yaml|dill_pickle))"
 
 
@@ -74,10 +76,22 @@ def read_rows(path: Path) -> pd.DataFrame:
     return rows
 
 
+def back_up_settings(prefix: Path) -> None:
+    if beside(prefix, "updated.yaml").is_file():
+        with atomic_path(beside(prefix, BACKUP)) as scratch:
+            shutil.copyfile(beside(prefix, "updated.yaml"), scratch)
+
+
+def restore_settings(prefix: Path) -> None:
+    if beside(prefix, BACKUP).is_file() and not beside(prefix, "updated.yaml").exists():
+        shutil.copyfile(beside(prefix, BACKUP), beside(prefix, "updated.yaml"))
+
+
 def write_samples(prefix: Path, sampler: str, rows: pd.DataFrame, convergence: Convergence) -> None:
     """The rows, and a checkpoint with the verdict of the sampler of this name."""
     with atomic_path(beside(prefix, "1.txt")) as scratch:
-        np.savetxt(scratch, rows.to_numpy(), "%.9g", header=" ".join(rows.columns))
+        np.savetxt(scratch, rows.to_numpy(), "%.8g", header=" ".join(rows.columns))
+    back_up_settings(prefix)
     state = {"converged": convergence.converged, "diagnostics": asdict(convergence)}
     with atomic_path(beside(prefix, "checkpoint")) as scratch:
         scratch.write_text(yaml.safe_dump({"sampler": {sampler: state}}, sort_keys=False))

@@ -1,24 +1,29 @@
-"""The numbers that a paper can quote for one tracer, and those that it must not."""
+"""The numbers that a paper can quote for one tracer, and the problems that withhold the others."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from cobaya_bisq.inference.detection import Detection, Detector, is_detected
+from cobaya_bisq.arrays import Columns
+from cobaya_bisq.inference.detection import Detection, Detector
 from cobaya_bisq.inference.goodness import Goodness, goodness_of_fit
-from cobaya_bisq.inference.parameters import FLAGS, PARAMETERS
+from cobaya_bisq.inference.parameters import ANISOTROPIC, QUOTED, SCALES
+from cobaya_bisq.inference.sampling import prior_draws
 from cobaya_bisq.inference.tracer import Tracer
+from cobaya_bisq.inputs.completion import contradictions
 from cobaya_bisq.inputs.configuration import Configuration
 from cobaya_bisq.mocks.survey import stored_truth
+from cobaya_bisq.result import problems
 from cobaya_bisq.result.convergence import Convergence
+from cobaya_bisq.result.problems import Problem, half_width
 
-# What means nothing without an acoustic feature, and then the rest.
-RULERS = [b for b, row in PARAMETERS.items() if row.owner == "geometry" and b not in FLAGS]
-_NUISANCE = [base for base, row in PARAMETERS.items() if row.owner == "observable"]
-QUOTED = [*RULERS, *_NUISANCE]
-_EDGE_SHARE = 0.02  # of the posterior, within the outer 2% of the prior; zero is no edge
+if TYPE_CHECKING:
+    from cobaya_bisq.result.result import Result
+
+_DRAWS = 4000
 
 
 class Constraint(NamedTuple):
@@ -43,48 +48,85 @@ class Constraint(NamedTuple):
         error = convergence.error_of_mean(values, weights)
         return cls._make([float(mean), float(std), *quantiles.tolist(), error])
 
+    @property
+    def width(self) -> float:
+        """Half of the 68% interval."""
+        return (self.upper_68 - self.lower_68) / 2
+
 
 @dataclass(frozen=True, eq=False)
 class Summary:
-    """One redshift bin or tracer. Keys carry no prefix. Without data, the checks are None."""
+    """One redshift bin or tracer. Keys carry no prefix. Without data, the checks are None.
+
+    `constraints` holds only what may be quoted. `problems` are this tracer's own, and `withheld`
+    also obeys those of the whole result.
+    """
 
     tracer: Tracer
     constraints: dict[str, Constraint]
+    mostly_prior: frozenset[str]
+    withheld: frozenset[str]
+    problems: list[Problem]
     without_feature: float
     detection: Detection | None
     detected: bool
     goodness: Goodness | None
-    warnings: list[str]
     truth: dict[str, float]
 
     @classmethod
-    def of(
-        cls,
-        configuration: Configuration,
-        rows: pd.DataFrame,
-        convergence: Convergence,
-        tracer: Tracer,
-        threshold: float,
-    ) -> "Summary":
+    def of(cls, result: "Result", tracer: Tracer) -> "Summary":
+        configuration, rows = result.configuration, result.rows
         posterior, detection, goodness = configuration.posterior, None, None
+        found = [*_wrong_settings(configuration, tracer)]
         if tracer.prefix in posterior.tracers:
-            detection = Detector(posterior, tracer.prefix)()
-            goodness = goodness_of_fit(posterior.part_of(tracer.prefix))
+            detector = Detector(posterior, tracer.prefix)
+            detection, goodness = detector(), goodness_of_fit(posterior.part_of(tracer.prefix))
+            if (r_d := detector.r_d_elsewhere()) and posterior.priors.sampled_behind(
+                [tracer.name("r_d")]
+            ):
+                found.append(problems.of_position(tracer, r_d))
+            found += problems.of_fit(goodness)
         without = share_without_feature(rows, tracer)
-        detected = is_detected(detection, without, threshold)
+        detected = detection.significance >= result.threshold if detection else without < 0.5
+        params, drawn = result.draws(_DRAWS)
+        # A problem that a graver one explains would only mislead.
+        checks = [problems.of_detection(detection, without, result.threshold)]
+        checks.insert(not detected, problems.of_priors(tracer, posterior.priors, params))
+        for check in checks:
+            if not any("r_d" in each.withholds and each.name not in result.allow for each in found):
+                found += check
+        found = [each._replace(allowed=each.name in result.allow) for each in found]
+
+        every = [*result.general_problems, *found]
+        withheld = frozenset(base for each in every if not each.allowed for base in each.withholds)
+        unmeasured = () if measures_alpha_ap(configuration, tracer) else ANISOTROPIC
         constraints = {
-            base: Constraint.of(kept, tracer.name(base), convergence)
-            for base in (QUOTED if detected else _NUISANCE)
+            base: Constraint.of(kept, tracer.name(base), result.convergence)
+            for base in QUOTED
+            if base not in withheld and base not in unmeasured
             if varies(rows, tracer.name(base)) and len(kept := rows_for(rows, tracer, base))
         }
-        warnings = _edge_warnings(configuration, rows, tracer) if detected else []
+        before = prior_draws(posterior.priors, tracer, _DRAWS)
+        after = params | {name: drawn[name].to_numpy() for name in tracer.derived_names}
+        marked = frozenset(b for b in constraints if _prior_share(tracer, b, before, after) > 0.5)
         truth = _truth(configuration, tracer)
-        return cls(tracer, constraints, without, detection, detected, goodness, warnings, truth)
+        return cls(
+            tracer,
+            constraints,
+            marked,
+            withheld,
+            found,
+            without,
+            detection,
+            detected,
+            goodness,
+            truth,
+        )
 
     @property
     def notes(self) -> list[str]:
-        notes = [self.verdict, *self.warnings]
-        if self.goodness is not None:
+        notes = [self.verdict, *map(str, self.problems)]
+        if self.goodness is not None and self.goodness.p_value >= problems.WORST_P_VALUE:
             notes.append(
                 "χ² = {:.1f} for {:.1f} degrees of freedom (p = {:.2g}).".format(*self.goodness)
             )
@@ -94,11 +136,13 @@ class Summary:
     def verdict(self) -> str:
         if self.detection is None:
             found = "No XiLikelihood, so no test for a feature"
+        elif any(each.name in ("units", "bad_fit") and not each.allowed for each in self.problems):
+            return "The model does not describe these data, so there is no test for a feature."
         else:
-            found = "BAO detected at" if self.detected else "NO DETECTION, so no ruler is quoted:"
-            found += (
-                f" {self.detection.significance:.1f}σ against no wiggles"
-                f" (Δχ² = {self.detection.delta_chi2:.1f})"
+            found = (
+                f"{'BAO detected at' if self.detected else 'NO DETECTION:'} "
+                f"{self.detection.significance:.1f}σ against no wiggles "
+                f"(Δχ² = {self.detection.delta_chi2:.1f})"
             )
         return f"{found}. {self.without_feature:.1%} of draws have no dip and peak."
 
@@ -107,41 +151,73 @@ def varies(rows: pd.DataFrame, name: str) -> bool:
     return name in rows and bool(np.ptp(rows[name].to_numpy()) > 0)
 
 
-def with_feature(rows: pd.DataFrame, tracer: Tracer) -> pd.DataFrame:
-    return rows[rows[tracer.name("has_feature")] > 0]
-
-
 def share_without_feature(rows: pd.DataFrame, tracer: Tracer) -> float:
     return 1 - float(np.average(rows[tracer.name("has_feature")], weights=rows["weight"]))
 
 
+def flag_of(base: str) -> str | None:
+    """The flag of the draws that have a parameter, if some may lack it."""
+    if base == "r_zc":
+        return "has_zc"
+    return "has_feature" if base in (*SCALES, "DV_over_rlp") else None
+
+
 def rows_for(rows: pd.DataFrame, tracer: Tracer, base: str) -> pd.DataFrame:
     """The weight and the value of the rows in which a parameter means something."""
-    own = rows[["weight", tracer.name(base)]]
-    if base not in RULERS:
-        return own
-    return own[rows[tracer.name("has_zc" if base == "r_zc" else "has_feature")] > 0]
+    own, flag = rows[["weight", tracer.name(base)]], flag_of(base)
+    return own if flag is None else own[rows[tracer.name(flag)] > 0]
 
 
-def _edge_warnings(configuration: Configuration, rows: pd.DataFrame, tracer: Tracer) -> list[str]:
-    warnings = []
-    for name in map(tracer.name, ("r_d", "alpha_ap", "amplitude")):
-        prior = configuration.posterior.priors.sampled.get(name)
-        if prior is not None and np.isfinite([prior.low, prior.high]).all():
-            level = prior.level(rows[name].to_numpy())
-            at_edge = (level > 0.98) | (level < 0.02) & (prior.low != 0)
-            if (share := np.average(at_edge, weights=rows["weight"])) > _EDGE_SHARE:
-                warnings.append(
-                    f"{share:.0%} of the posterior of {name} lies at the edge of its prior, "
-                    "which therefore sets its error."
-                )
-    return warnings
+def measures_alpha_ap(configuration: Configuration, tracer: Tracer) -> bool:
+    """Not if it is fixed, and not from a monopole alone, which leaves it to its prior."""
+    posterior = configuration.posterior
+    if not posterior.priors.sampled_behind([tracer.name("alpha_ap")]):
+        return False
+    name = tracer.name("alpha_ap")
+    sharing = [
+        prefix
+        for prefix, other in posterior.tracers.items()
+        if posterior.priors.sampled_behind([other.name("alpha_ap")])
+        & posterior.priors.behind([name])
+    ]
+    return not sharing or any(
+        posterior.observation_of(p).measurements[p].ells != (0,) for p in sharing
+    )
+
+
+def _prior_share(tracer: Tracer, base: str, before: Columns, after: Columns) -> float:
+    """Roughly how much of a variance the priors set, from draws without data and with them."""
+    name, flag = tracer.name(base), flag_of(base)
+    pairs = []
+    for draws in (before, after):
+        has = draws[tracer.name(flag)] > 0 if flag else np.ones(len(draws[name]), bool)
+        if has.sum() < 20:
+            return 0.0
+        r_d = np.broadcast_to(tracer.value(draws, "r_d"), has.shape)[has]
+        # A scale over r_d belongs to the shape alone, whose prior is far narrower than r_d's.
+        shape = draws[name][has] / r_d * np.median(r_d)
+        pairs.append((half_width(draws[name][has]), half_width(shape)))
+    (prior, shape_prior), (posterior, shape_posterior) = pairs
+    share = (posterior / prior) ** 2 if prior else 0.0
+    if base in SCALES and shape_prior > 1e-6 and posterior:
+        share = max(
+            share, (shape_posterior / shape_prior * min(shape_posterior / posterior, 1)) ** 2
+        )
+    return share
+
+
+def _wrong_settings(configuration: Configuration, tracer: Tracer) -> Iterator[Problem]:
+    """A stored chain may have been run against what its data set knows."""
+    source = configuration.source_of(tracer)
+    if source is not None and source.dataset is not None:
+        n_mocks = configuration.posterior.observation_of(tracer.prefix).n_mocks
+        for sentence in contradictions(source.dataset, tracer.options, n_mocks):
+            yield Problem("wrong_settings", f"WRONG SETTINGS: {sentence} Fit it again.", QUOTED)
 
 
 def _truth(configuration: Configuration, tracer: Tracer) -> dict[str, float]:
-    if tracer.prefix not in configuration.posterior.tracers:
+    source = configuration.source_of(tracer)
+    if source is None or not source.files:
         return {}
-    name = configuration.posterior.likelihood_of(tracer.prefix).name_of(tracer.prefix)
-    files = configuration.sources[name].files
     is_alone = len(configuration.posterior.observation_of(tracer.prefix).measurements) == 1
-    return stored_truth(files[0]) if files and is_alone else {}
+    return stored_truth(source.files[0]) if is_alone else {}

@@ -1,4 +1,4 @@
-"""The table of constraints, as text and LaTeX."""
+"""The table of constraints, as text and LaTeX: medians and 68% intervals."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -6,43 +6,58 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from cobaya_bisq.inference.parameters import PARAMETERS
-from cobaya_bisq.result.summary import QUOTED, Constraint, Summary
+from cobaya_bisq.inference.parameters import PARAMETERS, QUOTED
+from cobaya_bisq.result.summary import Constraint, Summary
 
 if TYPE_CHECKING:
     from cobaya_bisq.result.result import Result
 
-Columns = Mapping[str, Summary]
+Summaries = Mapping[str, Summary]
 
-_LATEX = {char: "\\" + char for char in "#$%&_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-}
-
-
-def unit(base: str) -> str:
-    return PARAMETERS[base].unit
-
-
-def rounded(mean: float, std: float) -> str:
-    """`mean ± std`, to two digits of the error."""
-    digits = max(1 - math.floor(math.log10(std)), 0) if std > 0 else 2
-    return f"{mean:.{digits}f} ± {std:.{digits}f}"
+LEGEND = "Medians and 68% intervals. * marks a value that is mostly its prior."
+_LATEX = str.maketrans(
+    {char: "\\" + char for char in "#$%&_{}"}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+    }
+)
 
 
-def cells(columns: Columns) -> dict[str, list[str]]:
-    """For each parameter that any column has, its entry in each."""
+def rounded(centre: float, *errors: float) -> list[str]:
+    """The numbers, to two digits of the smallest error."""
+    smallest = min((error for error in errors if error > 0), default=0.1)
+    digits = max(1 - math.floor(math.log10(smallest)), 0)
+    return [f"{number:.{digits}f}" for number in (centre, *errors)]
+
+
+def interval(constraint: Constraint, latex: bool = False) -> str:
+    """With one error if the two sides are within a tenth of each other."""
+    median = constraint.median
+    below, above = median - constraint.lower_68, constraint.upper_68 - median
+    if abs(above - below) <= 0.1 * constraint.width:
+        return (r"${} \pm {}$" if latex else "{} ± {}").format(*rounded(median, constraint.width))
+    return ("${}^{{+{}}}_{{-{}}}$" if latex else "{} +{} −{}").format(
+        *rounded(median, above, below)
+    )
+
+
+def cells(columns: Summaries, latex: bool = False) -> dict[str, list[str]]:
+    """For each parameter that any column may quote, its entry in each."""
 
     def cell(summary: Summary, base: str) -> str:
-        constraint: Constraint | None = summary.constraints.get(base)
-        if constraint is None:
-            return "–"
+        if base not in summary.constraints:
+            return "withheld" if base in summary.withheld else "--" if latex else "–"
         truth = f" (truth {summary.truth[base]:.4g})" if base in summary.truth else ""
-        return rounded(constraint.mean, constraint.std) + truth
+        return (
+            interval(summary.constraints[base], latex)
+            + "*" * (base in summary.mostly_prior)
+            + truth
+        )
 
     return {
         base: [cell(summary, base) for summary in columns.values()]
@@ -51,36 +66,54 @@ def cells(columns: Columns) -> dict[str, list[str]]:
     }
 
 
-def notes(results: Sequence["Result"], columns: Columns) -> list[str]:
-    lines = []
-    for result in results:
-        lines.append(f"{result.prefix}: {result.convergence}")
-        if result.log_evidence is not None and result.log_evidence_error is not None:
-            lines[-1] += f" ln Z = {result.log_evidence:.3f} ± {result.log_evidence_error:.3f}."
+def sampling_notes(result: "Result") -> list[str]:
+    """How the sampler did, and the problems of the whole result."""
+    notes = [str(problem) for problem in result.general_problems]
+    if result.convergence.converged:
+        evidence = ""
+        if result.log_evidence is not None and not notes:
+            evidence = f" ln Z = {result.log_evidence:.3f} ± {result.log_evidence_error:.3f}."
+        notes.insert(0, f"{result.convergence}{evidence}")
+    return notes
+
+
+def notes(results: Sequence["Result"], columns: Summaries) -> list[str]:
+    lines = [f"{result.prefix}: {note}" for result in results for note in sampling_notes(result)]
     return lines + [
         f"{name}: {note}" for name, summary in columns.items() for note in summary.notes
     ]
 
 
-def as_frame(columns: Columns) -> pd.DataFrame:
-    rows = {f"{b} [{unit(b)}]" if unit(b) else b: row for b, row in cells(columns).items()}
+def as_frame(columns: Summaries) -> pd.DataFrame:
+    units = {base: f" [{row.unit}]" * bool(row.unit) for base, row in PARAMETERS.items()}
+    rows = {base + units[base]: row for base, row in cells(columns).items()}
     return pd.DataFrame.from_dict(rows, orient="index", columns=[*columns])
 
 
-def as_text(results: Sequence["Result"], columns: Columns) -> str:
+def as_text(results: Sequence["Result"], columns: Summaries) -> str:
     table = [["", *columns], *as_frame(columns).itertuples(name=None)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     aligned = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
-    return "\n".join([*notes(results, columns), "", *aligned])
+    return "\n".join(notes(results, columns) + ["", *aligned, LEGEND] * (len(table) > 1))
 
 
-def as_latex(results: Sequence["Result"], columns: Columns) -> str:
-    rows = [["Parameter", *("{" + name.translate(str.maketrans(_LATEX)) + "}" for name in columns)]]
-    for base, entries in cells(columns).items():
-        label = f"${PARAMETERS[base].latex}$" + r" [$h^{-1}$Mpc]" * bool(unit(base))
-        rows.append([label, *(e.replace("±", r"$\pm$").replace("–", "--") for e in entries)])
+def as_latex(results: Sequence["Result"], columns: Summaries) -> str:
+    rows = [["Parameter", *("{" + name.translate(_LATEX) + "}" for name in columns)]]
+    for base, entries in cells(columns, latex=True).items():
+        unit = r" [$h^{-1}$Mpc]" * bool(PARAMETERS[base].unit)
+        rows.append([f"${PARAMETERS[base].latex}${unit}", *entries])
     header, *body = (" & ".join(row) + r" \\" for row in rows)
-    if not all(result.convergence.converged for result in results):
-        body.append(rf"\multicolumn{{{len(columns) + 1}}}{{l}}{{Not converged.}} \\")
+    found = [(result.name, each) for result in results for each in result.general_problems]
+    found += [(name, each) for name, summary in columns.items() for each in summary.problems]
+    remarks = [
+        f"{name}: {each.sentence.partition(':')[0].capitalize()}"
+        + (", but quoted by request." if each.allowed else ".")
+        for name, each in found
+    ]
+    remarks += ["* Mostly its prior."] * any(summary.mostly_prior for summary in columns.values())
+    footer = [
+        rf"\multicolumn{{{len(columns) + 1}}}{{l}}{{{r.translate(_LATEX)}}} \\" for r in remarks
+    ]
     begin = r"\begin{tabular}{l" + "c" * len(columns) + "}"
-    return "\n".join([begin, r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}", ""])
+    lines = [begin, r"\hline", header, r"\hline", *body, r"\hline", *footer, r"\end{tabular}", ""]
+    return "\n".join(lines)

@@ -1,25 +1,20 @@
 """The four panels of `bisq validate`."""
 
-from pathlib import Path
-
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from cobaya_bisq.files import atomic_path
 from cobaya_bisq.training.validation import TESTS, Validation
 
 
-def draw(validation: Validation, path: str | Path) -> Figure:
+def draw(validation: Validation) -> Figure:
     """Draw the functions, the residuals, the errors of the scales, and accuracy against size."""
     figure = Figure(figsize=(12, 9), layout="constrained")
     panels = (_functions, _residuals, _scales, _sizes)
     for panel, axes in zip(panels, figure.subplots(2, 2).flat, strict=True):
         panel(axes, validation)
-    with atomic_path(Path(path)) as scratch:
-        figure.savefig(scratch, dpi=130)
     return figure
 
 

@@ -97,10 +97,10 @@ def test_a_calibration_sees_an_error_in_the_fits_own_operator(tmp_path, monkeypa
 
 def test_the_statistics_of_known_offsets():
     def fit(offset, significance=9):
-        ends = {"lower_68": -1, "upper_68": 1, "lower_95": -2, "upper_95": 2, "mean": 0}
+        ends = {"lower_68": -1, "upper_68": 1, "lower_95": -2, "upper_95": 2, "median": 0}
         record = {name: offset + end for name, end in ends.items()} | {"std": 1, "truth": 0}
         sample = {"detection": [0, significance], "without_feature": 0, "parameters": {"x": record}}
-        return {"converged": True, "samples": [sample]}
+        return {"converged": True, "samples": [sample | {"problems": []}]}
 
     summary = Calibration([fit(0.5), fit(-0.5), fit(1.5), fit(2.5), fit(50, 2)]).summary()
     found = summary["parameters"]["x"]

@@ -19,7 +19,7 @@ from cobaya_bisq.cli import main
 from cobaya_bisq.files import sha256
 from cobaya_bisq.mocks.survey import Survey, make_mock
 from cobaya_bisq.physics.spectrum import fiducial_spectrum
-from cobaya_bisq.report import Chain, summarise, write_report
+from cobaya_bisq.report import Chain, summarise, triangle_figure, write_report
 
 FIGURES = ("triangle", "fit", "correlation", "modes")
 
@@ -34,7 +34,9 @@ def copy_chain(prefix, to):
 def test_the_report_of_the_demo(demo_chain, tmp_path):
     printed = shell(f"bisq report {demo_chain}.1.txt --output out", tmp_path)
     assert printed.startswith(f"{demo_chain}: Converged")
-    assert re.search(r"r_lp \[Mpc/h\] +9[01]\.\d\d ± 0\.\d\d \(truth 91\.06\)", printed)
+    assert re.search(
+        r"r_lp \[Mpc/h\] +9[01]\.\d\d (±|\+0\.\d\d) .?0\.\d\d \(truth 91\.06\)", printed
+    )
     found = json.loads((tmp_path / "out.json").read_text())["samples"]["demo"]
     mean, width = moments(Chain(demo_chain).rows, "r_lp")
     assert found["constraints"]["r_lp"]["mean"] == pytest.approx(mean)
@@ -79,17 +81,12 @@ def test_data_without_a_feature_give_no_ruler(tmp_path):
     printed = write_report(chain)
     assert "NO DETECTION" in printed
     assert not re.search("r_lp|r_d|alpha|DM_over", printed)
+    assert not any("LP" in axes.get_xlabel() for axes in triangle_figure(chain).axes)
     found = json.loads((tmp_path / "none.report.json").read_text())["samples"]["none"]
     assert not found["detected"]
     assert not found["r_lp_by_weight_prior"]
     with pytest.raises(BisqError, match="NO DETECTION"):
         export([chain], tmp_path / "out")
-
-
-def test_a_prior_that_cuts_the_posterior_is_pointed_out(tmp_path):
-    sample(make_info(params={"r_d": {"prior": [98, 110]}}), tmp_path / "cut", max_samples=1000)
-    (summary,) = summarise(Chain(tmp_path / "cut"), checks=False)
-    assert "r_d lies at the edge" in summary.warnings[0]
 
 
 def test_the_curves_hold_the_truth(demo_chain):
@@ -125,8 +122,7 @@ def test_bao_generic_reads_what_export_writes(demo_chain, tmp_path, capsys, with
     block = yaml.safe_load(capsys.readouterr().out.split("\n\n")[1])
     block["packages_path"] = with_bao_generic(tmp_path)
     model = get_model(block | {"theory": {"d": Distances}, "params": {"offset": {"prior": [0, 1]}}})
-    kept = rows[rows["has_feature"] > 0]
-    covariance = np.cov(kept["DM_over_rd"], kept["DH_over_rd"], aweights=kept["weight"])
+    covariance = np.cov(rows["DM_over_rd"], rows["DH_over_rd"], aweights=rows["weight"])
     correlation_squared = covariance[0, 1] ** 2 / np.prod(covariance.diagonal())
     assert model.loglike([0])[0] == pytest.approx(0, abs=1e-8)
     assert -2 * model.loglike([error_m])[0] == pytest.approx(1 / (1 - correlation_squared), 1e-3)

@@ -127,7 +127,8 @@ def test_the_evidence_and_the_width_of_a_real_posterior_by_quadrature(volume, wi
     """Cobaya's own likelihood and prior on a grid in r_d, the amplitude and the smearing."""
     survey = Survey(volume=volume, wiggles=wiggles, ells=0, s_range=(50, 150), seed=3)
     options = {"model": "isotropic"}, {"data": make_mock(survey).measurement}
-    model, result = make_model(*options), make_fit(*options)
+    params = {"amplitude": {"prior": [0, 12]}}
+    model, result = make_model(*options, params=params), make_fit(*options, params=params)
     axes = [
         low + (high - low) * (np.arange(n) + 0.5) / n
         for low, high, n in [(84.1, 113.8, 150), (0, 12, 100), (0, 11, 16)]

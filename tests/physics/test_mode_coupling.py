@@ -30,14 +30,14 @@ def test_the_shift_of_matter_today_is_a_few_tenths_of_a_percent_and_grows_in_red
 
 def test_only_unreconstructed_data_carry_the_shift():
     assert "mode_coupling" not in make_model().prior.params
-    model = make_model({"reconstruction": "none", "z_eff": 0.6})
+    model = make_model({"reconstruction": "none", "smoothing": None, "z_eff": 0.6})
     prior = model.prior.pdf[model.prior.params.index("mode_coupling")]
     assert 0.002 < prior.mean() < 0.006
     assert 0.001 < prior.std() < 0.003
 
 
 def test_the_term_is_the_logarithmic_derivative():
-    theory = {"reconstruction": "none", "weights": "sampled", "weight_prior": 0}
+    theory = {"reconstruction": "none", "smoothing": None, "weights": "sampled", "weight_prior": 0}
     model = make_model(theory)
     model.add_requirements({"xi_multipoles": None})
 

@@ -8,10 +8,11 @@ import yaml
 from cobaya import get_model, run
 from cobaya.log import LoggedError
 from getdist import loadMCSamples
-from runs import LIKELIHOOD, LOCAL_RANKS, REPOSITORY, THEORY, make_info, shell
+from runs import LIKELIHOOD, LOCAL_RANKS, REPOSITORY, SAMPLER, THEORY, make_info, shell
 
-from cobaya_bisq import Basis, Chain
+from cobaya_bisq import Basis, BisqError, Chain
 from cobaya_bisq.basis import SHIPPED
+from cobaya_bisq.mocks.survey import Survey, make_mock
 
 FILES = {"data": "xi.txt", "covariance": "covariance.txt", "s_range": [50, 150]}
 
@@ -71,7 +72,8 @@ def test_resume_and_post_work_from_another_folder(folder, monkeypatch, weights):
         again["weight"] / again["weight"][0], after[:, 0] / after[0, 0], 1e-4
     )
     assert loadMCSamples(str(folder / "chains" / "fit")).mean("r_lp") == pytest.approx(91, abs=1.5)
-    assert Chain(folder / "chains" / "fit.post.p").convergence.r_minus_1 > 0
+    posted, plain = (Chain(folder / "chains" / name) for name in ("fit.post.p", "fit"))
+    assert posted.convergence.r_minus_1 == pytest.approx(plain.convergence.r_minus_1, rel=0.01)
 
 
 def test_post_recomputes_the_same_weights_from_sampled_modes(folder):
@@ -114,16 +116,133 @@ def test_a_changed_file_is_refused(folder, monkeypatch, name):
     assert (folder / "chains" / "fit.1.txt").read_bytes() == chain
 
 
-@pytest.mark.parametrize("mistake", [{"data": "xj.txt"}, {"covariance": "xi.txt"}, {"ells": [6]}])
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        {"data": "xj.txt"},
+        {"covariance": "xi.txt"},
+        {"ells": [6]},
+        {"prefix": "other"},
+        {"reduce": {"size": 2, "seeds": []}},
+        {"params": {"betta": 0.4}},
+        {"params": {"r_d": {"prior": [40, 110]}}},
+        {"params": {"alpha_iso": {"prior": [0.9, 1.1]}}},
+        {"prior": {"late": "lambda r_lp: 0"}},
+    ],
+)
 def test_force_with_a_mistake_keeps_the_old_chain(folder, mistake):
     run(settings())
     before = rows_of("chains/fit.1.txt")
+    is_block = mistake.keys() & {"params", "prior"}
     with pytest.raises(LoggedError):
-        run(settings(**mistake), force=True)
-    np.testing.assert_array_equal(rows_of("chains/fit.1.txt"), before)
-    run(settings(), output="chains/again", test=True)
-    (folder / "chains" / "again.updated.yaml").rename("chains/fit.updated.yaml")
-    assert len(Chain("chains/fit", burn_in=0).rows) == len(before)
+        run(settings() | mistake if is_block else settings(**mistake), force=True)
+    np.testing.assert_array_equal(Chain("chains/fit", burn_in=0).rows, before)
+
+
+@pytest.mark.parametrize(
+    ("theory", "change", "cause"),
+    [
+        ({}, {"data": "other/xi.txt"}, "χ² differs"),
+        ({}, {"n_mocks": 1000}, "χ² differs"),
+        ({"weight_prior": 2}, {}, "χ² differs"),
+        ({"z_eff": 0.7}, {}, "DV_over_rd differs"),
+        ({"reconstruction": "none", "smoothing": None}, {}, "lack mode_coupling"),
+    ],
+)
+def test_old_samples_do_not_stand_under_new_settings(folder, theory, change, cause):
+    def with_distances(own, **changes):
+        info = settings(**changes)
+        info["theory"][THEORY] |= {"fiducial": "boss", "z_eff": 0.6} | own
+        return info
+
+    make_mock(Survey(seed=9)).save(folder / "other")
+    run(with_distances({}))
+    with pytest.raises(LoggedError, match="s_rang"):
+        run(with_distances(theory, **change, s_rang=1), force=True)
+    with pytest.raises(LoggedError, match="Delete the previous output"):
+        run(with_distances(theory, **change))
+    with pytest.raises(BisqError, match=f"not drawn with the settings.*{cause}.*backup"):
+        Chain("chains/fit")
+    shutil.copy("chains/fit.updated.yaml.backup", "chains/fit.updated.yaml")
+    assert len(Chain("chains/fit", burn_in=0).rows) == 300
+
+
+def test_a_second_force_leaves_a_live_run_readable(folder):
+    info, seen = settings(rows=400), []
+    (folder / "fit.yaml").write_text(yaml.safe_dump(info))
+
+    def intrude(sampler):
+        if len(sampler.collection) >= 200 and not seen:
+            assert "locked" in shell("cobaya-run --force fit.yaml", folder, succeeds=False)
+            sampler.collection.out_update()
+            seen.append(len(Chain("chains/fit", burn_in=0).rows))
+            (folder / "chains" / "fit.input.yaml.lock_err").unlink()
+
+    info["sampler"]["mcmc"] |= {"callback_function": intrude, "callback_every": 50}
+    run(info)
+    assert seen == [200]
+    assert loadMCSamples("chains/fit").numrows == 400
+
+
+@pytest.mark.parametrize("sampler", [{"mcmc": {"seed": 1, "Rminus1_stop": 0.05}}, {SAMPLER: None}])
+def test_a_chain_that_lost_rows_is_not_converged(folder, sampler):
+    run(settings() | {"sampler": sampler})
+    assert Chain("chains/fit").problems == []
+    path = folder / "chains" / "fit.1.txt"
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 8])
+    assert "NOT CONVERGED" in Chain("chains/fit").problems[0]
+    (folder / "chains" / "fit.checkpoint").write_text("sampler:\n  mcmc: [")
+    assert "NOT CONVERGED" in Chain("chains/fit").problems[0]
+
+
+@pytest.mark.parametrize("sampler", [{"mcmc": {"seed": 1, "max_samples": 1500}}, {SAMPLER: None}])
+@pytest.mark.parametrize(
+    "cut",
+    [
+        {"prior": {"cut": "lambda beta: 0 if beta < 0.5 else -np.inf"}},
+        {
+            "params": {
+                "beta": {
+                    "prior": {"dist": "truncnorm", "loc": 0.4, "scale": 0.3, "min": 0, "max": 0.5}
+                }
+            }
+        },
+        {"likelihood": {"cut": "lambda beta: 0 if beta < 0.5 else -np.inf"}},
+    ],
+)
+def test_a_cut_by_post_keeps_each_rows_own_weight(folder, sampler, cut):
+    run(settings() | {"sampler": sampler})
+    rows = Chain("chains/fit", burn_in=0).rows
+    expected = rows["weight"][rows["beta"] < 0.5]
+    written = post(folder, add=cut).samples()[0]["weight"]
+    read = Chain("chains/fit.post.p", burn_in=0).rows["weight"]
+    # Only running an added likelihood shows what it forbids, so there Cobaya's file is wrong.
+    for weights in [read] if "likelihood" in cut else [read, written]:
+        np.testing.assert_allclose(weights / weights.sum(), expected / expected.sum(), rtol=1e-5)
+    (folder / "chains" / "fit.1.txt").unlink()
+    assert any("UNVERIFIED" in problem for problem in Chain("chains/fit.post.p").problems)
+
+
+def test_a_new_prior_leaves_the_meaning_of_sampled_modes(folder):
+    run(settings("sampled"))
+    changes = refit(folder)
+    changes["add"]["params"] = {"amplitude": {"prior": {"dist": "norm", "loc": 6, "scale": 2}}}
+    after = post(folder, **changes).samples()[0]
+    np.testing.assert_allclose(
+        after["chi2"], Chain("chains/fit", burn_in=0).rows["chi2"], atol=1e-3
+    )
+
+
+def test_ignore_prior_with_sampled_weights_is_refused(folder):
+    with pytest.raises(LoggedError, match="Set `weights: marginalised`"):
+        run(settings("sampled") | {"sampler": {"minimize": {"ignore_prior": True}}})
+
+
+@pytest.mark.parametrize("sampler", [{"minimize": {"best_of": 1}}, {"evaluate": {"N": 200}}])
+def test_single_points_are_no_posterior(folder, sampler):
+    run(settings() | {"sampler": sampler})
+    with pytest.raises(BisqError, match=r"no posterior.*ImportanceSampler"):
+        Chain("chains/fit")
 
 
 def test_two_ranks_converge_after_a_resume(folder):
@@ -147,3 +266,22 @@ def test_a_chain_of_each_release_opens_with_the_same_posterior(release):
     for _, row in chain.rows.iloc[::20].iterrows():
         log_posterior = model.logpost(row[model.prior.params].to_numpy())
         assert log_posterior == pytest.approx(-row["minuslogpost"], abs=0.03)
+
+
+@pytest.mark.parametrize("name", ["demo", "sampled", "monopole"])
+def test_chains_of_the_first_release_report_and_export(in_tmp, name):
+    shutil.copytree(REPOSITORY / "tests" / "stored" / "0.1.0", in_tmp, dirs_exist_ok=True)
+    printed = shell(f"bisq report {name} --allow unconverged", in_tmp)
+    assert "r_lp [Mpc/h]" in printed
+    assert ("alpha_ap" in printed) == (name != "monopole")
+    if name != "demo":
+        exported = shell(f"bisq export {name} --allow unconverged", in_tmp)
+        assert ("DV_over_rs" if name == "monopole" else "DM_over_rs") in exported
+
+
+def test_sampled_modes_of_the_first_release_are_not_resumed_under_a_new_meaning(in_tmp):
+    shutil.copytree(REPOSITORY / "tests" / "stored" / "0.1.0", in_tmp, dirs_exist_ok=True)
+    with pytest.raises(LoggedError, match="not compatible"):
+        run("sampled.updated.yaml", resume=True)
+    run("demo.updated.yaml", resume=True, override={"sampler": {"mcmc": {"max_samples": 200}}})
+    assert len(Chain("demo", burn_in=0).rows) == 200

@@ -15,7 +15,7 @@ from cobaya_bisq.mocks.signal import Galaxies, exact_multipoles
 from cobaya_bisq.mocks.survey import Survey, make_mock
 from cobaya_bisq.physics.spectrum import fiducial_spectrum
 
-PAPER = {"model": "paper", "basis": "bao9", "reconstruction": None}
+PAPER = {"model": "paper", "basis": "bao9", "reconstruction": None, "smoothing": None}
 
 
 def derived(model, point=POINT):
@@ -181,7 +181,10 @@ def test_chains_start_at_the_feature_wherever_it_lies(highest):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"theory": {"reconstruction": None}}, "need the theory's `reconstruction`"),
+        (
+            {"theory": {"reconstruction": None, "smoothing": None}},
+            "need the theory's `reconstruction`",
+        ),
         ({"theory": {"reconstruction": "iso"}}, "'none', 'recsym' or 'reciso'"),
         ({"theory": {"smoothing": None}}, "needs `smoothing`"),
         ({"theory": {"weights": "marginalized"}}, "'sampled' or 'marginalised'"),
@@ -197,7 +200,10 @@ def test_chains_start_at_the_feature_wherever_it_lies(highest):
         ),
         ({"theory": {"model": "isotropic"}}, r"Set `ells: \[0\]`"),
         (
-            {"likelihood": {"s_range": [30, 150]}, "theory": {"reconstruction": "none"}},
+            {
+                "likelihood": {"s_range": [30, 150]},
+                "theory": {"reconstruction": "none", "smoothing": None},
+            },
             "covers only",
         ),
         ({"likelihood": {"s_range": [300, 400]}}, "s_range"),

@@ -217,7 +217,7 @@ def test_a_misspelt_or_missing_parameter_is_an_error():
         ({"prior": {"late": "lambda r_lp: 0"}}, "depends on r_lp"),
         ({"n_efective": 10}, "Did you mean `n_effective`"),
         ({"n_effective": 10**9}, "less than or equal to 1000000"),
-        ({"reconstruction": None}, "need the theory's `reconstruction`"),
+        ({"reconstruction": None, "smoothing": None}, "need the theory's `reconstruction`"),
     ],
 )
 def test_bad_input_is_named(options, cause):

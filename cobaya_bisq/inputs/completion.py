@@ -1,0 +1,83 @@
+"""Settings that follow from the data, and settings that the data contradict or that do nothing."""
+
+from collections.abc import Iterator, MutableMapping
+from typing import Any
+
+from cobaya_bisq.datasets import DATASETS, Dataset
+from cobaya_bisq.errors import BisqError
+from cobaya_bisq.inference.options import ComparisonOptions, ModelOptions, TracerOptions
+from cobaya_bisq.inputs.configuration import as_block, foreign_components, source_of
+
+Block = MutableMapping[str, Any]
+
+
+def complete(info: Block) -> None:
+    """Fill in the blocks of a new Cobaya input, in place. Those of a stored chain are left alone.
+
+    A data set brings its redshift, fiducial cosmology, reconstruction and number of mocks, and a
+    monopole alone brings `model: isotropic`.
+    """
+    theories, likelihoods = (dict(_new_blocks(info, kind)) for kind in ("theory", "likelihood"))
+    for name, likelihood in likelihoods.items():
+        dataset = DATASETS.get(str(likelihood.get("dataset")))
+        if dataset and likelihood.get("n_mocks") is None and not _has_own_mocks(likelihood):
+            likelihood["n_mocks"] = dataset.n_mocks
+        observation = source_of(likelihood, info).read_ahead()
+        for prefix, measurement in observation.measurements.items():
+            for theory, own in _tracer_blocks(theories, prefix):
+                implied = dict(dataset.theory if dataset else {})
+                if measurement.ells == (0,):
+                    implied["model"] = "isotropic"
+                given = {
+                    key: value
+                    for key, value in [*theory.items(), *own.items()]
+                    if value is not None
+                }
+                own.update({key: value for key, value in implied.items() if key not in given})
+                if dataset:
+                    options = TracerOptions.pick(given | dict(own))
+                    for sentence in contradictions(
+                        dataset, options, ComparisonOptions.pick(likelihood).n_mocks
+                    ):
+                        raise BisqError(f"{name}: {sentence} Leave that option out.")
+    for theory in theories.values():
+        ModelOptions.pick(theory).refuse_unused()
+
+
+def contradictions(dataset: Dataset, options: TracerOptions, n_mocks: int | None) -> Iterator[str]:
+    known = TracerOptions.parse(dataset.theory)
+    for name, value in dataset.theory.items():
+        if (given := getattr(options, name)) not in (None, getattr(known, name)):
+            yield (
+                f"`dataset: {dataset.name}` has `{name}: {value}`, but the theory was given "
+                f"{given}."
+            )
+    if n_mocks not in (None, dataset.n_mocks):
+        yield f"`dataset: {dataset.name}` has `n_mocks: {dataset.n_mocks}`, not {n_mocks}."
+
+
+def _new_blocks(info: Block, kind: str) -> Iterator[tuple[str, Block]]:
+    foreign = set(foreign_components(info))
+    for name, given in (info.get(kind) or {}).items():
+        if name not in foreign:
+            block = info[kind][name] = given if isinstance(given, dict) else as_block(given)
+            if not block.get("checksums"):
+                yield name, block
+
+
+def _tracer_blocks(
+    theories: MutableMapping[str, Block], prefix: str
+) -> Iterator[tuple[Block, Block]]:
+    """The theory that has this tracer, and the block of the tracer's own options."""
+    for theory in theories.values():
+        samples = theory.get("samples")
+        if not samples and (theory.get("prefix") or "") == prefix:
+            yield theory, theory
+        elif isinstance(samples, dict) and isinstance(samples.get(prefix, 0), dict | None):
+            # Copies, since a YAML anchor may have given several samples one block.
+            theory["samples"] = samples | {prefix: dict(samples[prefix] or {})}
+            yield theory, theory["samples"][prefix]
+
+
+def _has_own_mocks(likelihood: Block) -> bool:
+    return isinstance(likelihood.get("reduce"), dict) and "mocks" in likelihood["reduce"]
