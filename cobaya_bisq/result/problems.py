@@ -13,8 +13,9 @@ from cobaya_bisq.inference.priors import Priors
 from cobaya_bisq.inference.tracer import Tracer
 
 WORST_P_VALUE = 1e-3
-# A Gaussian that is cut off at 2σ has this share within a quarter of a σ of the cut.
-_EDGE_SHARE, _EDGE_STEP = 0.018, 0.25
+# Either limit lets a prior take about a tenth off an error. A Gaussian that is cut off at 1.5σ
+# loses that much, and has this share within a quarter of a σ of the cut.
+_EDGE_SHARE, _EDGE_STEP = 0.033, 0.25
 _PRIOR_NARROWING, _PRIOR_SHIFT = 1.1, 0.3  # of a width, and of a mean in σ
 
 
@@ -99,7 +100,7 @@ def of_priors(tracer: Tracer, priors: Priors, draws: Columns) -> Iterator[Proble
                     fix = " For an isotropic fit, fix it." * (base == "alpha_ap")
                     sentence = f"NARROW PRIOR: that of {name} sets its error. Widen it.{fix}"
                     yield Problem("narrow_prior", sentence, withheld)
-            elif max(below, above) > _EDGE_SHARE * (1 if withheld else 2):
+            elif max(below, above) > _EDGE_SHARE:
                 side = "lower" if below > above else "upper"
                 yield Problem(
                     "prior_edge",
