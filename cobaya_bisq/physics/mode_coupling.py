@@ -2,10 +2,15 @@
 
 Long modes squeeze the acoustic shell where tracers are dense (Sherwin & Zaldarriaga 2012,
 arXiv:1202.3998; in redshift space, Chen et al. 2024, arXiv:2402.14070). In P22 this is the part
-that is out of phase with the wiggles, and it acts as ξ + A ∂ξ/∂ln s.
+that is out of phase with the wiggles, and it acts as ξ + A ∂ξ/∂ln s. In redshift space A grows
+towards the line of sight, nearly as A(μ) = A_iso + A_ap (μ² − 1/3), which is a pair of dilations:
+q → q exp(A_iso) and α_AP → α_AP exp(A_ap).
 """
 
+from collections.abc import Callable
+
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.physics.background import growth
@@ -25,9 +30,12 @@ _B2_SCATTER = 1.0  # of galaxies about the relation for haloes
 _TIDAL_SCATTER = 0.3
 _SMOOTHING = 8.0  # Mpc/h; modes shorter than the smeared peak do not move it as a whole
 
+_MU, _DMU = (a[0] for a in gauss_panels([[0, 1]], 6))
+_LEGENDRE = np.array([np.ones_like(_MU), (3 * _MU**2 - 1) / 2])  # ℓ = 0 and 2
+
 
 class ModeCoupling:
-    """The shift A for a linear spectrum at z = 0 and its sound horizon."""
+    """The shifts for a linear spectrum at z = 0 and its sound horizon."""
 
     def __init__(self, k: Array, power: Array, r_drag: float) -> None:
         x, dx = np.polynomial.legendre.leggauss(48)
@@ -41,8 +49,37 @@ class ModeCoupling:
 
     def shift(self, b1: float, b2: float = 0.0, tidal: float = 0.0, f: float = 0.0) -> float:
         """A of the monopole, for δ_g = b1 δ + b2 δ²/2 + tidal K² and a growth factor of 1."""
-        x = self._x
-        mu, dmu = (a[0] for a in gauss_panels([[0, 1]], 6))
+        kaiser = (b1 + f * _MU**2) ** 2
+        return float(self._out_of_phase(b1, b2, tidal, f) @ _DMU / (kaiser @ _DMU))
+
+    def shifts(
+        self, b1: float, b2: float = 0.0, tidal: float = 0.0, f: float = 0.0
+    ) -> tuple[float, float]:
+        """A_iso and A_ap, for the same tracer and a growth factor of 1.
+
+        They are the dilations of the Kaiser wiggles that have the monopole and the quadrupole of
+        the out-of-phase term. Two multipoles fix two dilations, whatever their errors are. A(μ) is
+        so nearly linear in μ² that the smearing's weight in μ, left out, changes A_ap by under 2%.
+        """
+        dilations = (b1 + f * _MU**2) ** 2 * np.array([np.ones_like(_MU), _MU**2 - 1 / 3])
+        multipoles = _LEGENDRE * _DMU
+        a_iso, a_ap = np.linalg.solve(
+            multipoles @ dilations.T, multipoles @ self._out_of_phase(b1, b2, tidal, f)
+        )
+        return float(a_iso), float(a_ap)
+
+    def prior(self, omega_m: float, z: float | None, bias: float | None) -> tuple[float, float]:
+        """The mean and width of A. Without `bias`, it covers the tracers that surveys use at z."""
+        mean, covariance = _over_tracers(self.shift, omega_m, z, bias)
+        return mean.item(), float(np.sqrt(covariance.item()))
+
+    def priors(self, omega_m: float, z: float | None, bias: float | None) -> tuple[Array, Array]:
+        """The mean (2,) and covariance (2, 2) of A_iso and A_ap, over the tracers of `prior`."""
+        return _over_tracers(self.shifts, omega_m, z, bias)
+
+    def _out_of_phase(self, b1: float, b2: float, tidal: float, f: float) -> Array:
+        """(b1 + fμ²)² A(μ) at `_MU`: the factor of −∂P_wiggles/∂ln k in P22."""
+        x, mu = self._x, _MU
         azimuth = np.cos((np.arange(4) + 0.5) * np.pi / 4)[:, None]
         mu_long = x * mu + np.sqrt((1 - x**2) * (1 - mu**2)) * azimuth
 
@@ -61,23 +98,31 @@ class ModeCoupling:
         a, b = (kernel(step) + kernel(-step)) / 2, (kernel(step) - kernel(-step)) / (2 * step)
         out_of_phase = np.tensordot(self._sine, 2 * a * b + a**2 * x, 1)
         out_of_phase -= np.tensordot(self._cosine, a**2 * (1 - x**2) / 2, 1)
-        return float(4 * out_of_phase.mean(axis=0) @ dmu / ((b1 + f * mu**2) ** 2 @ dmu))
+        return 4 * out_of_phase.mean(axis=0)
 
-    def prior(self, omega_m: float, z: float | None, bias: float | None) -> tuple[float, float]:
-        """The mean and width of A. Without `bias`, it covers the tracers that surveys use at z."""
-        shifts, variances = [], []
-        for redshift in [z] if z else _REDSHIFTS:
-            factor, f = growth(omega_m, redshift)
-            usual = [b / factor for b, low, high in _TRACERS.values() if low <= redshift <= high]
-            for b1 in [bias] if bias else usual:
-                steps = np.diag([_B1_SCATTER * b1, _B2_SCATTER, _TIDAL_SCATTER])
-                central, *varied = (
-                    factor**2 * self.shift(*_near_haloes(b1 + db1, db2, dtidal), f)
-                    for db1, db2, dtidal in [np.zeros(3), *steps]
-                )
-                shifts.append(central)
-                variances.append(sum((value - central) ** 2 for value in varied))
-        return float(np.mean(shifts)), float(np.sqrt(np.var(shifts) + np.mean(variances)))
+
+def _over_tracers(
+    shifts: Callable[[float, float, float, float], ArrayLike],
+    omega_m: float,
+    z: float | None,
+    bias: float | None,
+) -> tuple[Array, Array]:
+    """The mean and covariance of `shifts`, between tracers and from the scatter of their biases."""
+    centres, scatters = [], []
+    for redshift in [z] if z else _REDSHIFTS:
+        factor, f = growth(omega_m, redshift)
+        usual = [b / factor for b, low, high in _TRACERS.values() if low <= redshift <= high]
+        for b1 in [bias] if bias else usual:
+            steps = np.diag([_B1_SCATTER * b1, _B2_SCATTER, _TIDAL_SCATTER])
+            central, *varied = (
+                factor**2 * np.atleast_1d(shifts(*_near_haloes(b1 + db1, db2, dtidal), f))
+                for db1, db2, dtidal in [np.zeros(3), *steps]
+            )
+            centres.append(central)
+            offsets = np.array(varied) - central
+            scatters.append(offsets.T @ offsets)
+    between = np.cov(np.transpose(centres), bias=True)
+    return np.mean(centres, axis=0), between + np.mean(scatters, axis=0)
 
 
 def _near_haloes(b1: float, db2: float, dtidal: float) -> tuple[float, float, float]:
