@@ -67,6 +67,21 @@ class Network(eqx.Module):
         return cls.from_layers(layers)
 
     @classmethod
+    def gaussian(
+        cls,
+        inputs: int,
+        widths: Sequence[int],
+        activations: Sequence[str],
+        generator: np.random.Generator,
+    ) -> "Network":
+        """The authors' start: variance 1 / (inputs of the layer) for weights, 1 for biases."""
+        layers, counts = [], [inputs, *widths[:-1]]
+        for count, width, activation in zip(counts, widths, activations, strict=True):
+            weight = generator.normal(size=(width, count)) / np.sqrt(count)
+            layers.append(Layer(weight, generator.normal(size=width), activation))
+        return cls.from_layers(layers)
+
+    @classmethod
     def from_layers(cls, layers: Sequence[Layer]) -> "Network":
         """The NNb or NNw of a basis file, for use under `jax.grad` or `jax.jit`."""
         return cls(tuple(Dense(jnp.asarray(w), jnp.asarray(b), name) for w, b, name in layers))
@@ -80,6 +95,15 @@ class Network(eqx.Module):
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
         for layer in self.layers:
             x = layer(x)
+        return x
+
+    def on_columns(self, x: Float[Array, "inputs batch"]) -> Float[Array, "outputs batch"]:
+        """The network with a sample in each column, which is faster when the layers are narrow.
+
+        Each activation must act on single units, as all but `amplitude` do.
+        """
+        for layer in self.layers:
+            x = _ACTIVATIONS[layer.activation](layer.weight @ x + layer.bias[:, None])
         return x
 
     def after_standardising(self, centre: ArrayLike, spread: ArrayLike) -> "Network":

@@ -18,26 +18,32 @@ _NAIVE_WIDTHS, _NAIVE_RATE = (32, 32), 1e-3
 
 
 class Standardised(NamedTuple):
-    """Each (r, θ, ξ) of a bank as one row, with every column at mean 0 and variance 1."""
+    """Each (r, θ, ξ) of a bank as one row, with mean 0 and variance 1 in all but raw columns."""
 
     rows: Array
     centre: Array
     spread: Array
 
     @classmethod
-    def of(cls, bank: Bank) -> "Standardised":
+    def of(cls, bank: Bank, raw_r: bool = False, raw_theta: bool = False) -> "Standardised":
         r, theta = np.tile(bank.r, len(bank)), np.repeat(bank.theta, len(bank.r), axis=0)
         rows = np.column_stack([r, theta, bank.values.ravel()])
-        centre, spread = rows.mean(axis=0), rows.std(axis=0)
+        raw = [raw_r, *[raw_theta] * theta.shape[1], False]
+        centre, spread = np.where(raw, 0, rows.mean(axis=0)), np.where(raw, 1, rows.std(axis=0))
         return cls((rows - centre) / spread, centre, spread)
 
 
 def build(recipe: PaperRecipe, r: Array, theta: Array, seed: int) -> BiSequential:
-    """An untrained network for these standardised inputs, at the paper's widths unless set."""
+    """An untrained network for these inputs, at the paper's widths unless set."""
     nnb, nnw, size = recipe.nnb, recipe.nnw, recipe.size
     widths_b = [nnb.width or size - 1] * (nnb.depth - 1) + [size - 1]
     widths_w = [nnw.width or theta.shape[1] + 1] * (nnw.depth - 1) + [size]
     generator = np.random.default_rng(seed)
+    if recipe.start == "gaussian":
+        return BiSequential(
+            Network.gaussian(1, widths_b, nnb.pattern(), generator),
+            Network.gaussian(theta.shape[1], widths_w, nnw.pattern(), generator),
+        )
     return BiSequential(
         Network.random(r[:, None], widths_b, nnb.pattern(), generator),
         Network.random(theta, widths_w, nnw.pattern(), generator, 0.3),
@@ -45,8 +51,14 @@ def build(recipe: PaperRecipe, r: Array, theta: Array, seed: int) -> BiSequentia
 
 
 def fit_paper(recipe: PaperRecipe, bank: Bank, seeds: Sequence[int]) -> list[Descent[BiSequential]]:
-    """A trained network for each seed, in the bank's own units."""
-    rows, centre, spread = Standardised.of(bank)
+    """A trained network for each seed, in the bank's own units.
+
+    The authors standardise ξ alone. From their Gaussian start each ReLU layer shrinks the spread of
+    its input, so that fifteen of them bring r in Mpc/h down to the range of the tanh layers.
+    """
+    rows, centre, spread = Standardised.of(
+        bank, raw_r=not recipe.nnb.standardise, raw_theta=not recipe.nnw.standardise
+    )
     n_r = len(bank.r)
     models = [build(recipe, rows[:n_r, 0], rows[::n_r, 1:-1], seed) for seed in seeds]
     rates = BiSequential(
@@ -56,12 +68,13 @@ def fit_paper(recipe: PaperRecipe, bank: Bank, seeds: Sequence[int]) -> list[Des
     descents = descend(
         models,
         rates,
-        lambda model, inputs: model(inputs[:, 0], inputs[:, 1:]),
-        rows,
+        _predict,
+        rows.astype(np.float32),
         seeds,
         patience=recipe.patience,
         max_epochs=recipe.max_epochs,
         max_minutes=recipe.max_minutes,
+        annealing=recipe.annealing,
     )
 
     def in_units(model: BiSequential) -> BiSequential:
@@ -97,6 +110,12 @@ def naive_basis(bank: Bank, size: int, epochs: int, seed: int = 0) -> Basis:
         hidden = forward(network.to_layers()[:-1], rows[:, :-1])
     averaged = hidden.reshape(len(bank), len(bank.r), -1).mean(axis=0).T
     return Basis(bank.r, np.vstack([np.ones_like(bank.r), averaged]))
+
+
+def _predict(model: BiSequential, inputs: jax.Array) -> jax.Array:
+    """b(r) · w(θ) for rows of (r, θ)."""
+    functions, weights = model.nnb.on_columns(inputs.T[:1]), model.nnw.on_columns(inputs.T[1:])
+    return weights[0] + (functions * weights[1:]).sum(axis=0)
 
 
 def _filled(network: Network, value: float) -> Network:

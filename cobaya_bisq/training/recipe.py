@@ -76,15 +76,22 @@ class FastNNw(FastLayers):
 
 class PaperNNb(Layers):
     depth: PositiveInt = 20
-    activations: list[Activation] = Field(
-        default=["relu", "relu", "relu", "relu", "tanh"], min_length=1
-    )
+    activations: list[Activation] = Field(default=["relu", "relu", "relu", "tanh"], min_length=1)
     learning_rate: PositiveFloat = 3e-6
+    standardise: bool = True
 
 
 class PaperNNw(Layers):
     depth: PositiveInt = 6
     learning_rate: PositiveFloat = 1e-5
+    standardise: bool = True
+
+
+class Annealing(Section):
+    """Both networks start at `learning_rate`, and reach their own rates after `epochs`."""
+
+    epochs: PositiveInt
+    learning_rate: PositiveFloat = 3e-3
 
 
 class Search(Section):
@@ -150,6 +157,8 @@ class PaperRecipe(CommonRecipe):
     method: Literal["paper"]
     nnb: PaperNNb = PaperNNb()
     nnw: PaperNNw = PaperNNw()
+    start: Literal["bends", "gaussian"] = "bends"
+    annealing: Annealing | None = None
     patience: int = Field(default=1000, ge=2)
     max_epochs: PositiveInt = 1_000_000
     max_minutes: PositiveFloat | None = None

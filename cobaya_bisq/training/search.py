@@ -67,17 +67,23 @@ def choose(sizes: Sequence[int], sigmas: Sequence[Sequence[float]], rule: Search
 
 
 def search(recipe: Recipe, samples: Samples, workers: Workers = None) -> Basis:
-    """Try a few seeds of each candidate, then keep the best of many new seeds of the winner."""
+    """Try a few seeds of each candidate, then keep the best of many new seeds of the winner.
+
+    With an empty grid, the recipe itself is the winner.
+    """
     rule = recipe.search
     assert rule is not None
     banks = {name: samples.banks[name] for name in ("training", "validation")}
     samples = replace(samples, banks=banks, reference=None, prior=[])
+    seeds = range(recipe.seed, recipe.seed + rule.seeds)
     points, recipes = zip(*candidates(recipe), strict=True)
 
-    seeds = range(recipe.seed, recipe.seed + rule.seeds)
-    sigmas = _run([Job(each, samples, seeds) for each in recipes], workers, "Candidates")
-    trials = [{"point": point, "sigmas": row} for point, row in zip(points, sigmas, strict=True)]
-    chosen = choose([each.size for each in recipes], sigmas, rule)
+    chosen: int | None = 0
+    trials = []
+    if rule.grid:
+        sigmas = _run([Job(each, samples, seeds) for each in recipes], workers, "Candidates")
+        trials = [{"point": each, "sigmas": row} for each, row in zip(points, sigmas, strict=True)]
+        chosen = choose([each.size for each in recipes], sigmas, rule)
     if chosen is None:
         raise BisqError(
             f"No candidate reached σ ≤ {rule.consistent_sigma:g} with {rule.consistent_seeds} "

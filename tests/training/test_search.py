@@ -43,6 +43,15 @@ def test_a_search_resumes_and_keeps_its_best_final_seed(tmp_path, paper_recipe):
     assert basis.validation["tests"]["elementary"]["sigma"] == min(record["final_sigmas"])
 
 
+def test_an_empty_grid_trains_the_final_seeds_alone(tmp_path, paper_recipe):
+    rule = {"grid": {}, "final_seeds": 2}
+    basis = train(paper_recipe | {"cache": tmp_path, "search": rule}, workers=1)
+    record = basis.validation["search"]
+    assert record["trials"] == []
+    assert len(list(tmp_path.rglob("*.npz"))) == len(set(record["final_sigmas"])) == 2
+    assert basis.validation["tests"]["elementary"]["sigma"] == min(record["final_sigmas"])
+
+
 def test_ground_truth_and_search_run_on_two_mpi_ranks(tmp_path, repository, paper_recipe, mpirun):
     rough = {"k_per_decade_for_pk": 10, "k_per_decade_for_bao": 40, "P_k_max_1/Mpc": 0.6}
     sizes = {"training": 4, "validation": 1, "basic": 0, "stringent": 0, "prior": None}

@@ -8,3 +8,6 @@ cosmologies:
   vary: seven
   training: 300
   validation: 50
+start: gaussian
+nnb: {standardise: false}
+nnw: {standardise: true} # the authors leave θ raw, but our A_s is about 2e-9

@@ -5,6 +5,9 @@ cosmologies:
   vary: two
   training: 127
   validation: 22
+start: gaussian
+nnb: {standardise: false}
+nnw: {standardise: false}
 search:
   grid:
     size: [7, 9, 11]
