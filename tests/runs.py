@@ -14,7 +14,7 @@ THEORY, LIKELIHOOD = "cobaya_bisq.BasisTheory", "cobaya_bisq.XiLikelihood"
 SAMPLER = "cobaya_bisq.ImportanceSampler"
 REPOSITORY = Path(__file__).parents[1]
 RECISO = {"weights": "marginalised", "reconstruction": "reciso", "smoothing": 15}
-POINT = {
+SMOOTH_POINT = {
     "r_d": 97.0,
     "amplitude": 2.0,
     "alpha_ap": 1.02,
@@ -22,6 +22,7 @@ POINT = {
     "sigma_perp": 3.0,
     "sigma_par": 5.0,
 }
+POINT = SMOOTH_POINT | {"feature_amplitude": 0.3}
 LOCAL_RANKS = "mpirun -launcher fork -hosts 127.0.0.1 -iface lo -n 2"
 
 

@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+from runs import REPOSITORY
 
 from cobaya_bisq import Basis, BisqError
 
@@ -20,15 +21,29 @@ def rewrite(path, header=(), **changes):
     np.savez(path, **{key: value for key, value in (arrays | changes).items() if value is not None})
 
 
-def test_saving_loses_nothing(copy):
-    with np.load(copy) as new, np.load(Basis.locate("bao6")) as old:
+def test_saving_loses_nothing(tmp_path):
+    Basis.load("default").save(tmp_path / "copy.npz")
+    with np.load(tmp_path / "copy.npz") as new, np.load(Basis.locate("default")) as old:
         np.testing.assert_equal(dict(new), dict(old))
+
+
+@pytest.mark.parametrize(("folder", "width"), [("0.1.0", 3), ("basis_format_2", 1.5)])
+def test_a_stored_file_of_each_format_opens_whole(tmp_path, folder, width):
+    stored = REPOSITORY / "tests" / "stored" / folder / "basis.npz"
+    basis = Basis.load(stored)
+    assert basis.prior_width == width
+    assert (basis.features is None) == (basis.template is None) == (folder == "0.1.0")
+    basis.save(tmp_path / "copy.npz")
+    with np.load(tmp_path / "copy.npz") as new, np.load(stored) as old:
+        headers = [json.loads(each["header"].item()) for each in (new, old)]
+        np.testing.assert_equal(*(dict(each) | {"header": None} for each in (new, old)))
+    assert headers[0] == headers[1] | {"version": 2, "prior": headers[0]["prior"]}
 
 
 def test_locate_gives_absolute_paths_and_lists_the_shipped_names(copy, monkeypatch):
     monkeypatch.chdir(copy.parent)
     assert Basis.locate("copy.npz") == copy.resolve()
-    with pytest.raises(BisqError, match=r"'defualt'.*bao6, bao9, default, paper"):
+    with pytest.raises(BisqError, match=r"'defualt'.*bao6, bao9, default, lcdm, paper"):
         Basis.load("defualt")
 
 
@@ -64,7 +79,7 @@ def test_a_changed_byte_is_refused_or_harmless(copy):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"header": {"version": 2}}, "version 2 .* newer .* pip install -U"),
+        ({"header": {"version": 3}}, "version 3 .* newer .* pip install -U"),
         ({"header": {"units": {"r": "Mpc"}}}, "other units"),
         ({"functions": None}, "lacks 'functions'"),
         ({"prior_mean": np.zeros(3)}, "prior must be over 9 weights"),

@@ -3,6 +3,7 @@ theory:
   cobaya_bisq.BasisTheory:
     reconstruction: reciso
     smoothing: 15
+    features: false  # they add 31 parameters, and the chain takes far longer
 likelihood:
   own_likelihood.Wedges:
     python_path: .

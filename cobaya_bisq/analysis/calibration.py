@@ -87,6 +87,7 @@ class Calibration:
     def summary(self) -> dict[str, Any]:
         samples = [sample for fit in self.fits for sample in fit["samples"]]
         detected = [sample for fit in self.fits for sample in self._detected(fit)]
+        shapes = [s["shape_p_value"] < 0.05 for s in samples if s["shape_p_value"] is not None]
         return {
             "mocks": len(self.fits),
             "not_converged": sum(not fit["converged"] for fit in self.fits),
@@ -95,6 +96,7 @@ class Calibration:
             "share_of_draws_without_feature": float(
                 np.mean([sample["without_feature"] for sample in samples])
             ),
+            "share_with_shape_p_below_0.05": float(np.mean(shapes)) if shapes else None,
             "problems_of_detections": dict(
                 Counter(n for s in detected for n in set(s["problems"]))
             ),
@@ -109,6 +111,8 @@ class Calibration:
             f"{summary['share_detected']:.1%} are detections at {self.threshold:g}σ, and "
             f"{summary['share_of_draws_without_feature']:.1%} of all draws have no feature.",
         ]
+        if (share := summary["share_with_shape_p_below_0.05"]) is not None:
+            lines.append(f"The shape test gives p < 0.05 in {share:.1%} of all.")
         if problems := summary["problems_of_detections"]:
             counts = ", ".join(f"{name} in {count}" for name, count in problems.items())
             lines.append(
@@ -190,6 +194,7 @@ def _fit(
             {
                 "detection": summary.detection,
                 "without_feature": summary.without_feature,
+                "shape_p_value": result.shape_test.p_value(summary.tracer.prefix),
                 "problems": [each.name for each in [*result.general_problems, *summary.problems]],
                 "parameters": {
                     name: Constraint.of(own, name, result.convergence)._asdict()

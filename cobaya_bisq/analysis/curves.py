@@ -40,10 +40,26 @@ def fitted_data(result: Result, tracer: Tracer, count: int = 300) -> FittedData:
     return FittedData(observation.measurements[tracer.prefix], own[0], own[1:])
 
 
-def linear_correlation(result: Result, tracer: Tracer, s: Array, count: int = 1000) -> Array:
-    """Draws of Σ w_i b_i at separations `s` in the data's coordinates. NaN beyond the basis."""
+def linear_correlation(
+    result: Result, tracer: Tracer, s: Array, count: int = 1000, less: Array | float = 0.0
+) -> Array:
+    """Draws of Σ (w_i − less_i) b_i at `s` in the data's coordinates. NaN beyond the basis."""
     (params, rows), basis = result.draws(count), tracer.shape.prior.basis
     r = np.outer(np.broadcast_to(tracer.dilation(params), count), s)
     inside = r.clip(*basis.r_range)
-    weights = rows[tracer.shape.weight_names].to_numpy()
-    return np.where(r == inside, np.einsum("di,ids->ds", weights, basis(inside)), np.nan)
+    weights = rows[tracer.shape.weight_names].to_numpy() - less
+    curves = [
+        np.interp(own, basis.r, row)
+        for own, row in zip(inside, weights @ basis.functions, strict=True)
+    ]
+    return np.where(r == inside, curves, np.nan)
+
+
+def departure(result: Result, tracer: Tracer, s: Array, count: int = 1000) -> Array:
+    """Draws of ξ_lin less the reference's, each dilated to the draw's own r_d."""
+    shape = tracer.shape
+    reference = shape.prior.basis.reference
+    assert reference is not None
+    return linear_correlation(
+        result, tracer, s, count, reference.weights[: len(shape.weight_names)]
+    )

@@ -8,7 +8,7 @@ import numpy as np
 
 from cobaya_bisq.arrays import Array, Columns
 from cobaya_bisq.inference.importance import MOST_PARAMETERS
-from cobaya_bisq.inference.model import BaoModel
+from cobaya_bisq.inference.model import BaoModel, shapes_of
 from cobaya_bisq.inference.options import SamplerOptions
 from cobaya_bisq.inference.posterior import Posterior
 from cobaya_bisq.inference.sampling import prior_draws, sample
@@ -18,7 +18,7 @@ from cobaya_bisq.reduced_basis import ReducedBasis
 from cobaya_bisq.result.result import Result
 from cobaya_bisq.result.summary import Summary
 
-WIDTHS = (0.0, 1.0, 3.0, 10.0, 30.0)
+WIDTHS = (0.0, 1.0, 3.0, 10.0)
 # Good to about 0.04σ.
 _REFIT = {"n_effective": 600, "max_draws": 30_000}
 
@@ -42,8 +42,12 @@ class LinearPoint(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class CheckedSummary(Summary):
-    """With the linear point under the priors alone, and refitted under each `weight_prior`."""
+    """With the linear point under the priors alone, and refitted under each `weight_prior`.
 
+    `log_bayes_factor` is that for oscillating features against none.
+    """
+
+    log_bayes_factor: float | None
     prior: LinearPoint | None
     sensitivity: dict[float, LinearPoint]
 
@@ -72,6 +76,11 @@ def summarise(result: Result, checks: bool = True) -> list[CheckedSummary]:
     return [
         CheckedSummary(
             **vars(summary),
+            log_bayes_factor=(
+                result.shape_test.log_bayes_factor(prefix)
+                if checks and summary.shape_p_value is not None
+                else None
+            ),
             prior=priors.get(prefix),
             sensitivity=moved.get(prefix, {}) if "r_lp" in summary.constraints else {},
         )
@@ -93,18 +102,21 @@ def sensitivity(
     Flat weights have no width to change, and a refit that does not converge is left out.
     """
     found: dict[str, dict[float, LinearPoint]] = {}
-    whole, options = configuration.posterior, SamplerOptions.parse(_REFIT)
-    models = [m for m in configuration.models.values() if m.tracers.keys() <= whole.tracers.keys()]
+    options = SamplerOptions.parse(_REFIT)
     for width in widths:
-        changed = [_with_width(model, width) for model in models]
-        likelihoods = [
-            each
-            for model in changed
-            for each in Posterior.of(model, model.own(whole.observations), whole.priors).likelihoods
-        ]
-        for part in Posterior(tuple(likelihoods), whole.priors).parts:
+        changed = [_with_width(model, width) for model in configuration.models_with_data]
+        priors = configuration.posterior.priors
+        shapes = shapes_of(tracer for model in changed for tracer in model.tracers.values())
+        known = {*priors.sampled, *priors.fixed, *priors.tied}
+        # A template fit has no features, and neither then have its refits.
+        priors = priors.holding(
+            {n: 0.0 for s in shapes for n in s.default_priors if n not in known}
+        )
+        for part in configuration.posterior_of(changed, priors).parts:
             tracers = [
-                t for t in part.tracers.values() if not (t.shape.prior.is_flat or t.shape.inputs)
+                t
+                for t in part.tracers.values()
+                if not (t.shape.prior.is_flat or t.shape.given_modes)
             ]
             if not tracers or len(part.priors) > MOST_PARAMETERS:
                 continue

@@ -1,4 +1,4 @@
-"""The distances of results, in the form that Cobaya's `bao.generic` reads."""
+"""The distances of results, in the form that Cobaya's `bao.generic` reads, and their ξ_lin."""
 
 import itertools
 from collections.abc import Collection, Iterator, Sequence
@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import block_diag
 
+from cobaya_bisq.analysis.curves import linear_correlation
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.datasets import known_dataset
 from cobaya_bisq.errors import BisqError
@@ -18,6 +19,8 @@ from cobaya_bisq.result.problems import Problem
 from cobaya_bisq.result.result import Result
 from cobaya_bisq.result.storage import beside
 from cobaya_bisq.result.summary import measures_alpha_ap
+
+_CURVES = 4000
 
 
 class Exported(NamedTuple):
@@ -51,12 +54,7 @@ def export(
 
     Separate results are taken to be independent.
     """
-    chosen = [Exported(r, tracer) for r in results for tracer in r.configuration.tracers]
-    if unknown := set(samples or ()) - {each.tracer.prefix for each in chosen}:
-        raise BisqError(f"There is no sample {min(unknown)}, only: {', '.join(map(str, chosen))}.")
-    chosen = [each for each in chosen if samples is None or each.tracer.prefix in samples]
-    if len({id(result) for result in results}) < len(results):
-        raise BisqError("A chain is listed twice, which would count its data twice.")
+    chosen = _chosen(results, samples)
     for each in chosen:
         if not each.tracer.has("DV_over_rd"):
             raise BisqError(
@@ -77,16 +75,67 @@ def export(
                 for (z, kind), mean in zip(labels, means, strict=True)
             ]
             blocks.append(covariance)
-    paths = [beside(prefix, f"{kind}.txt") for kind in ("mean", "cov")]
-    mark = claim(
-        paths, "export", [(each.result.prefix, each.tracer.prefix) for each in chosen], force
+    remarks = [f"{where}: {problem}" for where, problem in found]
+    return _write(
+        prefix, "export", chosen, "z value quantity", lines, block_diag(*blocks), remarks, force
     )
-    header = "\n".join(
-        [mark, *(" ".join(f"{where}: {problem}".split()) for where, problem in found)]
+
+
+def export_correlation(
+    result: Result, prefix: Path, samples: Collection[str] | None = None, force: bool = False
+) -> list[Path]:
+    """Write PREFIX.mean.txt and PREFIX.cov.txt of ξ_lin, at the centres of each tracer's bins."""
+    chosen, curves, lines = _chosen([result], samples), [], []
+    if refusals := [f"{e}: {p}" for e in chosen for p in result.problems_of_shape(e.tracer)]:
+        raise BisqError("\n".join([*refusals, "Nothing was exported."]))
+    for each in chosen:
+        tracer, s = each.tracer, np.arange(52.5, 150, 5)
+        if result.configuration.source_of(tracer):
+            s = (
+                result.configuration.posterior.observation_of(tracer.prefix)
+                .measurements[tracer.prefix]
+                .s
+            )
+        own = linear_correlation(result, tracer, s, _CURVES)
+        known = np.isfinite(own).all(axis=0)
+        curves.append(own[:, known])
+        lines += [f"{tracer.prefix} {r:.6g}".strip() for r in s[known]]
+    draws = np.hstack(curves)
+    lines = [
+        f"{a} {b:.8e} {c:.8e}"
+        for a, b, c in zip(lines, draws.mean(0), draws.std(0, ddof=1), strict=True)
+    ]
+    columns = "sample " * bool(chosen[0].tracer.prefix) + "r[Mpc/h] xi_lin error"
+    return _write(
+        prefix, "xi export", chosen, columns, lines, np.cov(draws.T), result.problems, force
     )
+
+
+def _chosen(results: Sequence[Result], samples: Collection[str] | None) -> list[Exported]:
+    every = [Exported(r, tracer) for r in results for tracer in r.configuration.tracers]
+    if unknown := set(samples or ()) - {each.tracer.prefix for each in every}:
+        raise BisqError(f"There is no sample {min(unknown)}, only: {', '.join(map(str, every))}.")
+    if len({id(result) for result in results}) < len(results):
+        raise BisqError("A chain is listed twice, which would count its data twice.")
+    return [each for each in every if samples is None or each.tracer.prefix in samples]
+
+
+def _write(
+    prefix: Path,
+    kind: str,
+    chosen: list[Exported],
+    columns: str,
+    lines: list[str],
+    covariance: Array,
+    remarks: list[str],
+    force: bool,
+) -> list[Path]:
+    paths = [beside(prefix, f"{name}.txt") for name in ("mean", "cov")]
+    mark = claim(paths, kind, [(each.result.prefix, each.tracer.prefix) for each in chosen], force)
+    header = "\n".join([mark, *(" ".join(remark.split()) for remark in remarks)])
     with atomic_path(paths[0]) as first, atomic_path(paths[1]) as second:
-        np.savetxt(first, lines, "%s", header=f"{header}\nz value quantity", encoding="utf-8")
-        np.savetxt(second, block_diag(*blocks), "%.8e", header=header, encoding="utf-8")
+        np.savetxt(first, lines, "%s", header=f"{header}\n{columns}", encoding="utf-8")
+        np.savetxt(second, covariance, "%.8e", header=header, encoding="utf-8")
     return paths
 
 

@@ -13,7 +13,7 @@ from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import UNREADABLE, atomic_path, load_arrays
 
 FORMAT = "cobaya_bisq basis"
-VERSION = 1
+VERSION = 2
 _MOST_BYTES = 2**26
 UNITS = {"r": "Mpc/h", "k": "h/Mpc", "power": "(Mpc/h)^3"}
 
@@ -54,6 +54,8 @@ def read_archive(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
     for name, array in arrays.items():
         if array.dtype.kind != "f" or not np.isfinite(array).all():
             raise damaged(path, f"{name} does not hold finite numbers")
+    if header["version"] == 1 and "prior" in header:
+        header["prior"] = {"width": 3.0, "arrays": []}
     return header, arrays
 
 

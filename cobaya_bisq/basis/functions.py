@@ -17,6 +17,7 @@ from cobaya_bisq.basis.scales import ScaleFinder, Scales
 from cobaya_bisq.errors import BisqError
 
 SHIPPED = Path(__file__).resolve().parents[1] / "data"
+_OPTIONAL = ("features", "template")
 _INNER_POWERS = np.array([0, 2, 4])
 
 
@@ -42,7 +43,12 @@ class Reference(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Basis:
-    """Functions tabulated at `r`, one in each row of `functions`, and splined in between."""
+    """Functions tabulated at `r`, one in each row of `functions`, and splined in between.
+
+    `prior` is the smooth block of the weights' prior, used at `prior_width` unless a fit says
+    otherwise. `features` is the covariance of its other block, at unit amplitude. A fit with no
+    width uses the weights of `template`, or else the prior's mean.
+    """
 
     r: Array
     functions: Array
@@ -52,6 +58,9 @@ class Basis:
     nnw: WeightNetwork | None = None
     recipe: Mapping[str, Any] = field(default_factory=dict)
     validation: Mapping[str, Any] = field(default_factory=dict)
+    features: Array | None = None
+    prior_width: float = 3.0
+    template: Array | None = None
 
     def __post_init__(self) -> None:
         if self.r.ndim != 1 or len(self.r) < 4 or not np.all(np.diff(self.r) > 0):
@@ -63,6 +72,12 @@ class Basis:
         n = self.size + len(_INNER_POWERS)
         if self.prior and (self.prior.mean.shape, self.prior.covariance.shape) != ((n,), (n, n)):
             raise BisqError(f"the prior must be over {n} weights")
+        if self.features is not None and (self.prior is None or self.features.shape != (n, n)):
+            raise BisqError(f"the features must be over {n} weights, beside a prior")
+        if self.template is not None and self.template.shape != (n,):
+            raise BisqError(f"the template must have {n} weights")
+        if not self.prior_width > 0:
+            raise BisqError("the prior's width must be positive")
         if self.reference and self.reference.weights.shape != (n,):
             raise BisqError(f"the reference cosmology must have {n} weights")
 
@@ -191,7 +206,9 @@ def _pack(basis: Basis) -> tuple[dict[str, Any], dict[str, Array]]:
     }
     arrays = {"r": basis.r, "functions": basis.functions}
     if basis.prior:
-        header["prior"] = True
+        optional = [name for name in _OPTIONAL if getattr(basis, name) is not None]
+        header["prior"] = {"width": basis.prior_width, "arrays": optional}
+        arrays |= {name: getattr(basis, name) for name in optional}
         arrays |= {"prior_mean": basis.prior.mean, "prior_covariance": basis.prior.covariance}
     if reference := basis.reference:
         header["reference"] = {"parameters": reference.parameters, "r_drag": reference.r_drag}
@@ -217,6 +234,8 @@ def _unpack(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Basis:
     parts = {name: header[name] for name in ("recipe", "validation") if name in header}
     if "prior" in header:
         parts["prior"] = WeightMoments(arrays["prior_mean"], arrays["prior_covariance"])
+        parts["prior_width"] = header["prior"]["width"]
+        parts |= {name: arrays[name] for name in _OPTIONAL if name in header["prior"]["arrays"]}
     if "reference" in header:
         parts["reference"] = Reference(
             **header["reference"],

@@ -30,16 +30,16 @@ class Scales(NamedTuple):
 
 
 class ScaleFinder:
-    """Finds the scales of any combination of tabulated functions."""
+    """Finds the scales of any combination of tabulated functions, about its steepest `rise`."""
 
-    def __init__(self, r: Array, functions: Array) -> None:
+    def __init__(self, r: Array, functions: Array, rise: tuple[float, float] = BAO_RANGE) -> None:
         self._start = float(max(r[0], _SEARCH_RANGE[0]))
         grid = np.arange(self._start, min(r[-1], _SEARCH_RANGE[1]) + _STEP / 2, _STEP)
         spline = CubicSpline(r, functions, axis=1)
         self._size = size = len(grid)
         self._slopes_then_values = np.hstack([spline(grid, 1), spline(grid)])
-        self._first = max(int(np.searchsorted(grid, BAO_RANGE[0])), 1)
-        self._last = min(int(np.searchsorted(grid, BAO_RANGE[1])), size - 1)
+        self._first = max(int(np.searchsorted(grid, rise[0])), 1)
+        self._last = min(int(np.searchsorted(grid, rise[1])), size - 1)
         self._beyond = np.arange(size) > np.arange(size)[:, None]
         self._before = self._beyond.T.copy()
 

@@ -24,6 +24,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     drawn.add_argument(
         "--fiducial", action="store_true", help="one cosmology for all, which needs no CLASS"
     )
+    drawn.add_argument(
+        "--beyond", action="store_true", help="cosmologies of the kinds in the prior's smooth block"
+    )
     files = parser.add_argument_group("your own mocks")
     files.add_argument("--mocks", nargs="+", metavar="FILE", help="files, a folder, or a stack")
     add_settings(
@@ -43,6 +46,7 @@ def run(arguments: argparse.Namespace) -> None:
     from cobaya_bisq.report.calibration import calibration_figure
     from cobaya_bisq.result.fit import configured, read_input, sampler_options
     from cobaya_bisq.training.ground_truth import compute_spectra, latin_hypercube
+    from cobaya_bisq.training.sampling import like_the_prior
 
     if arguments.count is not None and arguments.count < 2:
         raise BisqError(f"--count is {arguments.count}. A calibration needs at least two mocks.")
@@ -70,7 +74,10 @@ def run(arguments: argparse.Namespace) -> None:
             raise BisqError("--option goes with --mocks.")
         count = arguments.count or 200
         spectra = [fiducial_spectrum()] * count
-        if not arguments.fiducial:
+        if arguments.beyond:
+            basis = configuration.tracers[0].shape.prior.basis
+            spectra = compute_spectra(like_the_prior(basis, count, arguments.seed), workers=workers)
+        elif not arguments.fiducial:
             spectra = compute_spectra(latin_hypercube(count, [arguments.seed, 1]), workers=workers)
         wiggles = not arguments.no_wiggles
         realisations = ensemble.from_spectra(posterior, spectra, arguments.seed, wiggles)

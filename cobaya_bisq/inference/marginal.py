@@ -2,14 +2,16 @@
 
 import hashlib
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
+from scipy.linalg.blas import dsyrk, dtrsv
+from scipy.linalg.lapack import dpotrf
 from scipy.special import ndtri
 
 from cobaya_bisq.arrays import Array
 
-_identity = cache(np.eye)
+_identity = cache(partial(np.eye, order="F"))
 
 
 class Conditional:
@@ -20,21 +22,28 @@ class Conditional:
     """
 
     def __init__(self, design: Array) -> None:
-        normal = design @ design.mT + _identity(design.shape[-2])
-        try:
-            self._lower = np.linalg.cholesky(normal)
-        except np.linalg.LinAlgError:  # only what is not finite can spoil such a matrix
-            self._lower = np.full(normal.shape, np.nan)
-        pivots = self._lower.diagonal(axis1=-2, axis2=-1)
+        self._shape, size = design.shape[:-1], design.shape[-2]
+        # NumPy has no triangular solve, and a loop over LAPACK is as fast as its batched Cholesky.
+        self._uppers = []
+        pivots = np.empty(self._shape)
+        for matrix, own in zip(
+            design.reshape(-1, *design.shape[-2:]), pivots.reshape(-1, size), strict=True
+        ):
+            normal = dsyrk(1.0, matrix.T, beta=1.0, c=_identity(size), trans=1)
+            upper, failed = dpotrf(normal, clean=0, overwrite_a=1)
+            own[:] = np.nan if failed else upper.diagonal()
+            self._uppers.append(upper)
         self._last = pivots[..., -1][()]
         # The 1 that the identity adds to the last pivot keeps a perfect fit positive definite.
         self.log_evidence = 0.5 * (1 - self._last**2) - np.log(pivots[..., :-1]).sum(axis=-1)
 
     def draw(self, noise: Array | float) -> Array:
         """`[*z, 1]`, for unit normal `noise` of shape (..., n_modes). No noise gives the mean."""
-        column = np.empty((*self._lower.shape[:-1], 1))
-        column[..., :-1, 0], column[..., -1, 0] = noise, self._last
-        return np.linalg.solve(self._lower.mT, column)[..., 0]
+        state = np.empty(self._shape)
+        state[..., :-1], state[..., -1] = noise, self._last
+        for upper, row in zip(self._uppers, state.reshape(len(self._uppers), -1), strict=True):
+            row[:] = dtrsv(upper, row)
+        return state
 
 
 def keyed_normals(key: Mapping[str, float], salt: str, count: int) -> Array:

@@ -26,7 +26,7 @@ class BaoModel:
         self.options, self.modes_are_given = options, modes_are_given
         self.basis_path = Basis.locate(options.basis)
         self.checksum = sha256(self.basis_path)
-        prior = _weight_prior(self.basis_path, self.checksum, options.width)
+        prior = _weight_prior(self.basis_path, self.checksum, options.width, options.features)
         if options.shared_shape and prior.is_flat:
             raise BisqError(
                 "`shared_shape` needs a weight prior: with flat weights the samples would have to "
@@ -49,6 +49,7 @@ class BaoModel:
             self.mode_names = [name for shape in shapes for name in shape.mode_names]
         self.default_priors: dict[str, dict[str, Any]] = {
             **{name: prior for each in tracers for name, prior in each.default_priors.items()},
+            **{name: prior for each in shapes for name, prior in each.default_priors.items()},
             **dict.fromkeys(self.mode_names, UNIT_NORMAL),
         }
         self.derived_names = [
@@ -107,6 +108,8 @@ def derived_in_batches(
 
 
 @lru_cache(maxsize=16)
-def _weight_prior(path: Path, checksum: str, width: float | Literal["flat"]) -> WeightPrior:
+def _weight_prior(
+    path: Path, checksum: str, width: float | Literal["flat"] | None, features: bool
+) -> WeightPrior:
     """The `checksum` only tells a file that has changed from the one in the cache."""
-    return WeightPrior(Basis.load(path), width)
+    return WeightPrior(Basis.load(path), width, features)

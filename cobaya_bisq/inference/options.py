@@ -56,6 +56,10 @@ class TracerOptions(Options):
         "(default: that of the tracers which surveys use at z_eff)",
     )
 
+    anisotropic_shift: bool = option(
+        True, "whether mode coupling shifts the feature more along the line of sight than across it"
+    )
+
     @property
     def is_anisotropic(self) -> bool:
         return self.model == "anisotropic"
@@ -64,6 +68,10 @@ class TracerOptions(Options):
     def is_nonlinear(self) -> bool:
         """Whether the model has mode coupling and scale-dependent bias."""
         return self.reconstruction == "none" and self.model != "paper"
+
+    @property
+    def has_two_shifts(self) -> bool:
+        return self.is_nonlinear and self.is_anisotropic and self.anisotropic_shift
 
     @property
     def has_multipoles(self) -> bool:
@@ -79,7 +87,7 @@ class TracerOptions(Options):
 
 class ModelOptions(TracerOptions):
     basis: Annotated[str, BeforeValidator(str)] = option(
-        "default", "a shipped basis (default, bao9, bao6, paper) or the path of a basis file"
+        "default", "a shipped basis (default, lcdm, bao9, bao6, paper) or the path of a basis file"
     )
     weights: Literal["sampled", "marginalised"] = option(
         "sampled", "sampled, which serves any likelihood, or marginalised, which is much faster"
@@ -87,9 +95,13 @@ class ModelOptions(TracerOptions):
     weight_prior: Annotated[float, Field(ge=0, allow_inf_nan=False)] | Literal["flat"] | None = (
         option(
             None,
-            "the prior's width, in units of the training bank's: 0 (a template fit), any width, "
-            "or flat (default: 3, and flat for `model: paper`)",
+            "the width of the prior's smooth block, in units of the training bank's: 0 (the "
+            "reference template), any width, or flat (default: the basis's own, which is 1 for "
+            "`default` and 3 for the other shipped ones; flat for `model: paper`)",
         )
+    )
+    features: bool = option(
+        True, "whether to allow oscillating features, if the basis's prior has a block for them"
     )
     prefix: Prefix | None = option(
         None, "put before every parameter and result, to tell this instance from others"
@@ -97,7 +109,7 @@ class ModelOptions(TracerOptions):
     samples: dict[Prefix, dict[str, Any] | None] | None = option(
         None,
         "samples that share a shape or a covariance, as {prefix: {z_eff: ...}}; each may set "
-        "its own model, reconstruction, smoothing, fiducial, z_eff and bias",
+        "its own model, reconstruction, smoothing, fiducial, z_eff, bias and anisotropic_shift",
     )
     shared_shape: bool = option(False, "whether `samples` share one set of weights")
     seed: int = option(0, "the seed of the draws of marginalised weights")
@@ -110,10 +122,10 @@ class ModelOptions(TracerOptions):
         return self
 
     @property
-    def width(self) -> float | Literal["flat"]:
-        if self.weight_prior is not None:
-            return self.weight_prior
-        return "flat" if self.model == "paper" else 3.0
+    def width(self) -> float | Literal["flat"] | None:
+        """None stands for the basis's own."""
+        is_flat = self.weight_prior is None and self.model == "paper"
+        return "flat" if is_flat else self.weight_prior
 
     def refuse_unused(self) -> None:
         """An option that does nothing is most likely a mistake in another."""

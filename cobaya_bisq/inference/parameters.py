@@ -10,6 +10,8 @@ from cobaya_bisq.physics.mode_coupling import ModeCoupling
 from cobaya_bisq.physics.spectrum import fiducial_spectrum
 from cobaya_bisq.physics.weight_prior import WeightPrior
 
+# The relative error of A_ap: that between the schemes that resum one-loop perturbation theory.
+_BEYOND_ONE_LOOP = 0.15
 # Written as Cobaya writes a SciPy distribution. None stands for a parameter that a model lacks.
 DefaultPrior = dict[str, Any] | None
 
@@ -64,7 +66,11 @@ def _sigma(options: TracerOptions, _: WeightPrior) -> DefaultPrior:
 
 
 def _mode_coupling(options: TracerOptions, _: WeightPrior) -> DefaultPrior:
-    return _normal(*_shift(options.z_eff, options.bias)) if options.is_nonlinear else None
+    return _normal(*shift_prior(options).isotropic) if options.is_nonlinear else None
+
+
+def _mode_coupling_ap(options: TracerOptions, _: WeightPrior) -> DefaultPrior:
+    return _normal(*shift_prior(options).rest) if options.has_two_shifts else None
 
 
 def _density_bias(options: TracerOptions, _: WeightPrior) -> DefaultPrior:
@@ -83,13 +89,34 @@ def _positive(mean: float, width: float) -> DefaultPrior:
     return {"dist": "truncnorm", "loc": mean, "scale": width, "a": -mean / width, "b": math.inf}
 
 
+class ShiftPrior(NamedTuple):
+    """A_iso and A_ap − `slope` × A_iso are independent normals, with these means and widths."""
+
+    isotropic: tuple[float, float]
+    slope: float = 0.0
+    rest: tuple[float, float] = (0.0, 0.0)
+
+
+def shift_prior(options: TracerOptions) -> ShiftPrior:
+    return _shift_prior(options.z_eff, options.bias, options.has_two_shifts)
+
+
 @cache
-def _shift(z: float | None, bias: float | None) -> tuple[float, float]:
+def _shift_prior(z: float | None, bias: float | None, has_two_shifts: bool) -> ShiftPrior:
     reference = fiducial_spectrum()
     theory = ModeCoupling(reference.k, reference.power, reference.r_drag)
-    mean, width = theory.prior(reference.parameters["Omega_m"], z, bias)
-    # Rounded, so that a chain resumed on another machine finds the prior that it stored.
-    return round(mean, 4), round(width, 4)
+    tracers = reference.parameters["Omega_m"], z, bias
+
+    def rounded(mean: float, width: float) -> tuple[float, float]:
+        """So that a chain resumed on another machine finds the prior that it stored."""
+        return round(float(mean), 4), round(float(width), 4)
+
+    if not has_two_shifts:
+        return ShiftPrior(rounded(*theory.prior(*tracers)))
+    (iso, ap), ((variance, covariance), (_, ap_variance)) = theory.priors(*tracers)
+    slope = round(float(covariance / variance), 2)
+    rest = ap_variance - slope * (2 * covariance - slope * variance) + (_BEYOND_ONE_LOOP * ap) ** 2
+    return ShiftPrior(rounded(iso, variance**0.5), slope, rounded(ap - slope * iso, rest**0.5))
 
 
 # The order is that of a chain's columns, on which resuming a stored chain depends.
@@ -116,11 +143,17 @@ PARAMETERS = {
     "sigma_par": Parameter(r"\sigma_\parallel", "observable", "Mpc/h", _sigma_par),
     "sigma": Parameter(r"\sigma", "observable", "Mpc/h", _sigma),
     "mode_coupling": Parameter(r"A_\mathrm{MC}", "observable", "", _mode_coupling, absent=0.0),
+    "mode_coupling_ap": Parameter(
+        r"A_\mathrm{MC,AP}", "observable", "", _mode_coupling_ap, absent=0.0
+    ),
     "B_1": Parameter("B_1", "observable", "", _density_bias, absent=0.0),
     "B_v": Parameter("B_v", "observable", "", _velocity_bias, absent=0.0),
+    "feature_amplitude": Parameter(r"A_\mathrm{feat}", "shape"),
     "mode": Parameter("u", "shape"),
     "w": Parameter("w", "shape"),
 }
+# GetDist cannot open a chain whose prior has no `loc` or `min`.
+FEATURE_PRIOR = {"dist": "loguniform", "a": 0.02, "b": 3.0, "loc": 0}
 FLAGS = ("has_feature", "has_zc")
 # The scales of ξ_lin, in the order of `Scales`.
 SCALES = ("r_lp", "r_peak", "r_dip", "r_infl", "r_zc")

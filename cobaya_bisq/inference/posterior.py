@@ -152,8 +152,7 @@ class Posterior:
             return climb(self.expand, self._joint_starts())
 
         def dilation(x: Array) -> Array:
-            found = (tracer.dilation(self.priors.at(x)) for tracer in self.tracers.values())
-            return np.zeros(len(x)) + next(found, 0.0)
+            return self._dilation(self.priors.at(x), len(x))
 
         return climb(self.expand, scan(self.expand, dilation, len(self.priors)))
 
@@ -206,9 +205,17 @@ class Posterior:
         log_prior = log_normal + self.priors.log_external(params, len(x))
         allowed = np.flatnonzero((log_prior > -np.inf) & self._is_in_reach(params, len(x)))
         points = points | {"log_density": log_prior}
-        return joined(
-            function(rows_of(params, rows), rows_of(points, rows)) for rows in batches(allowed)
+        # A batch of like dilations needs few of their tabulated transforms.
+        order = np.argsort(self._dilation(params, len(x))[allowed])
+        found = joined(
+            function(rows_of(params, r), rows_of(points, r)) for r in batches(allowed[order])
         )
+        return rows_of(found, np.argsort(order))
+
+    def _dilation(self, params: Columns, count: int) -> Array:
+        """That of the first tracer."""
+        found = (tracer.dilation(params) for tracer in self.tracers.values())
+        return np.zeros(count) + next(found, 0.0)
 
     def _is_in_reach(self, params: Columns, count: int) -> Flags:
         outside = [each.is_out_of_reach(params) for each in self.likelihoods]

@@ -1,8 +1,8 @@
 """The priors of a fit, and coordinates x in which those of single parameters are unit normals."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,7 +17,7 @@ _FARTHEST = 30.0  # in x; the normal's tail underflows a little further out
 
 
 class Distribution:
-    """A frozen SciPy distribution. Flat and normal ones are written out, which is much faster."""
+    """A frozen SciPy distribution. The usual kinds are written out, which is much faster."""
 
     def __init__(self, frozen: Any) -> None:
         self._frozen, self.kind = frozen, frozen.dist.name
@@ -38,6 +38,8 @@ class Distribution:
         """The values that have as much of the prior below them as a unit normal has below x."""
         if self.kind == "uniform":
             return self.low + (self.high - self.low) * ndtr(x)
+        if self.kind == "loguniform" and not self._loc:
+            return self.low * (self.high / self.low) ** ndtr(x)
         # Each tail is measured from its own end, where no digits cancel.
         if self.is_normal:
             below, above = self._below + self._mass * ndtr(x), self._above + self._mass * ndtr(-x)
@@ -49,6 +51,8 @@ class Distribution:
         """At values within the prior's bounds."""
         if self.kind == "uniform":
             return 0 * values - math.log(self.high - self.low)
+        if self.kind == "loguniform" and not self._loc:
+            return -np.log(values * math.log(self.high / self.low))
         if self.is_normal:
             standard = (values - self._loc) / self._scale
             return self._log_peak - 0.5 * standard * standard
@@ -135,6 +139,19 @@ class Priors:
             {name: function for name, function in self.tied.items() if name in needed},
             priors,
         )
+
+    def without(self, names: Collection[str]) -> "Priors":
+        """With these parameters undefined, and no external prior on them."""
+        return Priors(
+            {name: own for name, own in self.sampled.items() if name not in names},
+            {name: own for name, own in self.fixed.items() if name not in names},
+            {name: own for name, own in self.tied.items() if name not in names},
+            {n: own for n, own in self.external.items() if set(names).isdisjoint(own.arguments)},
+        )
+
+    def holding(self, values: Mapping[str, float]) -> "Priors":
+        others = self.without(values)
+        return replace(others, fixed={**others.fixed, **values})
 
     def are_plain_unit_normals(self, names: Iterable[str]) -> bool:
         """Whether each is sampled from a unit normal, and no tie or external prior refers to it."""

@@ -10,7 +10,7 @@ from cobaya_bisq.arrays import Array, Batched
 from cobaya_bisq.basis.scales import Scales
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.inference.options import TracerOptions, prefixed
-from cobaya_bisq.inference.parameters import PARAMETERS, SCALES, label
+from cobaya_bisq.inference.parameters import FEATURE_PRIOR, PARAMETERS, SCALES, label, shift_prior
 from cobaya_bisq.physics.correlation import Bins, CorrelationMultipoles
 from cobaya_bisq.physics.power import Distortion
 from cobaya_bisq.physics.weight_prior import WeightPrior
@@ -32,20 +32,33 @@ class Shape:
         self.labels: dict[str, str] = {}
         self.mode_names = self._numbered("mode", prior.n_modes)
         self.weight_names = self._numbered("w", prior.basis.size)
-        self.inputs = self.mode_names if modes_are_given else []
-        self.n_free = prior.n_modes - len(self.inputs)
+        self.given_modes = self.mode_names if modes_are_given else []
+        self.n_free = prior.n_modes - len(self.given_modes)
+        self.default_priors = {}
+        self.feature_name = (
+            prefixed(prefix, "feature_amplitude") if prior.is_feature.any() else None
+        )
+        if self.feature_name:
+            self.default_priors[self.feature_name] = FEATURE_PRIOR
+            self.labels[self.feature_name] = label(PARAMETERS["feature_amplitude"].latex, prefix)
+        self.inputs = [*self.default_priors, *self.given_modes]
 
     def by_mode(self, params: Params, by_function: Array) -> Array:
         """From a row for each function to one for each free mode, and one for the mean."""
-        if not self.inputs:
-            return by_function
-        return self.coefficients(params, np.ones(1))[..., None, :] @ by_function
+        if self.given_modes:
+            return self.coefficients(params, np.ones(1))[..., None, :] @ by_function
+        return self._widths(params)[..., None] * by_function if self.feature_name else by_function
 
     def coefficients(self, params: Params, state: Array) -> Array:
         """Of the functions, given a `state` of the free modes and then a 1."""
-        if not self.inputs:
-            return state
-        return np.stack(np.broadcast_arrays(*(params[n] for n in self.inputs), state[..., -1]), -1)
+        if self.given_modes:
+            modes = (params[name] for name in self.given_modes)
+            state = np.stack(np.broadcast_arrays(*modes, state[..., -1]), -1)
+        return self._widths(params) * state if self.feature_name else state
+
+    def _widths(self, params: Params) -> Array:
+        amplitude = np.asarray(params[self.feature_name or ""])[..., None]
+        return np.where(self.prior.is_feature, amplitude, 1.0)
 
     def weights(self, coefficients: Array) -> Array:
         """The w_i, along the last axis."""
@@ -80,6 +93,7 @@ class Tracer:
             base: row.absent for base, row in PARAMETERS.items() if row.absent is not None
         }
         self._absent["r_d"] = self.r_drag
+        self._shift_slope = shift_prior(options).slope if options.has_two_shifts else 0.0
         self._fiducial = None
         if options.fiducial is not None and options.z_eff is not None:
             horizon = options.fiducial.r_drag * options.fiducial.h
@@ -115,7 +129,13 @@ class Tracer:
         """q: a separation in the data's coordinates, times q, is one in the basis's."""
         return self.r_drag / self.value(params, "r_d")
 
+    def shifts(self, params: Params) -> tuple[Batched, Batched]:
+        """A_iso and A_ap of mode coupling."""
+        shift = self.value(params, "mode_coupling")
+        return shift, self._shift_slope * shift + self.value(params, "mode_coupling_ap")
+
     def distortion(self, params: Params) -> Distortion:
+        shift, ap_shift = self.shifts(params)
         smearing = ("sigma_perp", "sigma_par") if self.options.is_anisotropic else ("sigma",) * 2
         return Distortion(
             amplitude=self.value(params, "amplitude"),
@@ -123,8 +143,8 @@ class Tracer:
             sigma_perp=self.value(params, smearing[0]),
             sigma_par=self.value(params, smearing[1]),
             # exp(A ∂/∂ln s) is a dilation, so mode coupling costs nothing to apply.
-            q=self.dilation(params) * math.e ** self.value(params, "mode_coupling"),
-            alpha_ap=self.value(params, "alpha_ap"),
+            q=self.dilation(params) * math.e**shift,
+            alpha_ap=self.value(params, "alpha_ap") * math.e**ap_shift,
             B_1=self.value(params, "B_1"),
             B_v=self.value(params, "B_v"),
         )

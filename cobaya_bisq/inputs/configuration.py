@@ -1,6 +1,6 @@
 """A whole fit as a Cobaya input describes it: its models, its data and its posterior."""
 
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
@@ -8,8 +8,9 @@ from typing import Any, Self
 
 from cobaya.tools import resolve_packages_path
 
+from cobaya_bisq.basis import SHIPPED, Basis
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.files import verified
+from cobaya_bisq.files import sha256, verified
 from cobaya_bisq.inference.compression import compressed
 from cobaya_bisq.inference.importance import require_few_parameters
 from cobaya_bisq.inference.model import BaoModel
@@ -143,6 +144,20 @@ class Configuration:
             }
         )
 
+    @property
+    def models_with_data(self) -> list[BaoModel]:
+        return [
+            m for m in self.models.values() if m.tracers.keys() <= self.posterior.tracers.keys()
+        ]
+
+    def posterior_of(self, models: Iterable[BaoModel], priors: Priors) -> Posterior:
+        """Of other models for the same data, which are compressed only for the sake of mocks."""
+        observations = self.posterior.observations
+        own = (Posterior.of(model, model.own(observations), priors) for model in models)
+        posterior = Posterior(tuple(each for part in own for each in part.likelihoods), priors)
+        needs_mocks = any(each.compression_mocks is not None for each in observations.values())
+        return compressed(posterior)[0] if needs_mocks else posterior
+
     def source_of(self, tracer: Tracer) -> Source | None:
         if tracer.prefix not in self.posterior.tracers:
             return None
@@ -230,6 +245,17 @@ def as_block(given: Any) -> dict[str, Any]:
 
 def _model(block: Mapping[str, Any]) -> BaoModel:
     refuse_unknown(block.keys() - COBAYA_KEYS, ModelOptions.model_fields)
-    model = BaoModel(ModelOptions.pick(block))
-    verified([model.basis_path], block.get("checksums"))
+    return model_of(block)
+
+
+def model_of(block: Mapping[str, Any]) -> BaoModel:
+    """That of a theory's block. A stored chain finds a shipped basis by its checksum."""
+    options, stored = ModelOptions.pick(block), block.get("checksums")
+    if stored and "record" in block and "anisotropic_shift" not in block:  # a chain of 0.1.0
+        options = options.model_copy(update={"anisotropic_shift": False})
+    if stored and Basis.locate(options.basis).parent == SHIPPED:
+        same = (path.stem for path in SHIPPED.glob("*.npz") if [sha256(path)] == list(stored))
+        options = options.model_copy(update={"basis": next(same, options.basis)})
+    model = BaoModel(options)
+    verified([model.basis_path], stored)
     return model

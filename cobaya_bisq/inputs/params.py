@@ -90,7 +90,7 @@ def read_priors(params: ParamsBlock, external: Mapping[str, Any] | None) -> Prio
     sampled, fixed, tied = {}, {}, {}
     for name, info in inputs.items():
         if "prior" in info:
-            sampled[name] = _distribution(name, info["prior"])
+            sampled[name] = distribution(name, info["prior"])
         elif isinstance(info["value"], Real):
             fixed[name] = float(info["value"])
         else:
@@ -126,14 +126,14 @@ def in_order(functions: Mapping[str, Function]) -> dict[str, Function]:
         ) from None
 
 
-def _distribution(name: str, prior: Any) -> Distribution:
+def distribution(name: str, prior: Any) -> Distribution:
     try:
-        distribution = _parsed(json.dumps(prior, default=float))
+        parsed = _parsed(json.dumps(prior, default=float))
     except (KeyError, TypeError, ValueError) as error:
         raise BisqError(f"The prior of {name}, {prior}, is not valid: {error}") from None
-    if not distribution.low < distribution.high:
+    if not parsed.low < parsed.high:
         raise BisqError(f"The prior of {name}, {prior}, has no width. To fix it, give a number.")
-    return distribution
+    return parsed
 
 
 @lru_cache(maxsize=256)

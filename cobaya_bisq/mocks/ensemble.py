@@ -79,7 +79,7 @@ def from_spectra(
             if wiggles:
                 scales = np.array(true_scales(spectrum)) * r_d / spectrum.r_drag
                 own = dict(zip(SCALES, scales.tolist(), strict=True))
-                own |= {"r_d": r_d, "alpha_ap": galaxies.q_par / galaxies.q_perp}
+                own |= {"r_d": r_d, "alpha_ap": params.get(tracer.name("alpha_ap"), 1.0)}
                 truth |= {tracer.name(base): value for base, value in own.items()}
         values = {
             name: observation.observed(signals)
@@ -117,6 +117,7 @@ def _galaxies(tracer: Tracer, params: Mapping[str, float], q: float, stretch: fl
     def value(base: str, otherwise: float = 0.0) -> float:
         return params[tracer.name(base)] if tracer.has(base) else otherwise
 
+    shift, ap_shift = map(float, tracer.shifts(params))
     return Galaxies(
         beta=value("beta"),
         sigma_perp=stretch * value("sigma_perp", value("sigma")),
@@ -124,7 +125,7 @@ def _galaxies(tracer: Tracer, params: Mapping[str, float], q: float, stretch: fl
         smoothing=tracer.smoothing,
         B_1=value("B_1"),
         B_v=value("B_v"),
-    ).dilated(q * np.exp(value("mode_coupling")), value("alpha_ap", 1.0))
+    ).dilated(q * np.exp(shift), value("alpha_ap", 1.0) * np.exp(ap_shift))
 
 
 def _norm(spectrum: Spectrum, stretch: float = 1.0) -> float:

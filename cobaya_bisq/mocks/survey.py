@@ -101,17 +101,17 @@ def make_mock(survey: Survey, spectrum: Spectrum | None = None) -> Mock:
     if survey.wiggles:
         scales = np.array([spectrum.r_drag, *true_scales(spectrum)]) / survey.q
         truth |= dict(zip(("r_d", *SCALES), scales.tolist(), strict=True))
-    shift = 0.0
+    shift, ap_shift = 0.0, 0.0
     if before:
         coupling = ModeCoupling(spectrum.k, spectrum.power, spectrum.r_drag)
-        shift = factor**2 * coupling.shift(survey.bias, f=f)
+        shift, ap_shift = (factor**2 * own for own in coupling.shifts(survey.bias, f=f))
     galaxies = Galaxies(
         amplitude=(survey.bias * factor) ** 2,
         beta=f / survey.bias,
         sigma_perp=(6 if before else 3) if survey.sigma_perp is None else survey.sigma_perp,
         sigma_par=(10 if before else 5) if survey.sigma_par is None else survey.sigma_par,
         smoothing=survey.smoothing if survey.reconstruction == "reciso" else None,
-    ).dilated(survey.q * np.exp(shift), survey.alpha_ap)
+    ).dilated(survey.q * np.exp(shift), survey.alpha_ap * np.exp(ap_shift))
 
     measured = spectrum if survey.wiggles else without_wiggles(spectrum)
     values = exact_multipoles(measured, galaxies, bins.ell, bins.edges)

@@ -66,7 +66,8 @@ class CorrelationMultipoles:
         measure = k[0] * k**2 / (2 * np.pi**2) * 0.5 * erfc((k - middle) / (math.sqrt(2) * width))
         bessel = averaged_bessel(bins, k) * measure
         ells, n_mu = ([0], 1) if is_isotropic else (bins.ells, 5 + max(bins.ells) // 4)
-        self.hankel: Array = np.vstack([bessel.T * (bins.ell == ell) for ell in ells])
+        by_ell = bessel.T[:, None] * (bins.ell == np.c_[ells])
+        self.hankel: Array = by_ell.reshape(-1, len(bins))
         self.power = PowerMultipoles(functions, wavenumbers, ells, reach, smoothing, n_mu)
 
     def __call__(self, distortion: Distortion) -> Array:

@@ -45,10 +45,14 @@ class Distortion(NamedTuple):
 
 def anisotropy(d: Distortion, smoothing: float | None, k2: Array, mu2: Array) -> Array:
     """P(k, μ) over amplitude × P_lin(k), at the true k² and μ². `smoothing` is RecIso's Σ."""
-    kaiser = (d.beta * mu2) * (1 - (d.B_v * BIAS_PIVOT**2) * k2)
+    density: Batched = 1.0
+    velocity = d.beta * mu2
     if smoothing is not None:
-        kaiser *= 1 - np.exp((-0.5 * smoothing**2) * k2)
-    bias = 1 + (d.B_1 * BIAS_PIVOT**2) * k2 + kaiser
+        velocity = velocity - velocity * np.exp((-0.5 * smoothing**2) * k2)
+    if np.count_nonzero(d.B_1) or np.count_nonzero(d.B_v):
+        density = 1 + (d.B_1 * BIAS_PIVOT**2) * k2
+        velocity = velocity * (1 - (d.B_v * BIAS_PIVOT**2) * k2)
+    bias = density + velocity
     across, along = -0.5 * d.sigma_perp**2, -0.5 * d.sigma_par**2
     return bias * bias * np.exp((across + (along - across) * mu2) * k2)
 
@@ -82,14 +86,15 @@ class PowerMultipoles:
         self.reach, self._smoothing, self._k2 = reach, smoothing, wavenumbers.k**2
         mu, dmu = (half[n_mu:] for half in gauss_legendre(2 * n_mu))
         self._mu2, self._sin2 = mu[:, None] ** 2, 1 - mu[:, None] ** 2
-        self._legendre = np.array([(2 * ell + 1) * dmu * eval_legendre(ell, mu) for ell in ells])
+        legendre = [(2 * ell + 1) * dmu * eval_legendre(ell, mu) for ell in ells]
+        self._legendre = np.transpose(legendre)[..., None]
         low, high = (math.floor(math.log(q) / _LOG_STEP) for q in reach)
-        self._first, self._middle = low - 2, (high - low + 4) / 2
+        self._first = low - 2
         nu = np.exp(_LOG_STEP * np.arange(low - 2, high + 4))
-        self._table = _dilated_transforms(functions, wavenumbers, nu).reshape(len(nu), -1)
+        self._table = _dilated_transforms(functions, wavenumbers, nu)
 
     def __call__(self, distortion: Distortion) -> Array:
-        """Of shape (..., n_functions, n_ells · n_k), by multipole and then wavenumber."""
+        """Of shape (..., n_functions, n_k · n_ells), by wavenumber and then multipole."""
         # The last two axes run over μ and k.
         d = Distortion(
             *(x if type(x) is float else np.asarray(x)[..., None, None] for x in distortion)
@@ -98,27 +103,34 @@ class PowerMultipoles:
         along = self._mu2 / q_par**2
         nu2 = along + self._sin2 / q_perp**2
         factor = anisotropy(d, self._smoothing, nu2 * self._k2, along / nu2)
-        factor = factor * (d.amplitude / (q_par * q_perp**2))
+        nodes, interpolation = self._interpolation(nu2)
+        volume = d.amplitude / (q_par * q_perp**2)
 
-        power = factor[..., None, :] * self._linear_power(nu2)
-        *batch, n_mu, n_functions, n_k = power.shape
-        poles = self._legendre @ power.reshape(*batch, n_mu, -1)
-        by_function = poles.reshape(*batch, -1, n_functions, n_k).swapaxes(-2, -3)
-        return by_function.reshape(*batch, n_functions, -1)
+        # P_ℓ(k) = Σ_j [Σ_μ L_ℓ(μ) factor(μ, k) interpolation(μ, j)] P(ν_j k). Summing over μ first
+        # leaves the many functions to one product for each k.
+        by_node = self._legendre * (volume * interpolation)[..., None, :]
+        *batch, n_mu, n_ells, n_nodes = by_node.shape
+        kernel = factor.mT @ by_node.reshape(*batch, n_mu, -1)
+        batch, (n_k, _, n_functions) = kernel.shape[:-2], self._table.shape
+        kernel = kernel.reshape(-1, n_k * n_ells, n_nodes).swapaxes(0, 1)
+        poles = kernel.reshape(n_k, -1, n_nodes) @ self._table[:, nodes]
+        return poles.reshape(n_k * n_ells, -1).T.reshape(*batch, n_functions, -1)
 
-    def _linear_power(self, nu2: Array) -> Array:
-        """P(νk) of each function, (..., n_mu, n_functions, n_k), by a cubic in ln ν."""
-        position = np.log(nu2) * (0.5 / _LOG_STEP) - self._first
-        fraction, below = np.modf(position)
-        if not np.abs(below - self._middle).max() <= self._middle - 1:
+    def _interpolation(self, nu2: Array) -> tuple[slice, Array]:
+        """The nodes ν_j that the batch needs, and the weights (..., n_mu, j) of cubics in ln ν."""
+        position = np.log(nu2.reshape(-1, 1)) * (0.5 / _LOG_STEP) - self._first
+        lowest, highest = min(flat := position.ravel().tolist()), max(flat)
+        if not (1 <= lowest <= highest < self._table.shape[1] - 2 and math.isfinite(sum(flat))):
             raise BisqError("The dilations must lie between {:.2f} and {:.2f}.".format(*self.reach))
-        neighbours = self._table.take(below.astype(np.intp) + _NEIGHBOURS, axis=0)
-        power = (fraction**_POWERS @ _CUBIC)[..., None, :] @ neighbours
-        return power.reshape(*nu2.shape[:-1], -1, len(self._k2))
+        start, stop, below = int(lowest) - 1, int(highest) + 3, position.astype(np.intp)
+        weights = np.zeros((len(flat), stop - start))
+        rows = np.arange(-start, weights.size - start, stop - start)[:, None]
+        weights.put(rows + below + _NEIGHBOURS, ((position - below) ** _POWERS).dot(_CUBIC))
+        return slice(start, stop), weights.reshape(*nu2.shape[:-1], -1)
 
 
 def _dilated_transforms(functions: RadialFunctions, wavenumbers: Wavenumbers, nu: Array) -> Array:
-    """∫ d³r f(r) j0(kνr), cut off in νr, of shape (len(nu), n_functions, n_k)."""
+    """∫ d³r f(r) j0(kνr), cut off in νr, of shape (n_k, len(nu), n_functions)."""
     r_cut, count = wavenumbers
     seen_at = np.outer(nu, functions.r)
     phase = np.pi / r_cut * seen_at
@@ -129,4 +141,4 @@ def _dilated_transforms(functions: RadialFunctions, wavenumbers: Wavenumbers, nu
     for n in range(1, count + 1):
         transforms.append(sine @ functions.masses / n)
         previous, sine = sine, cosine * sine - previous
-    return np.stack(transforms, axis=-1)
+    return np.array(transforms)

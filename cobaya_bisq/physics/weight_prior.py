@@ -7,7 +7,7 @@ from scipy.linalg import block_diag
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.basis import Basis
-from cobaya_bisq.basis.scales import ScaleFinder
+from cobaya_bisq.basis.scales import BAO_RANGE, ScaleFinder
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.physics.quadrature import RadialFunctions
 
@@ -17,17 +17,22 @@ FLAT_RMS = 1000.0
 
 _FITTED_RANGE = (30.0, 200.0)
 _NEGLIGIBLE = 2e-3  # of the rms of r²ξ over that range
+_NEGLIGIBLE_FEATURE = 6e-3  # at unit amplitude, which few data reach
 _QUADRUPOLE_WEIGHT = 0.15  # its Kaiser factor over the monopole's, over its greater noise
 
 
 class WeightPrior:
     """A Gaussian over the weights, inner ones last: they are `[*modes, 1] @ directions`.
 
-    The modes are unit normals, and the last direction is the mean. `functions` holds the ξ_lin of
-    each direction, and `scales` finds the BAO scales of any combination of them.
+    The modes are unit normals. The smooth block's directions come first, then those flagged in
+    `is_feature`, which a fit multiplies by a parameter, and last the mean. `functions` holds the
+    ξ_lin of each direction, and `scales` finds the BAO scales of any combination of them.
     """
 
-    def __init__(self, basis: Basis, width: float | Literal["flat"]) -> None:
+    def __init__(
+        self, basis: Basis, width: float | Literal["flat"] | None, features: bool = True
+    ) -> None:
+        width = basis.prior_width if width is None else width
         self.basis, self.is_flat = basis, width == "flat"
         inner = RadialFunctions.tabulate(basis.inner, 0, basis.r_range[0])
         self._basis_functions = RadialFunctions.tabulate(basis, *basis.r_range).beside(inner)
@@ -43,16 +48,24 @@ class WeightPrior:
                 "or set `weight_prior: flat`."
             )
         else:
-            mean = basis.prior.mean
-            factor = self._resolved(width * _root(basis.prior.covariance), mean)
+            mean = basis.prior.mean if width or basis.template is None else basis.template
+            factor = self._resolved(width * _root(basis.prior.covariance), mean, _NEGLIGIBLE)
+        n_smooth = factor.shape[1]
+        if features and basis.features is not None and width not in (0, "flat"):
+            factor = np.c_[factor, self._resolved(_root(basis.features), mean, _NEGLIGIBLE_FEATURE)]
         self.n_modes = factor.shape[1]
+        self.is_feature = np.append(np.arange(self.n_modes) >= n_smooth, False)
         # The sound horizon in the basis's coordinates. Flat weights have no use for one.
         self.r_drag = basis.reference.r_drag if basis.reference else 100.0
         self.directions: Array = np.c_[factor, mean].T
         self.functions = self._basis_functions.combined(self.directions.T)
-        self.scales = ScaleFinder(basis.r, self.directions[:, : basis.size] @ basis.functions)
+        rise = BAO_RANGE
+        if self.is_feature.any() and (usual := basis.scales(mean)).has_feature:
+            # An oscillation can rise more steeply elsewhere, and must not pass for the BAO.
+            rise = 2 * usual.dip - usual.linear_point, 2 * usual.peak - usual.linear_point
+        self.scales = ScaleFinder(basis.r, self.directions[:, : basis.size] @ basis.functions, rise)
 
-    def _resolved(self, factor: Array, mean: Array) -> Array:
+    def _resolved(self, factor: Array, mean: Array, negligible: float) -> Array:
         """The prior's directions, widest first, less those finer than the basis is accurate.
 
         They change no result, and each would slow every evaluation and every chain.
@@ -65,7 +78,7 @@ class WeightPrior:
         inside = (self._basis_functions.r < r[:, None]) @ self._basis_functions.masses
         seen = np.vstack([monopole, _QUADRUPOLE_WEIGHT * 3 * inside / (4 * np.pi * r[:, None])])
         _, widths, axes = np.linalg.svd(seen @ factor, full_matrices=False)
-        return _signed(factor @ axes[widths > _NEGLIGIBLE * np.linalg.norm(monopole @ mean)].T)
+        return _signed(factor @ axes[widths > negligible * np.linalg.norm(monopole @ mean)].T)
 
 
 def _orthonormalising(rows: Array) -> Array:

@@ -30,12 +30,12 @@ def start_at_peaks(model: Model, posterior: Posterior) -> None:
 
 
 def use_closed_forms(model: Model, priors: Priors, names: Collection[str]) -> None:
-    """Replace the density of our normal and truncated normal priors. Cobaya checks their bounds.
+    """Replace the densities of our priors. Cobaya checks their bounds itself.
 
-    For the latter it calls SciPy's generic `logpdf`, which costs more than the whole likelihood.
+    For most kinds it calls SciPy's `logpdf`, which costs as much as the whole likelihood.
     """
     prior = model.prior
     for slot, index in enumerate(prior._non_uniform_indices):
         name = prior.params[index]
-        if name in names and priors.sampled[name].is_normal:
+        if name in names:
             prior._non_uniform_logpdf[slot] = priors.sampled[name].log_density

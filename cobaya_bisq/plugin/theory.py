@@ -11,15 +11,14 @@ from cobaya.theory import Provider, Theory
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.files import verified
 from cobaya_bisq.inference.likelihood import Likelihood
 from cobaya_bisq.inference.marginal import keyed_normals
-from cobaya_bisq.inference.model import BaoModel, derived_parameters, shapes_of
+from cobaya_bisq.inference.model import derived_parameters, shapes_of
 from cobaya_bisq.inference.options import ModelOptions, prefixed
 from cobaya_bisq.inference.posterior import Posterior
 from cobaya_bisq.inputs import params as blocks
 from cobaya_bisq.inputs.completion import complete
-from cobaya_bisq.inputs.configuration import foreign_components, set_up
+from cobaya_bisq.inputs.configuration import foreign_components, model_of, set_up
 from cobaya_bisq.parallel import one_thread
 from cobaya_bisq.plugin import caller
 from cobaya_bisq.plugin.component import STOP_AT_ERROR, Component, logged
@@ -50,7 +49,11 @@ class BasisTheory(Component, Theory):
         f"{STOP_AT_ERROR}# filled in for you, to tie a chain to its basis and its data\n"
         "checksums:\nrecord:\n"
     )
-    _at_resume_prefer_new = [*Theory._at_resume_prefer_new, "basis", "record"]  # noqa: RUF012
+    # Where the last two matter, they change the parameters, which Cobaya compares too.
+    _at_resume_prefer_new = [  # noqa: RUF012
+        *Theory._at_resume_prefer_new,
+        *("basis", "record", "features", "anisotropic_shift"),
+    ]
 
     checksums: list[str] | None
     record: dict[str, Any]
@@ -65,12 +68,12 @@ class BasisTheory(Component, Theory):
         if info and _is_first_theory(info, input_options):
             complete(info)
             check_before_deleting(info)
-        given = cls._typed(defaults, input_options or {})
-        model = BaoModel(ModelOptions.pick(given))
+        model = model_of(input_options or {})
         if "basis" in (input_options or {}):
             input_options["basis"] = model.basis_name
         return defaults | {
-            "checksums": verified([model.basis_path], given["checksums"]),
+            "anisotropic_shift": model.options.anisotropic_shift,
+            "checksums": [model.checksum],
             "record": {"format": 1},
             "params": blocks.declared(model),
             **(_MODE_FORMAT if model.mode_names else {}),
@@ -78,8 +81,7 @@ class BasisTheory(Component, Theory):
 
     def initialize(self) -> None:
         with logged(self.log):
-            self.bao = BaoModel(ModelOptions.pick(vars(self)))
-            verified([self.bao.basis_path], self.checksums)
+            self.bao = model_of(vars(self))
             self._record = Record(self.record)
             drop_rows_that_post_forbids()
         self._backup = SettingsBackup()
@@ -209,7 +211,9 @@ class BasisTheory(Component, Theory):
         }
         blocks.require_outputs(self.bao, inputs.keys() - stale)
         sources = [comparison["source"] for comparison in self._comparisons.values()]
-        own = self.bao.options.model_dump_json(exclude={"basis"}, exclude_defaults=True)
+        own = self.bao.options.model_dump_json(
+            exclude={"basis", "anisotropic_shift"}, exclude_defaults=True
+        )
         fingerprints = [own, *(each.fingerprint for each in sources)]
         if sources and self.bao.mode_names:
             fingerprints.append(f"modes are given: {self.bao.modes_are_given}")

@@ -6,6 +6,7 @@ correlation_figure([fit("boss.yaml"), Chain("chains/eboss")]).savefig("xi.pdf")
 from cobaya_bisq.analysis.diagnostics import summarise
 from cobaya_bisq.report.figures import (
     correlation_figure,
+    departure_figure,
     fit_figure,
     modes_figure,
     triangle_figure,
@@ -16,6 +17,7 @@ from cobaya_bisq.result.chain import Chain
 __all__ = [
     "Chain",
     "correlation_figure",
+    "departure_figure",
     "fit_figure",
     "modes_figure",
     "summarise",

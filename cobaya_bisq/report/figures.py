@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from cobaya_bisq.analysis.curves import fitted_data, linear_correlation
+from cobaya_bisq.analysis.curves import departure, fitted_data, linear_correlation
 from cobaya_bisq.analysis.diagnostics import measured_modes
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
@@ -41,11 +41,12 @@ class Series(NamedTuple):
 
     @property
     def has_curves(self) -> bool:
-        """Whether the posterior of ξ_lin may be shown, as it may without a detection."""
-        every = [*self.result.general_problems, *self.summary.problems]
-        return all(
-            each.allowed or each.name in ("no_detection", "no_linear_point") for each in every
-        )
+        return not self.result.problems_of_shape(self.tracer)
+
+    @property
+    def has_departure(self) -> bool:
+        prior = self.tracer.shape.prior
+        return self.has_curves and prior.n_modes > 0 and not prior.is_flat
 
     @property
     def has_data(self) -> bool:
@@ -169,6 +170,29 @@ def correlation_figure(results: Results) -> Figure:
     axes.set(xlabel=f"$r$ {_UNIT}", ylabel=rf"$r^2\xi_\mathrm{{lin}}(r)$ {_SQUARED}")
     axes.set_xlim(s[0], s[-1])
     figure.legend(frameon=False, loc="outside upper center", ncols=3, fontsize=9)
+    return figure
+
+
+def departure_figure(results: Results) -> Figure:
+    """Where the recovered ξ_lin departs from the reference cosmology's, at the same r_d."""
+    every = [series for series in series_of(results) if series.has_departure]
+    if not every:
+        raise BisqError("These results have no free shape to compare with a reference.")
+    figure = Figure(figsize=(7, 0.8 + 1.9 * len(every)), layout="constrained")
+    panels = figure.subplots(len(every), sharex=True, squeeze=False)[:, 0]
+    for series, axes in zip(every, panels, strict=True):
+        s = _fitted_range(series)
+        curves = s**2 * departure(series.result, series.tracer, s)
+        for level in (68, 95):
+            _band(axes, s, curves, level, series.colour)
+        axes.plot(s, np.median(curves, axis=0), color=series.colour)
+        axes.axhline(0, color="k", lw=0.8, ls="--")
+        p_value = series.summary.shape_p_value
+        axes.set_title(
+            series.label + f": shape p = {p_value or 0:.2g}" * (p_value is not None), fontsize=10
+        )
+        axes.set(ylabel=rf"$r^2\Delta\xi_\mathrm{{lin}}$ {_SQUARED}", xlim=(s[0], s[-1]))
+    panels[-1].set_xlabel(f"$r$ {_UNIT}")
     return figure
 
 

@@ -30,6 +30,7 @@ _FIGURES: dict[str, tuple[Callable[..., Any], Callable[[figures.Series], Any]]] 
         lambda series: series.summary.constraints.keys() & figures.TRIANGLE,
     ),
     "correlation": (figures.correlation_figure, lambda series: series.has_curves),
+    "departure": (figures.departure_figure, lambda series: series.has_departure),
     "fit": (figures.fit_figure, lambda series: series.has_data),
     "modes": (figures.modes_figure, lambda series: series.has_data),
 }
@@ -107,6 +108,8 @@ def _as_json(results: Sequence[Result], columns: Mapping[str, CheckedSummary]) -
             "share_without_feature": summary.without_feature,
             "constraints": {base: c._asdict() for base, c in summary.constraints.items()},
             "truth": summary.truth,
+            "shape_p_value": summary.shape_p_value,
+            "log_bayes_factor_for_features": summary.log_bayes_factor,
             "mostly_prior": sorted(summary.mostly_prior),
             "problems": listed(summary.problems),
             **{name: part and part._asdict() for name, part in parts.items()},

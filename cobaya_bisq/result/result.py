@@ -14,11 +14,13 @@ from cobaya_bisq.errors import BisqError
 from cobaya_bisq.inference.options import SamplerOptions
 from cobaya_bisq.inference.parameters import QUOTED
 from cobaya_bisq.inference.sampling import Samples, sample
+from cobaya_bisq.inference.tracer import Tracer
 from cobaya_bisq.inputs.configuration import SAMPLER, Configuration
 from cobaya_bisq.parallel import one_thread
 from cobaya_bisq.result import PROBLEMS, THRESHOLD, storage, tables
 from cobaya_bisq.result.convergence import Convergence, ImportanceConvergence
 from cobaya_bisq.result.problems import Problem
+from cobaya_bisq.result.shape import ShapeTest
 from cobaya_bisq.result.summary import Summary
 
 if TYPE_CHECKING:
@@ -99,6 +101,21 @@ class Result:
         with one_thread():
             return {own.prefix: Summary.of(self, own) for own in self.configuration.tracers}
 
+    @cached_property
+    def shape_test(self) -> ShapeTest:
+        return ShapeTest(self.configuration)
+
+    @property
+    def shape_p_value(self) -> float | None:
+        """Of the hypothesis that ξ_lin has no unusual feature. None if the basis knows of none."""
+        with one_thread():
+            return self.shape_test.p_value()
+
+    @cached_property
+    def log_bayes_factor(self) -> float | None:
+        """ln of the evidence with oscillating features over that without them."""
+        return self.shape_test.log_bayes_factor()
+
     @property
     def problems(self) -> list[str]:
         """Why this result may not be quoted, each with its remedy. It is empty if it may."""
@@ -106,6 +123,13 @@ class Result:
         for prefix, summary in self.summaries.items():
             found += [f"{prefix}: " * bool(prefix) + str(problem) for problem in summary.problems]
         return found
+
+    def problems_of_shape(self, tracer: Tracer) -> list[Problem]:
+        """Those that spoil the posterior of ξ_lin. That of data without a feature is sound."""
+        every = [*self.general_problems, *self.summaries[tracer.prefix].problems]
+        return [
+            p for p in every if not p.allowed and p.name not in ("no_detection", "no_linear_point")
+        ]
 
     @cached_property
     def samples(self) -> "MCSamples":

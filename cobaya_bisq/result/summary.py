@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from cobaya_bisq.result.result import Result
 
 _DRAWS = 4000
+_UNUSUAL = 0.00135  # 3σ
 
 
 class Constraint(NamedTuple):
@@ -71,6 +72,7 @@ class Summary:
     detection: Detection | None
     detected: bool
     goodness: Goodness | None
+    shape_p_value: float | None
     truth: dict[str, float]
 
     @classmethod
@@ -110,6 +112,8 @@ class Summary:
         after = params | {name: drawn[name].to_numpy() for name in tracer.derived_names}
         marked = frozenset(b for b in constraints if _prior_share(tracer, b, before, after) > 0.5)
         truth = _truth(configuration, tracer)
+        is_testable = goodness is not None and not withheld.issuperset(QUOTED)
+        shape_p_value = result.shape_test.p_value(tracer.prefix) if is_testable else None
         return cls(
             tracer,
             constraints,
@@ -120,6 +124,7 @@ class Summary:
             detection,
             detected,
             goodness,
+            shape_p_value,
             truth,
         )
 
@@ -130,6 +135,13 @@ class Summary:
             notes.append(
                 "χ² = {:.1f} for {:.1f} degrees of freedom (p = {:.2g}).".format(*self.goodness)
             )
+        if self.shape_p_value is not None:
+            verdict = (
+                "unusual features at over 3σ"
+                if self.shape_p_value < _UNUSUAL
+                else "no unusual feature"
+            )
+            notes.append(f"The shape shows {verdict} (p = {self.shape_p_value:.2g}).")
         return notes
 
     @property

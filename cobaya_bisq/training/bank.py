@@ -9,7 +9,7 @@ from scipy.interpolate import CubicSpline
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.training.cosmology import Cosmology, Family
-from cobaya_bisq.training.prior import Curve
+from cobaya_bisq.training.prior import Curve, PriorBanks
 
 # Every twentieth point is one of the paper's 60 test separations.
 DENSE_POINTS = 1181
@@ -37,6 +37,13 @@ class Bank:
     def __getitem__(self, rows: slice | Sequence[int]) -> "Bank":
         return Bank(self.r, self.values[rows], self.theta[rows], self.names)
 
+    def with_curves_of(self, other: "Bank | None") -> "Bank":
+        """Both banks' curves on this one's grid, without their parameters."""
+        if other is None:
+            return self
+        values = np.vstack([self.values, other.on((self.r[0], self.r[-1]), len(self.r)).values])
+        return Bank(self.r, values, np.empty((len(values), 0)), [])
+
     def on(self, r_range: tuple[float, float], points: int) -> "Bank":
         """The same bank on an even grid inside its own."""
         r = np.linspace(*r_range, points)
@@ -56,12 +63,12 @@ class Bank:
 class Samples:
     """All that a recipe's source of data gives.
 
-    `banks` holds training and validation, and any samples for tests. `ranges` and `defaults`
-    belong to NNw. There is no prior unless `reference` and `prior` are given.
+    `banks` holds training, validation, any physics beyond them, and any samples for tests.
+    `ranges` and `defaults` belong to NNw. A weight prior needs `reference` and `prior`.
     """
 
     banks: Mapping[str, Bank]
     ranges: Family
     defaults: Cosmology
     reference: Curve | None
-    prior: Sequence[Curve]
+    prior: PriorBanks

@@ -3,13 +3,16 @@
 import math
 from collections.abc import Mapping, Sequence
 from numbers import Real
+from typing import Any
 
 import numpy as np
 from scipy.stats import qmc
 
 from cobaya_bisq.errors import BisqError
+from cobaya_bisq.training import factors
 
-Cosmology = Mapping[str, float]
+# Numbers, but for the formula `factor` and any words that CLASS takes.
+Cosmology = Mapping[str, Any]
 # The lowest and highest value of each parameter. Equal ends hold it fixed.
 Family = Mapping[str, tuple[float, float]]
 
@@ -28,26 +31,40 @@ FIDUCIAL: Cosmology = {
     "alpha_s": 0.0,  # the running, d n_s / d ln k
 }
 # A cosmology may give Omega_b in the place of omega_b = Omega_b h².
-CENTRES: Cosmology = {**FIDUCIAL, "Omega_b": FIDUCIAL["omega_b"] / FIDUCIAL["h"] ** 2}
+CENTRES: Cosmology = {
+    **FIDUCIAL,
+    "Omega_b": FIDUCIAL["omega_b"] / FIDUCIAL["h"] ** 2,
+    "fluid_share": 0.0,  # of the massless neutrinos, which interact and do not stream freely
+    "f_iso": 0.0,  # uncorrelated CDM isocurvature over curvature, in amplitude at 0.05/Mpc
+    "n_iso": 1.0,
+    **factors.DEFAULTS,
+}
+# Any parameter of CLASS, and those of the user's own formula, by their names after these.
+PREFIXES = ("class.", "factor.")
 
 
 def check_names(names: Sequence[str]) -> None:
     for name in names:
-        if name not in CENTRES:
+        if name not in CENTRES and not str(name).startswith(PREFIXES):
             raise BisqError(
-                f"{name!r} is not a cosmological parameter. Use one of: {', '.join(CENTRES)}."
+                f"{name!r} is not a cosmological parameter. Use class.NAME for one of CLASS, "
+                f"factor.NAME for one of your own `factor`, or one of: {', '.join(CENTRES)}."
             )
     if "Omega_b" in names and "omega_b" in names:
         raise BisqError("Omega_b and omega_b both set the baryon density. Give one of them.")
 
 
-def complete(overrides: Cosmology) -> dict[str, float]:
+def complete(overrides: Cosmology) -> dict[str, Any]:
     """Every parameter of the fiducial cosmology, with `overrides` applied."""
-    check_names(list(overrides))
+    check_names([name for name in overrides if name != "factor"])
+    cosmology = dict(FIDUCIAL)
     for name, value in overrides.items():
-        if not (isinstance(value, Real) and math.isfinite(value)):
+        is_text = isinstance(value, str) and (name == "factor" or name.startswith("class."))
+        if not (is_text or (isinstance(value, Real) and math.isfinite(value))):
             raise BisqError(f"The parameter {name} is {value!r}. Give a finite number.")
-    cosmology = {name: float(value) for name, value in {**FIDUCIAL, **overrides}.items()}
+        cosmology[name] = value if is_text else float(value)
+    if not 0 <= cosmology.get("fluid_share", 0) <= 1:
+        raise BisqError(f"fluid_share is {cosmology['fluid_share']:g}. Give a share from 0 to 1.")
     if cosmology["m_nu"] < 0:
         raise BisqError(f"m_nu is {cosmology['m_nu']:g} eV. Give a mass of zero or more.")
     if "Omega_b" in cosmology:
@@ -83,7 +100,7 @@ def varied(family: Family) -> list[str]:
 def latin_hypercube(
     size: int, seed: int | Sequence[int], family: Family = FAMILIES["wide"]
 ) -> list[dict[str, float]]:
-    """`size` cosmologies of a family; by default that on which the basis `default` is trained."""
+    """`size` cosmologies of a family; by default the widest that NNw is trained on."""
     sampler = qmc.LatinHypercube(len(varied(family)), seed=np.random.default_rng(seed))
     return _place(sampler.random(size).tolist(), family)
 

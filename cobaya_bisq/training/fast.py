@@ -37,9 +37,10 @@ _AMPLITUDE_SPAN = 300
 _ROUNDING = 1e-12
 
 
-def fit_fast(recipe: FastRecipe, bank: Bank, seed: int) -> BiSequential:
+def fit_fast(recipe: FastRecipe, bank: Bank, seed: int, beyond: Bank | None = None) -> BiSequential:
+    """NNb learns the curves of `beyond` too. NNw has no parameters for them."""
     generator = np.random.default_rng(seed)
-    nnb = _fit_nnb(recipe, bank, generator)
+    nnb = _fit_nnb(recipe, bank.with_curves_of(beyond), generator)
     functions = BasisNetwork(nnb.to_layers())(bank.r)
     return BiSequential(nnb, _fit_nnw(recipe, bank, functions, generator))
 

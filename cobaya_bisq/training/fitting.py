@@ -31,7 +31,10 @@ def fit_bases(recipe: Recipe, samples: Samples, seeds: Sequence[int]) -> list[Ba
 
     with jax.enable_x64():
         if not isinstance(recipe, PaperRecipe):
-            return [export(fit_fast(recipe, bank, seed), seed) for seed in seeds]
+            return [
+                export(fit_fast(recipe, bank, seed, samples.banks.get("beyond")), seed)
+                for seed in seeds
+            ]
         return [
             export(model, seed, epochs=len(losses))
             for seed, (model, losses) in zip(seeds, fit_paper(recipe, bank, seeds), strict=True)

@@ -22,6 +22,7 @@ from cobaya_bisq.parallel import Workers, parallel_map
 from cobaya_bisq.physics.spectrum import Spectrum
 from cobaya_bisq.training.cosmology import FIDUCIAL, Cosmology, complete, latin_hypercube
 from cobaya_bisq.training.extra import require
+from cobaya_bisq.training.factors import factor
 
 __all__ = ["PRECISION", "Spectrum", "cache_folder", "compute_spectra", "latin_hypercube"]
 
@@ -59,9 +60,11 @@ def compute_spectra(
     """
     changes = list(cosmologies)
     parameters = [complete(cosmology) for cosmology in changes]
+    for each in parameters:
+        factor(np.ones(1), each)  # a mistake in a formula must not wait for CLASS
     settings = [_class_settings(each, {**PRECISION, **(precision or {})}) for each in parameters]
     paths = [cache_folder(cache) / "class" / f"{_key(each)}.npz" for each in settings]
-    results = {path: _read_cached(path) for path in paths}
+    results = {path: _read_cached(path) for path in dict.fromkeys(paths)}
     missing = [paths.index(path) for path, result in results.items() if not result]
     if missing:
         require("classy")
@@ -83,10 +86,13 @@ def compute_spectra(
         )
 
     h = FIDUCIAL["h"]
-    return [
-        Spectrum(each, float(result["r_drag"]) * h, result["k"] / h, result["power"] * h**3)
-        for each, result in zip(parameters, map(results.__getitem__, paths), strict=True)
-    ]
+    spectra = []
+    for each, path in zip(parameters, paths, strict=True):
+        k, power = results[path]["k"] / h, results[path]["power"] * h**3
+        spectra.append(
+            Spectrum(each, float(results[path]["r_drag"]) * h, k, power * factor(k, each))
+        )
+    return spectra
 
 
 def _class_settings(cosmology: Cosmology, precision: Mapping[str, float]) -> Settings:
@@ -98,9 +104,26 @@ def _class_settings(cosmology: Cosmology, precision: Mapping[str, float]) -> Set
     if cosmology["m_nu"] != 0:
         massless = cosmology["N_eff"] - _N_EFF_OF_MASSIVE_STATE
         settings |= {"N_ncdm": 1, "m_ncdm": cosmology["m_nu"], "N_ur": massless}
-    if clashes := sorted(settings.keys() & precision.keys()):
-        raise BisqError(f"precision sets {', '.join(clashes)}. Set that in the cosmology instead.")
-    return {**settings, **precision}
+    if share := cosmology.get("fluid_share"):
+        radiation = float(settings["N_ur"])
+        settings |= {
+            "N_ur": (1 - share) * radiation,
+            "N_idr": share * radiation,
+            "idr_nature": "fluid",
+        }
+    if cosmology.get("f_iso"):
+        settings |= {
+            "ic": "ad,cdi",
+            "f_cdi": cosmology["f_iso"],
+            "n_cdi": cosmology.get("n_iso", 1),
+        }
+    own = {n.removeprefix("class."): v for n, v in cosmology.items() if n.startswith("class.")}
+    for where, given in (("precision", precision), ("class.NAME", own)):
+        if clashes := sorted(settings.keys() & given.keys()):
+            raise BisqError(
+                f"{where} sets {', '.join(clashes)}. Set that in the cosmology instead."
+            )
+    return {**settings, **precision, **own}
 
 
 def _key(settings: Settings) -> str:

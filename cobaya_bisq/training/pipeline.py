@@ -14,7 +14,7 @@ from cobaya_bisq.basis.file import check_name
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.parallel import Workers
 from cobaya_bisq.training.extra import require
-from cobaya_bisq.training.prior import with_prior
+from cobaya_bisq.training.prior import PriorBanks, with_prior
 from cobaya_bisq.training.recipe import Recipe, read_recipe
 from cobaya_bisq.training.sampling import load_samples
 from cobaya_bisq.training.validation import TESTS, run_tests
@@ -42,9 +42,16 @@ def train(
 
     size = max(each.size for _, each in candidates(recipe)) if recipe.search else recipe.size
     if recipe.cosmologies:
-        _check_count(size, recipe.cosmologies.training + recipe.cosmologies.corners)
-    samples = load_samples(recipe, ["training", "prior", *TESTS.values()], workers)
-    _check_count(size, len(samples.banks["training"]))
+        plan = recipe.cosmologies
+        if plan.beyond and recipe.method == "paper":
+            raise BisqError(
+                "`beyond` needs `method: fast`: the paper's trains both networks at once."
+            )
+        _check_count(size, plan.training + plan.corners + sum(each.size for each in plan.beyond))
+    samples = load_samples(
+        recipe, ["training", "beyond", *PriorBanks._fields, *TESTS.values()], workers
+    )
+    _check_count(size, len(samples.banks["training"]) + len(samples.banks.get("beyond", ())))
     if recipe.search:
         basis = search(recipe, samples, workers)
     else:
@@ -54,8 +61,8 @@ def train(
             f"The network collapsed: only {rank} of its {basis.size} functions are independent. "
             "Try another seed, a lower learning rate or a shallower NNb."
         )
-    if samples.reference and samples.prior:
-        basis = with_prior(basis, samples.reference, samples.prior)
+    if samples.reference and samples.prior.smooth:
+        basis = with_prior(basis, samples.reference, samples.prior, recipe.prior_width)
 
     record = {
         "tests": {name: test.figures() for name, test in run_tests(basis, samples.banks).items()},

@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.training.cosmology import FAMILIES
+from cobaya_bisq.training.cosmology import FAMILIES, PREFIXES
 from cobaya_bisq.training.recipe_fields import Location, Range, Ranges, Section
 
 Activation = Literal["linear", "relu", "tanh"]
@@ -25,6 +25,16 @@ Activation = Literal["linear", "relu", "tanh"]
 class PriorSample(Section):
     vary: Ranges = Field(default_factory=lambda: dict(FAMILIES["shape"]))
     size: int = Field(default=60, ge=2)
+
+
+class Beyond(Section):
+    """More physics for the functions to learn and, with a `block`, for the weight prior."""
+
+    vary: Ranges
+    size: PositiveInt
+    block: Literal["smooth", "features"] | None = None
+    factor: str | None = None
+    settings: dict[str, float | str] = Field(default_factory=dict)
 
 
 class Cosmologies(Section):
@@ -36,9 +46,18 @@ class Cosmologies(Section):
     validation: PositiveInt = 30
     basic: NonNegativeInt = 50
     stringent: NonNegativeInt = 250
+    beyond: list[Beyond] = Field(default_factory=list)
     prior: PriorSample | Literal["training"] | None = PriorSample()
     seed: NonNegativeInt = 2410
     precision: dict[str, float] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.prior is None and any(each.block for each in self.beyond):
+            raise ValueError("a `block` needs a `prior`, which gives the mean")
+        if any(name.startswith(PREFIXES) for name in self.vary):
+            raise ValueError("class.NAME and factor.NAME go in `beyond`, since NNw needs a default")
+        return self
 
 
 class Table(Section):
@@ -119,6 +138,7 @@ class CommonRecipe(Section):
     r_range: Range = (30.0, 150.0)
     r_points: int = Field(default=351, ge=8)
     seed: NonNegativeInt = 0
+    prior_width: PositiveFloat = 3.0
     cosmologies: Cosmologies | None = None
     table: Table | None = None
     search: Search | None = None

@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from cobaya_bisq.training.cosmology import FAMILIES, check_names, varied, within
+from cobaya_bisq.training.cosmology import CENTRES, FAMILIES, check_names, varied, within
 
 
 def _rising(ends: tuple[float, float]) -> tuple[float, float]:
@@ -33,7 +33,7 @@ def _expand_family(value: Any) -> Any:
     check_names(list(value))
     family: dict[str, Any] = {}
     for name, given in value.items():
-        if isinstance(given, str) and re.fullmatch(r"\d+\.?\d* ?%", given):
+        if isinstance(given, str) and name in CENTRES and re.fullmatch(r"\d+\.?\d* ?%", given):
             family |= within(float(given[:-1]), name)
             if float(given[:-1]) and not varied({name: family[name]}):
                 raise ValueError(f"{name} is zero in the fiducial cosmology: give [low, high]")

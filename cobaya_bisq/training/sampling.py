@@ -2,10 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
+from cobaya_bisq.basis import Basis
+from cobaya_bisq.errors import BisqError
 from cobaya_bisq.parallel import Workers
+from cobaya_bisq.training import factors
 from cobaya_bisq.training.bank import DENSE_POINTS, Bank, Samples
 from cobaya_bisq.training.cosmology import (
     CENTRES,
@@ -17,7 +21,8 @@ from cobaya_bisq.training.cosmology import (
     varied,
 )
 from cobaya_bisq.training.ground_truth import compute_spectra
-from cobaya_bisq.training.recipe import Cosmologies, PriorSample, Recipe
+from cobaya_bisq.training.prior import PriorBanks
+from cobaya_bisq.training.recipe import Beyond, Cosmologies, PriorSample, Recipe, read_recipe
 from cobaya_bisq.training.table import samples_from_table
 
 # One more parameter at a time, on top of the paper's seven.
@@ -28,9 +33,19 @@ EXTENSIONS: Family = {
     "alpha_s": (-0.02, 0.02),
 }
 _EXTENSION_SIZE = 12
+_FACTORS_A_RUN = 5
 # Each sample has a random stream of its own: they are independent, and resizing one leaves the
 # others, and so the cache, as they are.
-_STREAMS = ("training", "corners", "validation", "basic", "stringent", "prior", *EXTENSIONS)
+_STREAMS = (
+    "training",
+    "corners",
+    "validation",
+    "basic",
+    "stringent",
+    "prior",
+    *EXTENSIONS,
+    "beyond",
+)
 
 
 def draw(plan: Cosmologies) -> dict[str, Sequence[Cosmology]]:
@@ -49,16 +64,53 @@ def draw(plan: Cosmologies) -> dict[str, Sequence[Cosmology]]:
         "validation": [_centre(plan.vary), *hypercube("validation", plan.validation - 1)],
         "basic": hypercube("basic", plan.basic),
         "stringent": hypercube("stringent", plan.stringent, seven),
-        "prior": [],
+        "usual": [],
     }
     if isinstance(plan.prior, PriorSample):
-        drawn["prior"] = hypercube("prior", plan.prior.size, plan.prior.vary)
-    elif plan.prior == "training":
-        drawn["prior"] = drawn["training"]  # without the corners, which would widen it
+        drawn["usual"] = hypercube("prior", plan.prior.size, plan.prior.vary)
+    elif plan.prior is not None:
+        drawn["usual"] = drawn["training"]  # without the corners, which would widen it
+    blocks: dict[str | None, list[Cosmology]] = {"smooth": [], "features": [], None: []}
+    for index, own in enumerate(plan.beyond):
+        blocks[own.block] += _members(own, own.size, [*seed("beyond"), index])
+    drawn["smooth"] = blocks["smooth"] or drawn["usual"]
+    drawn["features"] = blocks["features"]
+    drawn["beyond"] = [point for points in blocks.values() for point in points]
     drawn["training"] = [*drawn["training"], *drawn.pop("corners")]
     for name, ends in EXTENSIONS.items():
         drawn[name] = hypercube(name, _EXTENSION_SIZE, {**seven, name: ends})
     return drawn
+
+
+def like_the_prior(basis: Basis, count: int, seed: int) -> list[Cosmology]:
+    """New cosmologies of the kinds in a basis's smooth block, in the same shares.
+
+    Several in turn differ only in their factors on P(k), and so share one run of CLASS.
+    """
+    plan = read_recipe(basis.recipe).cosmologies if basis.recipe else None
+    samples = [own for own in plan.beyond if own.block == "smooth"] if plan else []
+    if not samples:
+        raise BisqError("The prior of this basis has no samples `beyond`. Leave --beyond out.")
+    ends = np.rint(
+        count * np.cumsum([0] + [own.size for own in samples]) / sum(o.size for o in samples)
+    )
+    found: list[Cosmology] = []
+    for index, (own, size) in enumerate(
+        zip(samples, np.diff(ends).astype(int).tolist(), strict=True)
+    ):
+        runs = _members(own, -(-size // _FACTORS_A_RUN), [seed, index, 1]) if size else []
+        for number, point in enumerate(_members(own, size, [seed, index, 2]) if size else []):
+            varying = {
+                n: v for n, v in point.items() if n in factors.DEFAULTS or n.startswith("factor.")
+            }
+            found.append({**runs[number // _FACTORS_A_RUN], **varying})
+    return found
+
+
+def _members(own: Beyond, size: int, seed: Sequence[int]) -> list[Cosmology]:
+    fixed: dict[str, Any] = {f"class.{name}": value for name, value in own.settings.items()}
+    fixed |= {"factor": own.factor} if own.factor else {}
+    return [point | fixed for point in latin_hypercube(size, seed, own.vary)]
 
 
 def load_samples(
@@ -81,7 +133,7 @@ def load_samples(
     )
     reference = next(spectra)
     curves = {name: list(islice(spectra, len(points))) for name, points in drawn.items()}
-    prior = curves.pop("prior", [])
+    prior = PriorBanks(*(curves.pop(name, []) for name in PriorBanks._fields))
     r = np.linspace(*recipe.r_range, DENSE_POINTS)
     banks: Mapping[str, Bank] = {
         name: Bank.tabulate(

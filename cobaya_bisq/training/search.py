@@ -18,6 +18,7 @@ from cobaya_bisq.training.bank import Samples
 from cobaya_bisq.training.fitting import fit_bases
 from cobaya_bisq.training.ground_truth import cache_folder
 from cobaya_bisq.training.network import Diverged
+from cobaya_bisq.training.prior import PriorBanks
 from cobaya_bisq.training.recipe import Recipe, Search, read_recipe
 from cobaya_bisq.training.validation import format_trials
 
@@ -74,7 +75,7 @@ def search(recipe: Recipe, samples: Samples, workers: Workers = None) -> Basis:
     rule = recipe.search
     assert rule is not None
     banks = {name: samples.banks[name] for name in ("training", "validation")}
-    samples = replace(samples, banks=banks, reference=None, prior=[])
+    samples = replace(samples, banks=banks, reference=None, prior=PriorBanks())
     seeds = range(recipe.seed, recipe.seed + rule.seeds)
     points, recipes = zip(*candidates(recipe), strict=True)
 

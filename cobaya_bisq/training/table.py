@@ -13,6 +13,7 @@ from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import UNREADABLE, load_arrays
 from cobaya_bisq.training.bank import DENSE_POINTS, Bank, Samples
 from cobaya_bisq.training.cosmology import varied
+from cobaya_bisq.training.prior import PriorBanks
 from cobaya_bisq.training.recipe import Recipe
 
 _LAYOUT = (
@@ -84,7 +85,7 @@ def samples_from_table(recipe: Recipe, names: Sequence[str], limit: int | None) 
         return dict(zip(bank.names, bank.theta[row].tolist(), strict=True))
 
     rows = []
-    if "r_drag" in extras and "prior" in names:
+    if "r_drag" in extras and "smooth" in names:
         _check_prior(path, bank, extras["r_drag"], recipe)
         for row, r_drag in enumerate(extras["r_drag"].tolist()):
             power = extras["power"][row] if "power" in extras else None
@@ -102,7 +103,9 @@ def samples_from_table(recipe: Recipe, names: Sequence[str], limit: int | None) 
     inputs = np.column_stack([bank.parameters[name] for name in varied(ranges)])
     dense = Bank(bank.r, bank.values, inputs, varied(ranges)).on(recipe.r_range, DENSE_POINTS)
     banks = {name: dense[members[:limit]] for name, members in split.items() if name in names}
-    return Samples(banks, ranges, point(reference), rows[reference] if rows else None, rows)
+    return Samples(
+        banks, ranges, point(reference), rows[reference] if rows else None, PriorBanks(rows, rows)
+    )
 
 
 def _check_prior(path: Path, bank: Bank, r_drag: Array, recipe: Recipe) -> None:

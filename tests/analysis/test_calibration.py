@@ -100,7 +100,7 @@ def test_the_statistics_of_known_offsets():
         ends = {"lower_68": -1, "upper_68": 1, "lower_95": -2, "upper_95": 2, "median": 0}
         record = {name: offset + end for name, end in ends.items()} | {"std": 1, "truth": 0}
         sample = {"detection": [0, significance], "without_feature": 0, "parameters": {"x": record}}
-        return {"converged": True, "samples": [sample | {"problems": []}]}
+        return {"converged": True, "samples": [sample | {"problems": [], "shape_p_value": None}]}
 
     summary = Calibration([fit(0.5), fit(-0.5), fit(1.5), fit(2.5), fit(50, 2)]).summary()
     found = summary["parameters"]["x"]

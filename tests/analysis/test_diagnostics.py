@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from runs import POINT, make_model, moments, posterior_of
+from runs import SMOOTH_POINT, make_fit, make_model, moments, posterior_of
 from scipy.stats import kstest, norm
 
 from cobaya_bisq import Chain
@@ -43,14 +43,17 @@ def test_the_search_costs_significance_and_volume_adds_it():
 def test_p_values_of_good_fits_are_uniform_and_a_bad_fit_is_seen():
     clean = make_mock(Survey(noise=False, s_range=(50, 150))).measurement
 
-    def goodness(values):
-        model = make_model(likelihood={"data": replace(clean, values=values)})
+    def goodness(values, **theory):
+        model = make_model(theory, {"data": replace(clean, values=values)})
         return goodness_of_fit(posterior_of(model))
 
     found = [goodness(values) for values in noisy_copies(clean, 60)]
     assert kstest([each.p_value for each in found], "uniform").pvalue > 0.01
     assert np.mean([each.chi2 - each.dof for each in found]) == pytest.approx(0, abs=3)
-    assert goodness(clean.values + 0.5 * clean.errors * (-1) ** np.arange(40)).p_value < 1e-3
+    sawtooth = clean.values + 0.5 * clean.errors * (-1) ** np.arange(40)
+    assert goodness(sawtooth, features=False).p_value < 1e-3
+    result = make_fit(likelihood={"data": replace(clean, values=sawtooth)}, n_effective=300)
+    assert "r_d" in result.summaries[""].withheld
 
 
 def test_a_template_fit_leaves_the_linear_point_the_prior_of_r_d():
@@ -62,20 +65,20 @@ def test_a_template_fit_leaves_the_linear_point_the_prior_of_r_d():
 
 def test_the_refit_agrees_with_the_chain_and_widens_with_the_prior(demo_chain):
     chain = Chain(demo_chain)
-    moved = diagnostics.sensitivity(chain.configuration, (0, 3, 30))[""]
+    moved = diagnostics.sensitivity(chain.configuration, (0, 1, 30))[""]
     mean, width = moments(chain.rows, "r_lp")
-    assert moved[3].mean == pytest.approx(mean, abs=0.25 * width)
-    assert moved[3].std == pytest.approx(width, rel=0.2)
+    assert moved[1].mean == pytest.approx(mean, abs=0.25 * width)
+    assert moved[1].std == pytest.approx(width, rel=0.2)
     assert moved[30].std > 1.5 * moved[0].std
 
 
 def test_the_measured_modes_are_orthonormal_in_the_datas_metric():
-    posterior = posterior_of(make_model({"basis": "default"}, params=dict(POINT)))
+    posterior = posterior_of(make_model({"basis": "lcdm"}, params=dict(SMOOTH_POINT)))
     modes = diagnostics.measured_modes(posterior, "")
     observation, tracer = posterior.observation_of(""), posterior.tracers[""]
     # The inner weights of each mode follow from its place in the prior's span.
     mixtures = np.linalg.lstsq(tracer.shape.weights(np.eye(9)).T, modes.weights[:4].T)[0]
-    multipoles = posterior.likelihoods[0].multipoles[""](tracer.distortion(POINT))
+    multipoles = posterior.likelihoods[0].multipoles[""](tracer.distortion(SMOOTH_POINT))
     images = observation.whiten(mixtures.T @ multipoles).T
     np.testing.assert_allclose(images.T @ images, np.eye(4), atol=0.01)
     coefficients = images.T @ observation.whiten(observation.values)

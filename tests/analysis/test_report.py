@@ -41,7 +41,7 @@ def test_the_report_of_the_demo(demo_chain, tmp_path):
     mean, width = moments(Chain(demo_chain).rows, "r_lp")
     assert found["constraints"]["r_lp"]["mean"] == pytest.approx(mean)
     assert found["constraints"]["r_lp"]["std"] == pytest.approx(width)
-    assert list(found["r_lp_by_weight_prior"]) == ["0", "1", "3", "10", "30"]
+    assert list(found["r_lp_by_weight_prior"]) == ["0", "1", "3", "10"]
     page = (tmp_path / "out.html").read_text()
     assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)', page))
     assert page.count("data:image/png") == len(FIGURES)

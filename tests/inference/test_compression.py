@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from cobaya.log import LoggedError
-from runs import POINT, log_like, make_model, posterior_of
+from runs import SMOOTH_POINT, log_like, make_model, posterior_of
 
 from cobaya_bisq.inference.likelihood import WhitenedData
 from cobaya_bisq.inference.observation import hartlap_factor, percival_factor
@@ -53,9 +53,9 @@ def test_fine_bins_are_compressed_without_loss(fine, monkeypatch):
 
 
 def test_a_size_that_keeps_the_posterior_is_taken():
-    model = make_model(likelihood={"reduce": {"size": 16}})
+    model, full = (make_model({"basis": "lcdm"}, {"reduce": own}) for own in ({"size": 16}, None))
     assert rows_in(model) == 16
-    assert log_like(model) == pytest.approx(log_like(make_model()), abs=0.2)
+    assert log_like(model, SMOOTH_POINT) == pytest.approx(log_like(full, SMOOTH_POINT), abs=0.2)
 
 
 @pytest.mark.parametrize(
@@ -86,7 +86,8 @@ def test_a_compressed_covariance_from_mocks_earns_the_smaller_correction(fine):
         for extra in ({}, {"mocks": mocks})
     )
     exact_change, measured_change = (
-        log_like(model) - log_like(model, POINT | {"r_d": 101}) for model in (exact, measured)
+        log_like(model, SMOOTH_POINT) - log_like(model, SMOOTH_POINT | {"r_d": 101})
+        for model in (exact, measured)
     )
     factor = hartlap_factor(count, size) * percival_factor(count, size, 6)
     assert exact_change / measured_change == pytest.approx(factor, rel=1e-3)

@@ -126,7 +126,7 @@ def test_a_prior_in_normal_coordinates_is_scipys(frozen):
 def test_the_evidence_and_the_width_of_a_real_posterior_by_quadrature(volume, wiggles):
     """Cobaya's own likelihood and prior on a grid in r_d, the amplitude and the smearing."""
     survey = Survey(volume=volume, wiggles=wiggles, ells=0, s_range=(50, 150), seed=3)
-    options = {"model": "isotropic"}, {"data": make_mock(survey).measurement}
+    options = {"model": "isotropic", "features": False}, {"data": make_mock(survey).measurement}
     params = {"amplitude": {"prior": [0, 12]}}
     model, result = make_model(*options, params=params), make_fit(*options, params=params)
     axes = [

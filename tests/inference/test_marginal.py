@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from runs import LIKELIHOOD, POINT, log_like, make_model, posterior_of
+from runs import LIKELIHOOD, POINT, SMOOTH_POINT, log_like, make_model, posterior_of
 from scipy.linalg import block_diag, null_space
 from scipy.stats import kstest, multivariate_normal, wishart
 
@@ -51,6 +51,7 @@ def test_the_likelihood_is_a_gaussian_in_what_the_broadband_cannot_reach(width):
     def difference(changes):
         point = {name: (POINT | changes)[name] for name in model.prior.params}
         columns = posterior.likelihoods[0].multipoles[""](tracer.distortion(point)).T
+        columns[:, tracer.shape.prior.is_feature] *= POINT["feature_amplitude"]
         total = blind @ (m.covariance + columns[:, :-1] @ columns[:, :-1].T) @ blind.T
         residual = blind @ (m.values - columns[:, -1])
         exact = residual @ np.linalg.solve(total, residual) + np.linalg.slogdet(total)[1]
@@ -66,11 +67,12 @@ def test_sampled_modes_give_the_posterior_density_of_the_weights(width):
     """Likelihood times prior, per unit volume of the weights, with a numerical Jacobian."""
     model = make_model({"weights": "sampled", "weight_prior": width})
     (theory,), rng = model.theory.values(), np.random.default_rng(0)
-    names = theory.bao.mode_names
+    names, is_feature = theory.bao.mode_names, theory.bao.tracers[""].shape.prior.is_feature
 
     def evaluate(point, modes):
         log_like = model.loglike(point | dict(zip(names, modes, strict=True)), cached=False)[0]
-        return log_like - modes @ modes / 2, theory.current_state["coefficients"][""]
+        widths = np.where(is_feature, point.get("feature_amplitude"), 1).astype(float)
+        return log_like - modes @ modes / 2, theory.current_state["coefficients"][""] / widths
 
     for _ in range(3):
         point = dict(zip(model.prior.params, model.prior.reference(random_state=rng), strict=True))
@@ -86,10 +88,12 @@ def test_sampled_modes_give_the_posterior_density_of_the_weights(width):
 
 def test_modes_that_a_user_overrides_are_the_priors_own():
     """With all of them at zero, the fit is the template's."""
-    held = make_model({"weights": "sampled"}, params={f"mode_{i}": 0 for i in range(8)})
-    template = make_model({"weight_prior": 0})
-    assert log_like(held) == pytest.approx(log_like(template))
-    assert held.logposterior(POINT).derived == pytest.approx(template.logposterior(POINT).derived)
+    zeros = {f"mode_{i}": 0 for i in range(8)}
+    held = make_model({"basis": "lcdm", "weights": "sampled"}, params=zeros)
+    template = make_model({"basis": "lcdm", "weight_prior": 0})
+    first, second = (model.logposterior(SMOOTH_POINT) for model in (held, template))
+    assert first.loglike == pytest.approx(second.loglike)
+    assert first.derived == pytest.approx(second.derived)
 
 
 def test_the_corrections_make_errors_equal_the_scatter():
@@ -108,4 +112,6 @@ def test_the_corrections_make_errors_equal_the_scatter():
 def test_the_corrections_count_the_points_left_after_the_cuts():
     plain, corrected = (make_model({"weight_prior": 0}, {"n_mocks": n}) for n in (None, 200))
     factor = hartlap_factor(200, 40) * percival_factor(200, 40, 6 + 6)
-    assert log_like(plain) / log_like(corrected) == pytest.approx(factor)
+    assert log_like(plain, SMOOTH_POINT) / log_like(corrected, SMOOTH_POINT) == pytest.approx(
+        factor
+    )

@@ -38,11 +38,12 @@ def test_only_unreconstructed_data_carry_the_shift():
 
 def test_the_term_is_the_logarithmic_derivative():
     theory = {"reconstruction": "none", "smoothing": None, "weights": "sampled", "weight_prior": 0}
-    model = make_model(theory)
+    model = make_model(theory | {"anisotropic_shift": False})
     model.add_requirements({"xi_multipoles": None})
 
     def multipoles(shift, stretch=1.0):
-        model.logposterior(POINT | {"mode_coupling": shift, "B_1": 0, "B_v": 0})
+        point = {name: POINT.get(name, 0) for name in model.prior.params}
+        model.logposterior(point | {"mode_coupling": shift})
         s = stretch * np.arange(60.0, 140, 4)
         return model.theory[THEORY].get_xi_multipoles([0, 2], np.c_[s, s]) * 1e4
 

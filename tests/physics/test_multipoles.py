@@ -126,7 +126,7 @@ def test_a_batch_is_its_points_one_by_one_in_any_order_of_the_bins():
     shuffled = CorrelationMultipoles(functions, Bins(bins.ell[order], bins.edges[order]))
     values = rng.uniform(0.9, 1.1, (8, 2, 3)) * np.array([2, 0.4, 3, 5, 1, 1, 1, -1])[:, None, None]
     batch = CorrelationMultipoles(functions, bins)(Distortion(*values))
-    assert batch.shape == (2, 3, 9, 40)
+    assert batch.shape == (2, 3, functions.masses.shape[1], 40)
     for index in np.ndindex(2, 3):
         one = shuffled(Distortion(*(float(own[index]) for own in values)))
         np.testing.assert_allclose(one, batch[index][:, order], atol=1e-15)

@@ -92,7 +92,7 @@ def test_post_cannot_change_the_data_under_the_weights(folder, weights):
     with pytest.raises(LoggedError, match="or run a new chain"):
         post(folder, **refit(folder, s_range=[60, 130]))
     changes = refit(folder)
-    changes["add"]["theory"] = {THEORY: {"weight_prior": 3.1, "weights": weights}}
+    changes["add"]["theory"] = {THEORY: {"weight_prior": 1.01, "weights": weights}}
     with pytest.raises(LoggedError, match="or run a new chain"):
         post(folder, suffix="q", **changes)
 

@@ -11,6 +11,8 @@ from cobaya_bisq.mocks.survey import Survey, make_mock
 
 POINTS = {"a": POINT, "b": POINT | {"r_d": 101.0, "amplitude": 1.5}}
 BOTH = {f"{p}_{name}": value for p, point in POINTS.items() for name, value in point.items()}
+SHARING = {name: value for name, value in BOTH.items() if "feature" not in name}
+SHARING["feature_amplitude"] = POINT["feature_amplitude"]
 COUPLED = RECISO | {"samples": {"a": None, "b": None}}
 
 
@@ -65,7 +67,8 @@ def test_a_joint_covariance_against_dense_algebra(mocks, tmp_path, shared_shape)
 
     (joint,) = model.theory[THEORY].posterior.likelihoods
     columns = [joint.multipoles[p](joint.tracers[p].distortion(BOTH)).T for p in mocks]
-    responses = [each[:, :-1] for each in columns]
+    widths = np.where(joint.tracers["a"].shape.prior.is_feature, POINT["feature_amplitude"], 1)
+    responses = [(each * widths)[:, :-1] for each in columns]
     response = np.vstack(responses) if shared_shape else block_diag(*responses)
     total = covariance + response @ response.T
     residual = np.concatenate(
@@ -76,13 +79,14 @@ def test_a_joint_covariance_against_dense_algebra(mocks, tmp_path, shared_shape)
     )
     volume = np.linalg.slogdet(total)[1] - np.linalg.slogdet(covariance)[1]
     exact = -0.5 * (residual @ np.linalg.solve(total, residual) + volume)
-    assert log_like(model, BOTH) == pytest.approx(exact, abs=1e-5)
+    assert log_like(model, SHARING if shared_shape else BOTH) == pytest.approx(exact, abs=1e-5)
 
 
 def test_a_shared_shape_is_one_set_of_weights_and_better_known(mocks):
     def scatter(shared_shape):
         model = build({THEORY: COUPLED | {"shared_shape": shared_shape}}, likelihoods(mocks))
-        points = [BOTH | {"a_beta": 0.4 + 1e-9 * n} for n in range(600)]
+        centre = SHARING if shared_shape else BOTH
+        points = [centre | {"a_beta": 0.4 + 1e-9 * n} for n in range(600)]
         rows = [model.logposterior(point, as_dict=True)["derived"] for point in points]
         return rows[0], np.std([row["a_r_peak"] - row["a_r_dip"] for row in rows])
 

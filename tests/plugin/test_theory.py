@@ -1,12 +1,21 @@
 """BasisTheory inside Cobaya: its parameters, what it provides, and what it refuses."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from cobaya import get_model, run
 from cobaya.log import LoggedError
-from runs import LIKELIHOOD, POINT, SAMPLER, THEORY, make_info, make_model, moments, sample, shell
+from runs import (
+    LIKELIHOOD,
+    POINT,
+    SAMPLER,
+    SMOOTH_POINT,
+    THEORY,
+    make_info,
+    make_model,
+    moments,
+    sample,
+    shell,
+)
 from scipy.integrate import simpson
 
 from cobaya_bisq import Basis, BasisTheory, ImportanceSampler, XiLikelihood
@@ -33,11 +42,13 @@ def test_the_parameters_follow_the_options_and_the_basis():
     paper = make_model(PAPER, {"ells": [0], "s_range": [65, 120]})
     assert paper.prior.params == ["sigma"]
     assert len(weights_in(derived(paper, [8]))) == 9
-    assert set(make_model({"weight_prior": "flat"}).prior.params) == set(POINT) - {
+    assert set(make_model({"weight_prior": "flat"}).prior.params) == set(SMOOTH_POINT) - {
         "r_d",
         "amplitude",
     }
-    assert set(make_model({"weights": "sampled", "weight_prior": 0}).prior.params) == set(POINT)
+    assert set(make_model({"weights": "sampled", "weight_prior": 0}).prior.params) == set(
+        SMOOTH_POINT
+    )
 
 
 def test_scales_are_those_of_the_weights_in_the_datas_coordinates():
@@ -104,13 +115,11 @@ def test_the_provider_serves_any_likelihood():
         model.provider.get_a_xi_multipoles([0], [250, 290])
 
 
-def test_the_model_at_the_reference_weights_is_the_full_spectrums(tmp_path):
+def test_the_template_is_the_full_spectrums_model():
     basis = Basis.load("default")
-    prior = basis.prior._replace(mean=basis.reference.weights)
-    replace(basis, prior=prior).save(tmp_path / "basis.npz")
-    model = make_model({"basis": tmp_path / "basis.npz", "weights": "sampled", "weight_prior": 0})
+    model = make_model({"weights": "sampled", "weight_prior": 0})
     model.add_requirements({"xi_multipoles": None})
-    model.logposterior(POINT)
+    model.logposterior(SMOOTH_POINT)
     edges = np.c_[50:150:5, 55:155:5].astype(float)
     galaxies = Galaxies(2, 0.4, 3, 5, smoothing=15).dilated(basis.reference.r_drag / 97, 1.02)
     ell = np.repeat([0, 2, 4], len(edges))

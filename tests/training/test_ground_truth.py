@@ -98,7 +98,7 @@ def test_a_failure_is_named_and_the_rest_is_kept(tmp_path):
 @pytest.mark.parametrize(
     ("cosmology", "cause"),
     [
-        ({"omega_m": 0.14}, "'omega_m' is not a cosmological parameter. Use one of: Omega_m"),
+        ({"omega_m": 0.14}, "'omega_m' is not a cosmological parameter. Use .* one of: Omega_m"),
         ({"Omega_b": 0.05, "omega_b": 0.02}, "Give one of them"),
         ({"h": np.nan}, "h is nan"),
         ({"m_nu": -0.1}, "m_nu"),
