@@ -17,8 +17,7 @@ from cobaya_bisq import Basis, fit
 from cobaya_bisq.inference.detection import Detector
 from cobaya_bisq.inputs.configuration import Configuration
 from cobaya_bisq.mocks.ensemble import from_spectra
-from cobaya_bisq.mocks.survey import Survey, make_mock
-from cobaya_bisq.physics.spectrum import Spectrum, fiducial_spectrum
+from cobaya_bisq.physics.spectrum import Spectrum
 from cobaya_bisq.result.result import columns_of
 from cobaya_bisq.result.tables import as_text
 from cobaya_bisq.training.ground_truth import compute_spectra, latin_hypercube
@@ -30,30 +29,19 @@ def surveys(data: Path) -> None:
     runs = {name: boss(name) for name in BOSS_BINS}
     runs["eBOSS LRG"] = fit_of(eboss | {"ells": [0, 2], "s_range": [50, 150]}, 0.698)
     runs["Nseries"] = nseries()
-    runs["Nseries, no shift"] = nseries() | {"params": {"mode_coupling": 0}}
+    runs["Nseries, no shift"] = nseries() | {"params": {"mode_coupling": 0, "mode_coupling_ap": 0}}
     results = [fit(info, name=name, n_effective=20_000) for name, info in runs.items()]
     print(as_text(results, columns_of(results)))
 
 
 def basis_errors(spectra: list[Spectrum]) -> None:
-    basis = Basis.load("default")
-    for r in (np.linspace(10, 300, 581), np.linspace(15, 220, 411)):
+    for r in (np.linspace(10, 300, 581), np.linspace(30, 200, 341)):
         xi = np.array([spectrum.xi(r) for spectrum in spectra])
-        errors = np.abs(r**2 * (basis.fit(r, xi) @ basis(r) - xi)).max(axis=1)
-        print(f"worst r²ξ on [{r[0]:g}, {r[-1]:g}]: {(errors / (r**2 * xi).max(axis=1)).max():.2%}")
-
-
-def noise_free(spectra: list[Spectrum]) -> None:
-    """Ten times BOSS's volume, with the feature moved by up to ±8%."""
-    rng, mocks = np.random.default_rng(0), []
-    for spectrum, moved in zip(spectra, np.linspace(0.92, 1.08, len(spectra)), strict=True):
-        q = moved * spectrum.r_drag / fiducial_spectrum().r_drag
-        geometry = {"q": q, "alpha_ap": rng.uniform(0.95, 1.05), "s_range": (50, 150)}
-        mocks.append(make_mock(Survey(volume=25, noise=False, **geometry), spectrum))
-    fits = [fit(fit_of({"data": mock.measurement})).summaries[""].constraints for mock in mocks]
-    for name in ("r_lp", "alpha_ap"):
-        pulls = [(f[name].mean - mocks[i].truth[name]) / f[name].std for i, f in enumerate(fits)]
-        print(f"noise-free {name}: mean {np.mean(pulls):+.2f}σ, sorted", np.sort(pulls).round(2))
+        for name in ("default", "lcdm"):
+            basis = Basis.load(name)
+            errors = np.abs(r**2 * (basis.fit(r, xi) @ basis(r) - xi)).max(axis=1)
+            worst = (errors / (r**2 * xi).max(axis=1)).max()
+            print(f"{name}: worst r²ξ on [{r[0]:g}, {r[-1]:g}] is {worst:.2%}")
 
 
 def false_detections(spectra: list[Spectrum], repeats: int = 10) -> None:
@@ -69,7 +57,6 @@ def false_detections(spectra: list[Spectrum], repeats: int = 10) -> None:
 
 if __name__ == "__main__":
     surveys(Path(os.environ["BISQ_SHARED"]) / "data")
-    unseen = compute_spectra(latin_hypercube(200, [0, 1]))
+    unseen = compute_spectra(latin_hypercube(1000, [0, 1])[:200])
     basis_errors(unseen)
-    noise_free(unseen[100:124])
     false_detections(unseen)

@@ -10,13 +10,17 @@ import sys
 from typing import Any
 
 import numpy as np
+from common import fit_of
 from matplotlib.figure import Figure
+from scipy.stats import norm
 
 from cobaya_bisq import Basis, Result, fit
+from cobaya_bisq.inputs.configuration import Configuration
 from cobaya_bisq.mocks.signal import Galaxies, exact_multipoles
 from cobaya_bisq.mocks.survey import Mock, Survey, make_mock
 from cobaya_bisq.physics.spectrum import Spectrum, fiducial_spectrum
 from cobaya_bisq.result import PROBLEMS
+from cobaya_bisq.result.shape import ShapeTest
 from cobaya_bisq.training.ground_truth import compute_spectra, latin_hypercube
 
 BOSS_VOLUME = 2.5  # (Gpc/h)³, at which a mock has the errors of one BOSS bin
@@ -88,7 +92,7 @@ IN_NO_BANK: dict[str, dict[str, Any]] = {
 
 
 def mock_of(spectrum: Spectrum, volumes: float, **survey: Any) -> Mock:
-    """Without noise, and with the feature where the fiducial cosmology has it."""
+    """By default without noise, and with the feature where the fiducial cosmology has it."""
     q = survey.pop("moved", 1) * spectrum.r_drag / fiducial_spectrum().r_drag
     # The covariance and the signal's height stay those of the fiducial spectrum.
     r = np.arange(50.0, 150)
@@ -99,7 +103,8 @@ def mock_of(spectrum: Spectrum, volumes: float, **survey: Any) -> Mock:
         spectrum.computed_k,
         spectrum.computed_power * heights[0] / heights[1],
     )
-    settings = Survey(volume=volumes * BOSS_VOLUME, q=q, s_range=(50, 150), noise=False, **survey)
+    survey = {"noise": False} | survey
+    settings = Survey(volume=volumes * BOSS_VOLUME, q=q, s_range=(50, 150), **survey)
     return make_mock(settings, scaled)
 
 
@@ -115,6 +120,13 @@ def pulls(result: Result, mock: Mock) -> list[float]:
         (found[name].median - mock.truth.get(name, np.nan)) / found[name].width
         for name in ("r_lp", "r_d")
     ]
+
+
+def significance(spectrum: Spectrum, count: int = 15) -> float:
+    """The shape test's median over noisy mocks at five times BOSS's volume, in σ."""
+    mocks = [mock_of(spectrum, 5, noise=True, seed=seed) for seed in range(count)]
+    inputs = [fit_of({"data": mock.measurement}) for mock in mocks]
+    return norm.isf(np.median([ShapeTest(Configuration.read(own)).p_value() for own in inputs]))
 
 
 def basis_error(basis: Basis, spectrum: Spectrum) -> float:
@@ -142,16 +154,17 @@ def draw(names: list[str], found: np.ndarray, path: str) -> None:
 
 def main(figure: str | None = None) -> None:
     cosmologies, basis = IN_BANK | IN_NO_BANK, Basis.load("default")
-    print(f"{'at 5 times BOSS':34}  basis   r_lp   r_d    template       no dip  shape p")
+    print(f"{'at 5 times BOSS':34}  basis   r_lp   r_d    template       no dip  shape σ")
     found = []
     for name, spectrum in zip(cosmologies, compute_spectra(cosmologies.values()), strict=True):
         mock = mock_of(spectrum, 5)
         result = fitted(mock)
+        found_at = significance(spectrum) if "% in" in name else np.nan
         found.append(pulls(result, mock) + pulls(fitted(mock, weight_prior=0), mock))
         print(
             f"{name:34}{basis_error(basis, spectrum):7.2%}"
             + "{:7.2f}{:6.2f}{:12.2f}{:6.2f}".format(*found[-1])
-            + f"{result.summaries[''].without_feature:7.1%}{result.shape_p_value:9.1g}"
+            + f"{result.summaries[''].without_feature:7.1%}{found_at:9.1f}"
         )
     print(
         f"{'worst':41}" + "{:7.2f}{:6.2f}{:12.2f}{:6.2f}".format(*np.nanmax(np.abs(found), axis=0))
@@ -159,17 +172,11 @@ def main(figure: str | None = None) -> None:
     if figure:
         draw(list(cosmologies), np.array(found), figure)
 
-    usual = compute_spectra(latin_hypercube(1000, [0, 1])[:40])
-    mocks = [
-        mock_of(s, 10, moved=m) for s, m in zip(usual, np.linspace(0.92, 1.08, 40), strict=True)
-    ]
-    own = np.array([pulls(fitted(mock), mock) for mock in mocks])
-    print(
-        "ΛCDM-like at 10 times BOSS, mean pulls",
-        own.mean(axis=0).round(2),
-        "worst",
-        np.abs(own).max(axis=0).round(2),
-    )
+    usual = compute_spectra(latin_hypercube(1000, [0, 1])[:160])
+    moves = np.tile(np.linspace(0.92, 1.08, 40), 4)
+    mocks = [mock_of(s, 10, moved=moved) for s, moved in zip(usual, moves, strict=True)]
+    own = np.array([pulls(fitted(mock, n_effective=600), mock)[0] for mock in mocks])
+    print(f"ΛCDM-like at 10 times BOSS: r_lp pulls of {own.mean():.2f}, scatter {own.std():.2f}")
     for volumes in (1, 5, 50):
         mock = mock_of(fiducial_spectrum(), volumes)
         results = [fitted(mock, n_effective=20_000, **own) for own in ({}, {"weight_prior": 0})]

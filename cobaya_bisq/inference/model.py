@@ -46,7 +46,12 @@ class BaoModel:
         self.labels = {name: text for own in labels for name, text in own.items()}
         self.mode_names = []
         if options.weights == "sampled":
-            self.mode_names = [name for shape in shapes for name in shape.mode_names]
+            count = None if options.sample_features else prior.n_modes - prior.is_feature.sum()
+            self.mode_names = [name for shape in shapes for name in shape.mode_names[:count]]
+        if modes_are_given and not options.sample_features:
+            raise BisqError(
+                "Modes that you set, or that no XiLikelihood fits, need `sample_features: true`."
+            )
         self.default_priors: dict[str, dict[str, Any]] = {
             **{name: prior for each in tracers for name, prior in each.default_priors.items()},
             **{name: prior for each in shapes for name, prior in each.default_priors.items()},

@@ -103,6 +103,11 @@ class ModelOptions(TracerOptions):
     features: bool = option(
         True, "whether to allow oscillating features, if the basis's prior has a block for them"
     )
+    sample_features: bool = option(
+        True,
+        "whether sampled weights have a parameter for each mode of the features too; if not, those "
+        "are drawn (default: true, but false under mcmc if XiLikelihoods alone use the weights)",
+    )
     prefix: Prefix | None = option(
         None, "put before every parameter and result, to tell this instance from others"
     )

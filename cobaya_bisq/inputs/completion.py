@@ -1,12 +1,13 @@
 """Settings that follow from the data, and settings that the data contradict or that do nothing."""
 
+import re
 from collections.abc import Iterator, MutableMapping
 from typing import Any
 
 from cobaya_bisq.datasets import DATASETS, Dataset
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.inference.options import ComparisonOptions, ModelOptions, TracerOptions
-from cobaya_bisq.inputs.configuration import as_block, foreign_components, source_of
+from cobaya_bisq.inputs.configuration import as_block, foreign_components, model_of, source_of
 
 Block = MutableMapping[str, Any]
 
@@ -42,6 +43,20 @@ def complete(info: Block) -> None:
                         raise BisqError(f"{name}: {sentence} Leave that option out.")
     for theory in theories.values():
         ModelOptions.pick(theory).refuse_unused()
+
+
+def spare_mcmc_the_features(info: Block) -> None:
+    """Have the modes of features drawn, where no other component or prior can depend on them.
+
+    A random walk takes a time that grows as the square of the number of its parameters.
+    """
+    names_a_mode = re.search(r"mode_\d", str([info.get("params"), info.get("prior")]))
+    if "mcmc" not in (info.get("sampler") or ()) or any(foreign_components(info)) or names_a_mode:
+        return
+    for _, theory in _new_blocks(info, "theory"):
+        model = model_of(theory)
+        if model.mode_names and any(each.shape.feature_name for each in model.tracers.values()):
+            theory.setdefault("sample_features", False)
 
 
 def contradictions(dataset: Dataset, options: TracerOptions, n_mocks: int | None) -> Iterator[str]:

@@ -168,6 +168,8 @@ class Configuration:
         refuse_unbatched(self.foreign)
         if len(self.posterior.tracers) < len(self.tracers):
             refuse_unbatched([f"a theory without an {LIKELIHOOD}"])
+        if not all(model.options.sample_features for model in self.models.values()):
+            raise BisqError("`sample_features: false` is for `mcmc` alone. Leave it out.")
         self.require_known_parameters()
         for part in self.posterior.parts:
             require_few_parameters(part)

@@ -37,7 +37,11 @@ class Formula:
 def declared(model: BaoModel) -> dict[str, dict[str, Any]]:
     """The `params` block that a theory brings."""
     params = {name: {"prior": dict(prior)} for name, prior in model.default_priors.items()}
-    derived = {name: {"derived": True} for name in model.derived_names}
+    derived: dict[str, dict[str, Any]] = {name: {"derived": True} for name in model.derived_names}
+    # Without bounds, GetDist fails on a flag that is nearly always set.
+    for tracer in model.tracers.values():
+        for flag in ("has_feature", "has_zc"):
+            derived[tracer.name(flag)] |= {"min": 0, "max": 1}
     return {name: info | {"latex": model.labels[name]} for name, info in (params | derived).items()}
 
 

@@ -17,7 +17,7 @@ from cobaya_bisq.inference.model import derived_parameters, shapes_of
 from cobaya_bisq.inference.options import ModelOptions, prefixed
 from cobaya_bisq.inference.posterior import Posterior
 from cobaya_bisq.inputs import params as blocks
-from cobaya_bisq.inputs.completion import complete
+from cobaya_bisq.inputs.completion import complete, spare_mcmc_the_features
 from cobaya_bisq.inputs.configuration import foreign_components, model_of, set_up
 from cobaya_bisq.parallel import one_thread
 from cobaya_bisq.plugin import caller
@@ -49,10 +49,10 @@ class BasisTheory(Component, Theory):
         f"{STOP_AT_ERROR}# filled in for you, to tie a chain to its basis and its data\n"
         "checksums:\nrecord:\n"
     )
-    # Where the last two matter, they change the parameters, which Cobaya compares too.
+    # Where the last three matter, they change the parameters, which Cobaya compares too.
     _at_resume_prefer_new = [  # noqa: RUF012
         *Theory._at_resume_prefer_new,
-        *("basis", "record", "features", "anisotropic_shift"),
+        *("basis", "record", "features", "sample_features", "anisotropic_shift"),
     ]
 
     checksums: list[str] | None
@@ -67,6 +67,7 @@ class BasisTheory(Component, Theory):
         info = caller.whole_input()
         if info and _is_first_theory(info, input_options):
             complete(info)
+            spare_mcmc_the_features(info)
             check_before_deleting(info)
         model = model_of(input_options or {})
         if "basis" in (input_options or {}):
@@ -160,7 +161,7 @@ class BasisTheory(Component, Theory):
                     "The weights are integrated out of the likelihood, so `ignore_prior` would "
                     "leave the mode_i undetermined. Set `weights: marginalised`.",
                 )
-            return np.array([params[name] for name in likelihood.mode_names])
+            return self._sampled_noise(likelihood, params)
         if not want_derived:
             self._may_be_minimising = True
             return None
@@ -168,6 +169,15 @@ class BasisTheory(Component, Theory):
             return 0.0
         salt = f"{self.bao.options.seed} {min(likelihood.tracers)}"
         return keyed_normals(params, salt, likelihood.n_modes)
+
+    def _sampled_noise(self, likelihood: Likelihood, params: Mapping[str, float]) -> Array:
+        names = likelihood.mode_names
+        if self.bao.options.sample_features:
+            return np.array([params[name] for name in names])
+        # The draws follow from the digits that a chain stores, so `post` finds the same weights.
+        keys = [name for name in names if name in params] or likelihood.inputs
+        drawn = keyed_normals({n: float(f"{params[n]:.8g}") for n in keys}, "", len(names))
+        return np.array([params.get(n, own) for n, own in zip(names, drawn.tolist(), strict=True)])
 
     def _accept(self, name: str, request: Mapping[str, Any]) -> None:
         prefix, product = self._offers[name]

@@ -13,6 +13,8 @@ from cobaya_bisq.inference.priors import Priors
 from cobaya_bisq.inference.tracer import Tracer
 
 WORST_P_VALUE = 1e-3
+# Features absorb noise that the covariance leaves out, so a fit that needs them must be better.
+WORST_P_VALUE_WITH_FEATURES = 0.05
 # Either limit lets a prior take about a tenth off an error. A Gaussian that is cut off at 1.5σ
 # loses that much, and has this share within a quarter of a σ of the cut.
 _EDGE_SHARE, _EDGE_STEP = 0.033, 0.25
@@ -33,8 +35,8 @@ class Problem(NamedTuple):
         return f"{self.sentence} [{self.name}]"
 
 
-def of_fit(goodness: Goodness) -> Iterator[Problem]:
-    if goodness.p_value < WORST_P_VALUE:
+def of_fit(goodness: Goodness, needs_features: bool) -> Iterator[Problem]:
+    if goodness.p_value < (WORST_P_VALUE_WITH_FEATURES if needs_features else WORST_P_VALUE):
         yield Problem(
             "bad_fit",
             f"BAD FIT: χ² = {goodness.chi2:.1f} for {goodness.dof:.1f} degrees of freedom "

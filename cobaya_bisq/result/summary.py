@@ -78,7 +78,7 @@ class Summary:
     @classmethod
     def of(cls, result: "Result", tracer: Tracer) -> "Summary":
         configuration, rows = result.configuration, result.rows
-        posterior, detection, goodness = configuration.posterior, None, None
+        posterior, detection, goodness, shape_p_value = configuration.posterior, None, None, None
         found = [*_wrong_settings(configuration, tracer)]
         if tracer.prefix in posterior.tracers:
             detector = Detector(posterior, tracer.prefix)
@@ -87,7 +87,9 @@ class Summary:
                 [tracer.name("r_d")]
             ):
                 found.append(problems.of_position(tracer, r_d))
-            found += problems.of_fit(goodness)
+            if goodness.p_value >= problems.WORST_P_VALUE:
+                shape_p_value = result.shape_test.p_value(tracer.prefix)
+            found += problems.of_fit(goodness, _is_unusual(shape_p_value))
         without = share_without_feature(rows, tracer)
         detected = detection.significance >= result.threshold if detection else without < 0.5
         params, drawn = result.draws(_DRAWS)
@@ -112,8 +114,6 @@ class Summary:
         after = params | {name: drawn[name].to_numpy() for name in tracer.derived_names}
         marked = frozenset(b for b in constraints if _prior_share(tracer, b, before, after) > 0.5)
         truth = _truth(configuration, tracer)
-        is_testable = goodness is not None and not withheld.issuperset(QUOTED)
-        shape_p_value = result.shape_test.p_value(tracer.prefix) if is_testable else None
         return cls(
             tracer,
             constraints,
@@ -124,7 +124,7 @@ class Summary:
             detection,
             detected,
             goodness,
-            shape_p_value,
+            None if withheld.issuperset(QUOTED) else shape_p_value,
             truth,
         )
 
@@ -138,7 +138,7 @@ class Summary:
         if self.shape_p_value is not None:
             verdict = (
                 "unusual features at over 3σ"
-                if self.shape_p_value < _UNUSUAL
+                if _is_unusual(self.shape_p_value)
                 else "no unusual feature"
             )
             notes.append(f"The shape shows {verdict} (p = {self.shape_p_value:.2g}).")
@@ -157,6 +157,10 @@ class Summary:
                 f"(Δχ² = {self.detection.delta_chi2:.1f})"
             )
         return f"{found}. {self.without_feature:.1%} of draws have no dip and peak."
+
+
+def _is_unusual(shape_p_value: float | None) -> bool:
+    return shape_p_value is not None and shape_p_value < _UNUSUAL
 
 
 def varies(rows: pd.DataFrame, name: str) -> bool:

@@ -21,7 +21,7 @@ from cobaya_bisq.mocks.survey import Survey, make_mock
 from cobaya_bisq.physics.spectrum import fiducial_spectrum
 from cobaya_bisq.report import Chain, summarise, triangle_figure, write_report
 
-FIGURES = ("triangle", "fit", "correlation", "modes")
+FIGURES = ("triangle", "fit", "correlation", "departure", "modes")
 
 
 def copy_chain(prefix, to):

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from runs import POINT, RECISO, make_fit, make_info, make_model, percentiles, posterior_of
+from scipy.linalg import null_space
 from scipy.stats import chi2, kstest, norm
 
 from cobaya_bisq import Basis, fit
@@ -20,7 +21,7 @@ from cobaya_bisq.physics.spectrum import fiducial_spectrum
 from cobaya_bisq.result.shape import ShapeTest
 from cobaya_bisq.training.factors import factor
 
-OSCILLATING = {"log_amplitude": 0.03, "log_frequency": 9.0, "log_phase": 2.0}
+OSCILLATING = {"log_amplitude": 0.03, "log_frequency": 12.0, "log_phase": 2.0}
 
 
 def spectrum_with(**physics):
@@ -62,9 +63,9 @@ def test_the_departure_from_the_reference_is_the_true_one(oscillating):
     s, (tracer,) = np.arange(60.0, 140, 5), result.configuration.tracers
     curves = departure(result, tracer, s)
     true = spectrum_with(**OSCILLATING).xi(s) - fiducial_spectrum().xi(s)
-    mean, error = curves.mean(axis=0), curves.std(axis=0)
-    assert np.sqrt(np.mean(((mean - true) / error) ** 2)) < 1
-    assert np.sum(((mean - true) / error) ** 2) < np.sum((true / error) ** 2)
+    # The data say nothing of what the broadband absorbs.
+    blind = null_space(s ** np.c_[[1.0, 0, -1]]).T * s
+    assert np.corrcoef(blind @ curves.mean(axis=0), blind @ true)[0, 1] > 0.8
 
 
 def test_ordinary_data_drive_the_features_down_and_the_bayes_factor_is_the_ratio_of_evidences():

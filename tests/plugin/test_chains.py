@@ -8,7 +8,18 @@ import yaml
 from cobaya import get_model, run
 from cobaya.log import LoggedError
 from getdist import loadMCSamples
-from runs import LIKELIHOOD, LOCAL_RANKS, REPOSITORY, SAMPLER, THEORY, make_info, shell
+from runs import (
+    LIKELIHOOD,
+    LOCAL_RANKS,
+    REPOSITORY,
+    SAMPLER,
+    THEORY,
+    make_fit,
+    make_info,
+    percentiles,
+    sample,
+    shell,
+)
 
 from cobaya_bisq import Basis, BisqError, Chain
 from cobaya_bisq.basis import SHIPPED
@@ -93,6 +104,7 @@ def test_post_cannot_change_the_data_under_the_weights(folder, weights):
         post(folder, **refit(folder, s_range=[60, 130]))
     changes = refit(folder)
     changes["add"]["theory"] = {THEORY: {"weight_prior": 1.01, "weights": weights}}
+    changes["add"]["theory"][THEORY]["sample_features"] = weights != "sampled"
     with pytest.raises(LoggedError, match="or run a new chain"):
         post(folder, suffix="q", **changes)
 
@@ -285,3 +297,17 @@ def test_sampled_modes_of_the_first_release_are_not_resumed_under_a_new_meaning(
         run("sampled.updated.yaml", resume=True)
     run("demo.updated.yaml", resume=True, override={"sampler": {"mcmc": {"max_samples": 200}}})
     assert len(Chain("demo", burn_in=0).rows) == 200
+
+
+def test_mcmc_draws_the_modes_of_features_from_their_posterior(in_tmp):
+    chain = sample(make_info({"weights": "sampled"}), "chain", Rminus1_stop=0.1)
+    assert [name for name in chain if name.startswith("mode_")] == [f"mode_{i}" for i in range(8)]
+    exact = make_fit().rows
+    for name in ("r_lp", "r_dip", "w_10", "w_20", "w_30"):
+        median, width = percentiles(exact, name)
+        assert percentiles(chain, name) == pytest.approx((median, width), abs=0.25 * width), name
+    assert Chain("chain").rows["r_lp"].std() > 0
+    every = sample(make_info({"weights": "sampled", "sample_features": True}), max_samples=5)
+    assert "mode_37" in every
+    with pytest.raises(BisqError, match="for `mcmc` alone"):
+        make_fit({"weights": "sampled", "sample_features": False})

@@ -11,8 +11,8 @@ from cobaya_bisq.mocks.survey import Survey, make_mock
 
 POINTS = {"a": POINT, "b": POINT | {"r_d": 101.0, "amplitude": 1.5}}
 BOTH = {f"{p}_{name}": value for p, point in POINTS.items() for name, value in point.items()}
-SHARING = {name: value for name, value in BOTH.items() if "feature" not in name}
-SHARING["feature_amplitude"] = POINT["feature_amplitude"]
+SMOOTH = {name: value for name, value in BOTH.items() if "feature" not in name}
+SHARING = SMOOTH | {"feature_amplitude": POINT["feature_amplitude"]}
 COUPLED = RECISO | {"samples": {"a": None, "b": None}}
 
 
@@ -84,9 +84,9 @@ def test_a_joint_covariance_against_dense_algebra(mocks, tmp_path, shared_shape)
 
 def test_a_shared_shape_is_one_set_of_weights_and_better_known(mocks):
     def scatter(shared_shape):
-        model = build({THEORY: COUPLED | {"shared_shape": shared_shape}}, likelihoods(mocks))
-        centre = SHARING if shared_shape else BOTH
-        points = [centre | {"a_beta": 0.4 + 1e-9 * n} for n in range(600)]
+        theory = COUPLED | {"shared_shape": shared_shape, "basis": "lcdm"}
+        model = build({THEORY: theory}, likelihoods(mocks))
+        points = [SMOOTH | {"a_beta": 0.4 + 1e-9 * n} for n in range(600)]
         rows = [model.logposterior(point, as_dict=True)["derived"] for point in points]
         return rows[0], np.std([row["a_r_peak"] - row["a_r_dip"] for row in rows])
 

@@ -154,7 +154,7 @@ def test_a_shared_shape_converges_and_too_many_coupled_parameters_are_refused():
     rows = (result := fit(bins(3, shared_shape=True))).rows
     assert result.problems == []
     np.testing.assert_allclose(rows["z0_r_lp"] / rows["z0_r_d"], rows["z2_r_lp"] / rows["z2_r_d"])
-    with pytest.raises(BisqError, match=r"54 parameters depend on each other.*mcmc"):
+    with pytest.raises(BisqError, match=r"55 parameters depend on each other.*mcmc"):
         fit(bins(9, shared_shape=True))
 
 
