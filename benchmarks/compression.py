@@ -15,9 +15,9 @@ def main() -> None:
     scores = tuple(theory.bao.default_priors)
     bases = {
         "MOPED": (scores, [len(scores)]),
-        "PCA": ((), [6, 10, 16]),
-        "seeded": (scores, [10, 16]),
-        "seeded with data": (True, [10, 16]),
+        "PCA": ((), [len(scores), 16, 24]),
+        "seeded": (scores, [16, 24]),
+        "seeded with data": (True, [16, 24]),
     }
     print(f"{'':18}{'size':>5}{'least Fisher':>14}{'worst Δχ²':>11}{'mean/σ':>8}{'width':>7}")
     for name, (seeds, sizes) in bases.items():

@@ -136,6 +136,19 @@ def basis_error(basis: Basis, spectrum: Spectrum) -> float:
     return np.abs(r**2 * (basis.fit(r, xi) @ basis(r) - xi)).max() / np.abs(r**2 * xi).max()
 
 
+def like_the_bao() -> None:
+    """Oscillations in k at nearly the sound horizon's frequency, which no fit can tell from it."""
+    physics = [
+        {"linear_amplitude": 0.02, "linear_frequency": frequency, "linear_phase": phase}
+        for frequency in (85, 95, 105)
+        for phase in np.arange(4) * np.pi / 2
+    ]
+    mocks = [mock_of(spectrum, 5) for spectrum in compute_spectra(physics)]
+    for options in ({}, {"weight_prior": 0}):
+        found = [pulls(fitted(mock, **options), mock) for mock in mocks]
+        print("2% in k, ω = 85 to 105, worst:", np.nanmax(np.abs(found), axis=0).round(1), options)
+
+
 def draw(names: list[str], found: np.ndarray, path: str) -> None:
     figure = Figure(figsize=(7.5, 7.5), layout="constrained")
     panels = figure.subplots(1, 2, sharey=True)
@@ -172,6 +185,7 @@ def main(figure: str | None = None) -> None:
     if figure:
         draw(list(cosmologies), np.array(found), figure)
 
+    like_the_bao()
     usual = compute_spectra(latin_hypercube(1000, [0, 1])[:160])
     moves = np.tile(np.linspace(0.92, 1.08, 40), 4)
     mocks = [mock_of(s, 10, moved=moved) for s, moved in zip(usual, moves, strict=True)]

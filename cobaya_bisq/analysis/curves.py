@@ -56,10 +56,17 @@ def linear_correlation(
 
 
 def departure(result: Result, tracer: Tracer, s: Array, count: int = 1000) -> Array:
-    """Draws of ξ_lin less the reference's, each dilated to the draw's own r_d."""
+    """Draws of ξ_lin less the reference's at the draw's own r_d, and less a smooth broadband.
+
+    The data say nothing of the broadband, whose scatter would hide all else.
+    """
     shape = tracer.shape
     reference = shape.prior.basis.reference
     assert reference is not None
-    return linear_correlation(
-        result, tracer, s, count, reference.weights[: len(shape.weight_names)]
-    )
+    less = reference.weights[: len(shape.weight_names)]
+    curves = linear_correlation(result, tracer, s, count, less)
+    known = np.isfinite(curves).all(axis=0)
+    # Errors of ξ fall roughly as 1/s, so sξ is what has even noise.
+    smooth = np.linalg.qr(s[known, None] ** np.array([1.0, 0, -1]))[0]
+    curves[:, known] -= (s * curves)[:, known] @ smooth @ smooth.T / s[known]
+    return np.where(known, curves, np.nan)

@@ -143,7 +143,7 @@ def format_record(basis: Basis) -> str:
     if "tests" not in record:
         raise BisqError("This basis holds no figures, as `bisq train` did not make it. Test it.")
     lines = []
-    if search := record.get("search"):
+    if (search := record.get("search")) and search["trials"]:
         lines += [format_trials(search["trials"]), f"The search chose {search['chosen']}."]
     lines.append(", ".join(f"{name}: {value}" for name, value in record["training"].items()))
     return "\n".join([*lines, format_figures(record["tests"])])
