@@ -20,6 +20,7 @@ from cobaya_bisq.mocks.survey import Survey, make_mock
 
 def cases() -> Iterator[tuple[str, dict[str, Any]]]:
     yield "BOSS ξ0,2", boss()
+    yield "BOSS ξ0,2, no features", boss(features=False)
     yield "BOSS ξ0,2, reduce", boss(reduce="auto")
     yield "BOSS ξ0,2, sampled", boss(weights="sampled")
     for ells, count in [((0,), 20), ((0, 2, 4), 20), ((0, 2), 200), ((0, 2, 4), 500)]:

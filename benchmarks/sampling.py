@@ -62,12 +62,13 @@ def measure(way: Callable[..., float], info: dict[str, Any], seed: int) -> list[
 def main(only: str = "") -> None:
     cases = [(f"fit: {name}", with_fit, info, SEEDS) for name, info in posteriors().items()]
     cases += [
+        ("fit: BOSS, no features", with_fit, boss(features=False), SEEDS),
         ("fit: three independent bins", with_fit, boss_bins(), SEEDS),
         ("fit: seven bins, shared shape", with_fit, boss_bins(7, True), SEEDS[:1]),
         ("ImportanceSampler: BOSS", with_cobaya_in_memory, boss(), SEEDS),
         ("ImportanceSampler: BOSS, with files", with_cobaya, boss(), SEEDS),
         ("set-up: 30 bins, shared shape", set_up_only, boss_bins(30, True), SEEDS[:1]),
-        ("mcmc: BOSS", with_mcmc, boss(), SEEDS[:3]),
+        ("mcmc: BOSS", with_mcmc, boss(), SEEDS[:1]),
         ("mcmc: BOSS, sampled weights", with_mcmc, boss(weights="sampled"), SEEDS[:1]),
     ]
     print(f"{'':38}{'CPU s':>7}{'worst':>7}{'floors/ESS':>12}{'worst':>7}{'peak MB':>9}")

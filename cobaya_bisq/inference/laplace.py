@@ -17,7 +17,7 @@ _STRETCHES = 8  # each is far narrower than the acoustic peak
 _STEP = 1e-3
 _STEP_LENGTHS = np.array([1.0, 0.4, 0.1, 0.01])
 _LONGEST_STEP = 1.5
-_GAIN = 0.005  # in the log of the density; a climb that gains less has arrived
+_GAIN = 0.005  # in the log of the density, for ten parameters; a climb that gains less has arrived
 _MOST_STEPS = 60
 
 
@@ -54,14 +54,14 @@ def scan(expand: Expansion, dilation: Callable[[Array], Array], dimension: int) 
 def climb(expand: Expansion, starts: Array) -> list[LaplaceApproximation]:
     """Gauss-Newton steps from all starts at once. It gives the distinct peaks, highest first."""
     x = starts[np.isfinite(_at(expand, starts)[0])]
-    arrived = []
+    arrived, gain = [], _GAIN * max(x.shape[1] / 10, 1)
     for remaining in reversed(range(_MOST_STEPS)):
         height, gradient, curvature = _derivatives(expand, x)
         step = np.linalg.solve(curvature, gradient[..., None])[..., 0]
         step /= (np.abs(step).max(axis=1, keepdims=True, initial=0) / _LONGEST_STEP).clip(1)
         trials = x[:, None] + _STEP_LENGTHS[:, None] * step[:, None]
         heights = _at(expand, trials)[0]
-        climbs = (heights.max(axis=1) > height + _GAIN) & (remaining > 0)
+        climbs = (heights.max(axis=1) > height + gain) & (remaining > 0)
         arrived += [
             LaplaceApproximation(x[row], np.linalg.inv(curvature[row]), float(height[row]))
             for row in np.flatnonzero(~climbs)
