@@ -165,3 +165,13 @@ def test_alpha_ap_is_corrected_before_reconstruction():
     both, one = (fit(data=data, **options, anisotropic_shift=on).rows for on in (True, False))
     assert percentiles(both, "alpha_ap")[0] == pytest.approx(1, abs=0.001)
     assert percentiles(one, "alpha_ap")[0] > 1.004
+
+
+def test_a_steeper_oscillation_elsewhere_does_not_pass_for_the_bao():
+    prior = posterior_of(make_model()).tracers[""].shape.prior
+    states = np.random.default_rng(0).standard_normal((2000, prior.n_modes + 1)) * prior.is_feature
+    states = 3 * states + np.eye(prior.n_modes + 1)[-1]  # at the top of their amplitude's prior
+    anywhere = prior.basis.scales(states @ prior.directions).inflection
+    found = prior.scales(states).inflection
+    assert np.mean(np.abs(anywhere - 93) > 16) > 0.01
+    assert np.nanmax(np.abs(found - 93)) < 16

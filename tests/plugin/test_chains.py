@@ -272,7 +272,7 @@ def test_two_ranks_converge_after_a_resume(folder):
     assert convergence.n_chains == 2
 
 
-@pytest.mark.parametrize("release", sorted((REPOSITORY / "tests" / "stored").iterdir()))
+@pytest.mark.parametrize("release", sorted((REPOSITORY / "tests" / "stored").glob("*.*.*")))
 def test_a_chain_of_each_release_opens_with_the_same_posterior(release):
     chain, model = Chain(release / "demo"), get_model(release / "demo.updated.yaml")
     for _, row in chain.rows.iloc[::20].iterrows():

@@ -59,12 +59,13 @@ def test_scales_are_those_of_the_weights_in_the_datas_coordinates():
 
 
 def test_a_draw_without_a_feature_is_flagged_and_finite():
-    model = make_model({"weights": "sampled", "weight_prior": 30, "fiducial": "desi", "z_eff": 1})
+    wide = {"basis": "lcdm", "weights": "sampled", "weight_prior": 30}
+    model = make_model(wide | {"fiducial": "desi", "z_eff": 1})
     points = model.prior.sample(60, random_state=np.random.default_rng(0))
     rows = [derived(model, point) for point in points]
     assert np.isfinite([list(row.values()) for row in rows]).all()
     flags = [bool(row["has_feature"]) for row in rows]
-    assert flags == [Basis.load("default").scales(weights_in(row)).has_feature for row in rows]
+    assert flags == [Basis.load("lcdm").scales(weights_in(row)).has_feature for row in rows]
     assert 0 < sum(flags) < len(flags)
 
 
