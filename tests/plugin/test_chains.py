@@ -215,7 +215,13 @@ def test_a_chain_that_lost_rows_is_not_converged(folder, sampler):
         {
             "params": {
                 "beta": {
-                    "prior": {"dist": "truncnorm", "loc": 0.4, "scale": 0.3, "min": 0, "max": 0.5}
+                    "prior": {
+                        "dist": "truncnorm",
+                        "loc": 0.4,
+                        "scale": 0.3,
+                        "a": -4 / 3,
+                        "b": 1 / 3,
+                    }
                 }
             }
         },
