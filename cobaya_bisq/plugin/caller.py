@@ -27,7 +27,7 @@ def post_input() -> tuple[list[Any], dict[str, Any]]:
 
 def minimiser() -> Any:
     """The minimiser that is asking for a point, if one is."""
-    return _locals("cobaya.samplers.minimize.minimize").get("self")
+    return _locals("cobaya.samplers.minimize.minimize", "run").get("self")
 
 
 def _locals(module: str, function: str | None = None) -> dict[str, Any]:

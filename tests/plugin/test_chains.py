@@ -2,6 +2,7 @@
 
 import shutil
 
+import cobaya
 import numpy as np
 import pytest
 import yaml
@@ -299,6 +300,8 @@ def test_chains_of_the_first_release_report_and_export(in_tmp, name):
 
 def test_sampled_modes_of_the_first_release_are_not_resumed_under_a_new_meaning(in_tmp):
     shutil.copytree(REPOSITORY / "tests" / "stored" / "0.1.0", in_tmp, dirs_exist_ok=True)
+    if cobaya.__version__.startswith("3.5"):
+        pytest.skip("Cobaya 3.6 wrote these chains, and an older one does not know its options")
     with pytest.raises(LoggedError, match="not compatible"):
         run("sampled.updated.yaml", resume=True)
     run("demo.updated.yaml", resume=True, override={"sampler": {"mcmc": {"max_samples": 200}}})
