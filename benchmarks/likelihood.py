@@ -42,7 +42,7 @@ def desilike_floors() -> float:
     from desilike.theories import galaxy_clustering as theories
 
     (ours,) = get_model(boss()).likelihood.values()
-    m = ours.observation.measurements[""]
+    m = ours.observation.measurement
     template = theories.BAOPowerSpectrumTemplate(
         z=0.61, fiducial=("DESI", {"engine": "eisenstein_hu"})
     )

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from cobaya_bisq.basis import Basis
     from cobaya_bisq.errors import BisqError
     from cobaya_bisq.measurement import Measurement
-    from cobaya_bisq.plugin.likelihood import XiLikelihood
+    from cobaya_bisq.plugin.likelihood import JointLikelihood, PkLikelihood, XiLikelihood
     from cobaya_bisq.plugin.sampler import ImportanceSampler
     from cobaya_bisq.plugin.theory import BasisTheory
     from cobaya_bisq.result.chain import Chain
@@ -20,7 +20,9 @@ __all__ = [
     "BisqError",
     "Chain",
     "ImportanceSampler",
+    "JointLikelihood",
     "Measurement",
+    "PkLikelihood",
     "Result",
     "XiLikelihood",
     "fit",
@@ -33,7 +35,9 @@ _MODULES = {
     "BisqError": "errors",
     "Chain": "result.chain",
     "ImportanceSampler": "plugin.sampler",
+    "JointLikelihood": "plugin.likelihood",
     "Measurement": "measurement",
+    "PkLikelihood": "plugin.likelihood",
     "Result": "result.result",
     "XiLikelihood": "plugin.likelihood",
     "fit": "result.fit",

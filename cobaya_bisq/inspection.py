@@ -1,8 +1,8 @@
 """What `bisq inspect` shows and writes: a summary, a figure and a starter YAML."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import yaml
@@ -10,108 +10,128 @@ import yaml
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import atomic_path, save_figure
-from cobaya_bisq.measurement import Measurement, ReadOptions, absolute
+from cobaya_bisq.measurement import Measurement, WindowMatrix, absolute
+from cobaya_bisq.measurement.points import SCALE, SYMBOL, UNIT
 
-# The usual range of a BAO fit, in Mpc/h. Files reach to scales that no linear model describes.
-_BAO_FIT_RANGE = (50.0, 150.0)
+# The usual ranges of a BAO fit. Files reach to scales that no linear model describes.
+BAO_RANGES = {"xi": (50.0, 150.0), "pk": (0.02, 0.3)}
+
+
+class PlotAxes(NamedTuple):
+    """Values are drawn times this `power` of the scale. ELL in a label stands for the multipole."""
+
+    power: int
+    x: str
+    y: str
+
+
+AXES = {
+    "xi": PlotAxes(2, r"$s$ [$h^{-1}$Mpc]", r"$s^2\xi_{ELL}(s)$ [$h^{-2}$Mpc$^2$]"),
+    "pk": PlotAxes(1, r"$k$ [$h$ Mpc$^{-1}$]", r"$kP_{ELL}(k)$ [$h^{-2}$Mpc$^2$]"),
+}
 
 
 def describe(measurement: Measurement) -> str:
-    s, edges = measurement.s, measurement.edges
-    widths = sorted({f"{width:.3g}" for width in np.diff(edges).ravel()}, key=float)
-    width = widths[0] if len(widths) == 1 else f"{widths[0]} to {widths[-1]}"
-    lines = {
-        **measurement.provenance,
-        "multipoles kept": ", ".join(map(str, measurement.ells)),
-        "bins kept": f"{len(s)}, {width} Mpc/h wide, centred on {s[0]:g} to {s[-1]:g} Mpc/h",
-        "values": str(len(measurement.values)),
-        "condition number": (
-            f"{_condition_number(measurement.covariance):.3g} "
-            f"({_condition_number(_correlation(measurement)):.3g} for the correlation matrix)"
-        ),
-    }
-    if measurement.n_mocks:
-        lines["mocks"] = str(measurement.n_mocks)
-    if window := measurement.window:
-        lines["window"] = (
-            f"from multipoles {', '.join(map(str, window.ells))} in {len(window.edges)} bins "
-            f"between {window.edges.min():g} and {window.edges.max():g} Mpc/h"
-        )
-    return "\n".join(f"{heading:<18} {text}" for heading, text in lines.items())
+    lines = [*measurement.provenance.items()]
+    for key, rows in measurement.points.statistics.items():
+        points, unit = measurement.points[rows], UNIT[key.observable]
+        widths = sorted({f"{width:.3g}" for width in np.diff(points.edges).ravel()}, key=float)
+        width = widths[0] if len(widths) == 1 else f"{widths[0]} to {widths[-1]}"
+        lines.append(("kept", f"{points.summary()}, {width} {unit} wide"))
+        window = measurement.windows.get(key)
+        if isinstance(window, WindowMatrix):
+            ells, bins = np.unique(window.ell), np.unique(window.edges, axis=0)
+            span = f"in {len(bins)} bins between {bins.min():g} and {bins.max():g} {unit}"
+            lines.append(("window", f"from multipoles {', '.join(map(str, ells))} {span}"))
+        elif window:
+            names = ", ".join(f"Q_{ell}" for ell in window.ells)
+            lines.append(("window", f"{names} from s = {window.s[0]:g} to {window.s[-1]:g} Mpc/h"))
+        elif key.observable == "pk":
+            lines.append(("window", "none, as for a periodic box"))
+    lines.append(("values", str(len(measurement.values))))
+    conditions = [
+        np.linalg.cond(own) for own in (measurement.covariance, _correlation(measurement))
+    ]
+    lines.append(
+        ("condition number", "{:.3g} ({:.3g} for the correlation matrix)".format(*conditions))
+    )
+    lines += [("mocks", str(measurement.n_mocks))] * bool(measurement.n_mocks)
+    return "\n".join(f"{heading:<18} {text}" for heading, text in lines)
 
 
 def _correlation(measurement: Measurement) -> Array:
     return measurement.covariance / np.outer(measurement.errors, measurement.errors)
 
 
-def _condition_number(matrix: Array) -> float:
-    eigenvalues = np.linalg.eigvalsh(matrix)
-    return float(eigenvalues[-1] / eigenvalues[0])
-
-
 def plot(measurement: Measurement, path: Path, mark: str) -> None:
-    """Draw s²ξ with its errors beside the correlation matrix."""
+    """Draw s²ξ and kP with their errors, beside the correlation matrix."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(11, 4.5), layout="constrained")
+    count = len(measurement.observables)
+    figure = Figure(figsize=(5 + 6 * count, 4.5), layout="constrained")
     formats = figure.canvas.get_supported_filetypes()
     if path.suffix.lower().lstrip(".") not in formats:
         raise BisqError(f"--plot {path}: end the name in one of {', '.join(formats)}.")
-    curves, matrix = figure.subplots(1, 2, width_ratios=[1.3, 1])
-    s, count = measurement.s, len(measurement.ells)
-    labels = [rf"$\xi_{{{ell}}}$" for ell in measurement.ells]
-    values, errors = (np.split(flat, count) for flat in (measurement.values, measurement.errors))
-    for label, value, error in zip(labels, values, errors, strict=True):
-        curves.errorbar(s, s**2 * value, s**2 * error, fmt="o", markersize=3, label=label)
-    curves.axhline(0, color="0.7", linewidth=0.8, zorder=0)
-    curves.set(xlabel=r"$s$ [Mpc/$h$]", ylabel=r"$s^2\xi_\ell(s)$ [(Mpc/$h$)$^2$]")
-    curves.legend(frameon=False)
-
+    *panels, matrix = figure.subplots(1, count + 1, width_ratios=[1.3] * count + [1])
+    labels, middles = [], []
+    for (sample, observable, ell), rows in measurement.points.multipoles.items():
+        curves, axes = panels[measurement.observables.index(observable)], AXES[observable]
+        x = measurement.points.centre[rows]
+        values, errors = (
+            x**axes.power * own[rows] for own in (measurement.values, measurement.errors)
+        )
+        labels.append(f"{SYMBOL[observable]}{ell} {sample}".strip().replace("$", r"\$"))
+        middles.append(rows.mean())
+        curves.errorbar(x, values, errors, fmt="o", markersize=3, label=labels[-1])
+        curves.set(xlabel=axes.x, ylabel=axes.y.replace("ELL", r"\ell"))
+    for curves in panels:
+        curves.axhline(0, color="0.7", linewidth=0.8, zorder=0)
+        curves.legend(frameon=False)
     image = matrix.imshow(_correlation(measurement), vmin=-1, vmax=1, cmap="RdBu_r", origin="lower")
-    middles = len(s) * (np.arange(count) + 0.5) - 0.5
     matrix.set_xticks(middles, labels)
     matrix.set_yticks(middles, labels)
     figure.colorbar(image, label="correlation coefficient")
     save_figure(figure, path, mark)
 
 
-def starter_likelihood(
-    whole: Measurement, data: Any, covariance: Any, options: ReadOptions, n_mocks: int | None
-) -> dict[str, Any]:
-    """The options of XiLikelihood, with the cuts of a BAO fit where the user gave none."""
-    given = options.model_dump(mode="json", exclude_defaults=True)
-    low, high = _BAO_FIT_RANGE
-    held = round(float(whole.edges[0, 0]), 3), round(float(whole.edges[-1, 1]), 3)
-    cuts: dict[str, Any] = {
-        "ells": [ell for ell in whole.ells if ell in (0, 2, 4)],
-        "s_range": [max(low, held[0]), min(high, held[1])],
-    }
-    # What is written must read, whatever the default cuts leave.
-    Measurement.read(data, covariance, **(cuts | given))
-    sources = {"data": absolute(data), "covariance": absolute(covariance)}
-    return _without_none(sources | cuts | given | {"n_mocks": n_mocks})
-
-
-def _without_none(block: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in block.items() if value is not None}
+def starter_cuts(measurement: Measurement) -> dict[str, Any]:
+    """Those of a BAO fit, within what the measurement holds."""
+    points, cuts = measurement.points, {}
+    ells = {}
+    for observable in measurement.observables:
+        own = points[points.observable == observable]
+        held = [own.edges[rows] for rows in own.multipoles.values()]
+        low, high = max(edges.min() for edges in held), min(edges.max() for edges in held)
+        limits = np.clip(BAO_RANGES[observable], low, high).round(5).tolist()
+        cuts[f"{SCALE[observable]}_range"] = limits
+        ells[observable] = [
+            ell
+            for ell in (0, 2, 4)
+            if len({k[0] for k in own.multipoles if k[2] == ell}) == len(own.statistics)
+        ]
+    first, *others = ells.values()
+    return {"ells": ells if any(own != first for own in others) else first} | cuts
 
 
 def starter_theory(
-    ells: Sequence[int], reconstruction: str | None, smoothing: float | None
+    measurement: Measurement, reconstructions: list[str] | None, given: Mapping[str, Any]
 ) -> dict[str, Any]:
-    block: dict[str, Any] = {"basis": "default", "weights": "marginalised", "weight_prior": 3}
-    if reconstruction is None:
+    samples = measurement.samples
+    if not reconstructions or len(reconstructions) not in (1, len(samples)):
         raise BisqError(
             "The files do not say how the data were reconstructed, and the model depends on it. "
-            "Give --reconstruction none, recsym or reciso."
+            "Give --reconstruction none, recsym or reciso, once or for each sample."
         )
-    if list(ells) == [0]:
-        return block | {"model": "isotropic", "reconstruction": reconstruction}
-    if reconstruction != "reciso":
-        return block | {"reconstruction": reconstruction}
-    if smoothing is None or not 0 < smoothing < np.inf:
+    block = {"weights": "marginalised"} | {n: own for n, own in given.items() if own is not None}
+    if "reciso" in reconstructions and measurement.ells != (0,) and "smoothing" not in block:
         raise BisqError("reciso needs its smoothing scale in Mpc/h. Give it, as in --smoothing 15.")
-    return block | {"reconstruction": reconstruction, "smoothing": smoothing}
+    if measurement.ells == (0,):
+        block["model"] = "isotropic"
+    if len(reconstructions) > 1:
+        own = [{"reconstruction": kind} for kind in reconstructions]
+        return block | {"samples": dict(zip(samples, own, strict=True))}
+    block["reconstruction"] = reconstructions[0]
+    return block | ({"samples": dict.fromkeys(samples)} if samples != [""] else {})
 
 
 class _Dumper(yaml.SafeDumper):
@@ -121,19 +141,34 @@ class _Dumper(yaml.SafeDumper):
         is_short = all(len(str(item)) < 20 for item in data)
         return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=is_short)
 
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
 
 _Dumper.add_representer(list, _Dumper.represent_list)
 
 
-def write_starter(path: Path, theory: dict[str, Any], likelihood: dict[str, Any]) -> None:
-    if path.suffix not in (".yaml", ".yml"):
-        raise BisqError(f"--yaml {path}: Cobaya needs a name that ends in .yaml or .yml.")
-    info = {
-        "theory": {"cobaya_bisq.BasisTheory": theory},
-        "likelihood": {"cobaya_bisq.XiLikelihood": likelihood},
-        "sampler": {"cobaya_bisq.ImportanceSampler": None},
-        "output": f"chains/{path.stem}",
+def starter(
+    name: str, measurement: Measurement, theory: dict[str, Any], likelihood: dict[str, Any]
+) -> dict[str, Any]:
+    """A Cobaya input for these options of the theory and of a read."""
+    first, *others = measurement.observables
+    kind = "Joint" if others else first.capitalize()
+    paths = ("data", "covariance", "window", "window_bins")
+    block = {
+        option: absolute(value) if option in paths else value
+        for option, value in likelihood.items()
+        if value is not None and (option != "observables" or kind == "Joint")
     }
+    return {
+        "theory": {"cobaya_bisq.BasisTheory": theory},
+        "likelihood": {f"cobaya_bisq.{kind}Likelihood": block},
+        "sampler": {"cobaya_bisq.ImportanceSampler": None},
+        "output": f"chains/{name}",
+    }
+
+
+def write_starter(path: Path, info: Mapping[str, Any]) -> None:
     text = yaml.dump(info, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**16)
     with atomic_path(path) as scratch:
         scratch.write_text(text, encoding="utf-8")

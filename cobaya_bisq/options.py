@@ -1,15 +1,37 @@
 """Options that users type, with errors that name the option and what it accepts."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from difflib import get_close_matches
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, WrapValidator
 
 from cobaya_bisq.errors import BisqError
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, int | str) else value)
+
+
+def _each_entry(value: Any, validate: Callable[[Any], Any]) -> Any:
+    if not (isinstance(value, Mapping) and value):
+        return validate(value)
+    # JSON has no numbers for keys.
+    keys = [int(key) if str(key).isdecimal() else key for key in value]
+    return {k: _each_entry(own, validate) for k, own in zip(keys, value.values(), strict=True)}
+
+
+# For an option that may also be a mapping by sample, observable or multipole, or mappings in turn.
+Keyed = WrapValidator(_each_entry)
+
+
+def entry(value: Any, name: str, *keys: str | int, is_keyed: Callable[[Any], bool] = bool) -> Any:
+    """What the `Keyed` option `name` gives for these keys. `is_keyed` picks out such mappings."""
+    while isinstance(value, Mapping) and is_keyed(value):
+        if not (found := [key for key in keys if key in value]):
+            asked = " or ".join(str(key) for key in keys if key != "")
+            raise BisqError(f"`{name}` has no entry for {asked}. Add one; it may be null.")
+        value, keys = value[found[0]], tuple(key for key in keys if key != found[0])
+    return value
 
 
 def option(default: Any, description: str) -> Any:
@@ -30,6 +52,10 @@ class Options(BaseModel):
     """A frozen set of options, each with a description."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    def typed(self, **selection: Any) -> dict[str, Any]:
+        """Its values as a mapping. pydantic would warn of a `Keyed` one."""
+        return self.model_dump(warnings=False, **selection)
 
     @classmethod
     def pick(cls, options: Mapping[str, Any]) -> Self:

@@ -6,7 +6,7 @@ import numpy as np
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.inference.tracer import Tracer
-from cobaya_bisq.measurement import Measurement
+from cobaya_bisq.measurement import Measurement, Points
 from cobaya_bisq.result.result import Result
 
 
@@ -36,8 +36,18 @@ def fitted_data(result: Result, tracer: Tracer, count: int = 300) -> FittedData:
     # Fitting the broadband to the residual plus noise draws it from its conditional.
     scatter = noise(len(observation.values)) @ np.linalg.cholesky(observation.covariance).T
     broadband = observation.best_broadband(observation.values - curves + scatter)
-    own = observation.split(curves + broadband)[tracer.prefix]
-    return FittedData(observation.measurements[tracer.prefix], own[0], own[1:])
+    own = (curves + broadband)[:, observation.measurement.points.sample == tracer.prefix]
+    return FittedData(observation.measurement.only([tracer.prefix]), own[0], own[1:])
+
+
+def fitted_separations(result: Result, tracer: Tracer) -> Points:
+    """The bins of a tracer's lowest multipole of ξ, or usual ones if it has none."""
+    posterior = result.configuration.posterior
+    if tracer.prefix in posterior.tracers:
+        points = posterior.observation_of(tracer.prefix).points_of(tracer.prefix)
+        if points.observable[0] == "xi":
+            return points[next(iter(points.multipoles.values()))]
+    return Points.grid("xi", [0], np.c_[50:150:5, 55:155:5] * 1.0)
 
 
 def linear_correlation(

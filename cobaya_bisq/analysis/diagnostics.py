@@ -133,9 +133,9 @@ def measured_modes(posterior: Posterior, prefix: str) -> Modes:
     likelihood, shape = posterior.likelihood_of(prefix), posterior.tracers[prefix].shape
     params, blocks = posterior.best_fit, []
     for data in likelihood.data.values():
-        sharing = [p for p in data.responses if likelihood.tracers[p].shape is shape]
+        sharing = [key for key in data.responses if likelihood.tracers[key.sample].shape is shape]
         nothing = np.zeros((shape.prior.n_modes + 1, len(data.values)))
-        blocks.append(sum((likelihood.images(data, p, params) for p in sharing), nothing))
+        blocks.append(sum((likelihood.images(data, key, params) for key in sharing), nothing))
     images, values = np.hstack(blocks), np.concatenate([d.values for d in likelihood.data.values()])
     # Each function's weights ride along as masked samples, and so undergo the same transform.
     rows = np.c_[images, shape.weights(np.eye(len(images)))]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import block_diag
 
-from cobaya_bisq.analysis.curves import linear_correlation
+from cobaya_bisq.analysis.curves import fitted_separations, linear_correlation
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.datasets import known_dataset
 from cobaya_bisq.errors import BisqError
@@ -89,23 +89,17 @@ def export_correlation(
     if refusals := [f"{e}: {p}" for e in chosen for p in result.problems_of_shape(e.tracer)]:
         raise BisqError("\n".join([*refusals, "Nothing was exported."]))
     for each in chosen:
-        tracer, s = each.tracer, np.arange(52.5, 150, 5)
-        if result.configuration.source_of(tracer):
-            s = (
-                result.configuration.posterior.observation_of(tracer.prefix)
-                .measurements[tracer.prefix]
-                .s
-            )
+        tracer, s = each.tracer, fitted_separations(result, each.tracer).centre
         own = linear_correlation(result, tracer, s, _CURVES)
         known = np.isfinite(own).all(axis=0)
         curves.append(own[:, known])
-        lines += [f"{tracer.prefix} {r:.6g}".strip() for r in s[known]]
+        lines += [f"{tracer.geometry} {r:.6g}".strip() for r in s[known]]
     draws = np.hstack(curves)
     lines = [
         f"{a} {b:.8e} {c:.8e}"
         for a, b, c in zip(lines, draws.mean(0), draws.std(0, ddof=1), strict=True)
     ]
-    columns = "sample " * bool(chosen[0].tracer.prefix) + "r[Mpc/h] xi_lin error"
+    columns = "sample " * bool(chosen[0].tracer.geometry) + "r[Mpc/h] xi_lin error"
     return _write(
         prefix, "xi export", chosen, columns, lines, np.cov(draws.T), result.problems, force
     )
@@ -113,11 +107,15 @@ def export_correlation(
 
 def _chosen(results: Sequence[Result], samples: Collection[str] | None) -> list[Exported]:
     every = [Exported(r, tracer) for r in results for tracer in r.configuration.tracers]
-    if unknown := set(samples or ()) - {each.tracer.prefix for each in every}:
+    names = {each: {each.tracer.prefix, each.tracer.geometry} for each in every}
+    if unknown := set(samples or ()).difference(*names.values()):
         raise BisqError(f"There is no sample {min(unknown)}, only: {', '.join(map(str, every))}.")
     if len({id(result) for result in results}) < len(results):
         raise BisqError("A chain is listed twice, which would count its data twice.")
-    return [each for each in every if samples is None or each.tracer.prefix in samples]
+    wanted = {
+        (e.result, e.tracer.geometry) for e in every if samples is None or names[e] & set(samples)
+    }
+    return [e for e in every if e.tracer.is_lead and (e.result, e.tracer.geometry) in wanted]
 
 
 def _write(
@@ -185,22 +183,29 @@ def _moments(
 
 def _overlaps(chosen: list[Exported]) -> Iterator[tuple[str, Problem]]:
     """Pairs that were fitted as independent, but that share galaxies."""
-    with_data = [each for each in chosen if each.result.configuration.source_of(each.tracer)]
+    with_data = [
+        Exported(each.result, tracer)
+        for each in chosen
+        for tracer in each.result.configuration.posterior.tracers.values()
+        if tracer.geometry == each.tracer.geometry
+    ]
     for pair in itertools.combinations(with_data, 2):
         sources = [each.result.configuration.source_of(each.tracer) for each in pair]
         if sources[0] is sources[1]:
             continue  # one covariance holds both
-        values = [
-            each.result.configuration.posterior.observation_of(each.tracer.prefix)
-            .measurements[each.tracer.prefix]
-            .values
-            for each in pair
+        measured = [
+            e.result.configuration.posterior.observation_of(e.tracer.prefix).measurement.only(
+                [e.tracer.prefix]
+            )
+            for e in pair
         ]
+        values, observables = zip(*((m.values, m.observables) for m in measured), strict=True)
+        files = [{own.checksums[0]} if own and own.checksums else set() for own in sources]
         first, second = (known_dataset(source.checksums) for source in sources if source)
         if (
             len(np.intersect1d(np.float32(values[0]), np.float32(values[1])))
             > min(map(len, values)) / 4
-        ):
+        ) or (files[0] & files[1] and observables[0] != observables[1]):
             cause = "fit the same data, which would count twice"
         elif first and second and first.overlaps(second):
             cause = f"are bins of {first.survey} that share galaxies, so they are not independent"

@@ -45,7 +45,7 @@ class Reduction:
         self._likelihood: Likelihood = posterior.likelihoods[0]
         self._full = self._likelihood.data[name]
         self._rng = np.random.default_rng(0)
-        count = _DRAWS * len(self._full.responses)
+        count = _DRAWS * len(self._full.observation.prefixes)
         bank = self._predictions(self._draws(count))
         # A draw of huge amplitude must not outvote those that resemble the data.
         lengths = np.linalg.norm(bank, axis=1, keepdims=True)
@@ -76,7 +76,7 @@ class Reduction:
         data = self._full if self.size is None else self._projected(self.size)
         if (mocks := data.observation.compression_mocks) is None:
             return data
-        tracers = [self._likelihood.tracers[prefix] for prefix in data.responses]
+        tracers = [self._likelihood.tracers[prefix] for prefix in data.observation.prefixes]
         size, n_params = len(data.values), count_parameters(tracers, self._posterior.priors)
         inflation = percival_factor(len(mocks), size, n_params)
         noise = hartlap_factor(len(mocks), size) * inflation

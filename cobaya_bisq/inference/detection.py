@@ -1,7 +1,7 @@
 """Whether the data hold an acoustic feature at all, against a spectrum with no wiggles."""
 
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,14 +10,15 @@ from scipy.special import log_ndtr, ndtri_exp
 from cobaya_bisq.arrays import Array, Batched
 from cobaya_bisq.inference.posterior import Posterior, linked
 from cobaya_bisq.inference.tracer import Tracer
+from cobaya_bisq.measurement import Statistic
 from cobaya_bisq.physics.correlation import CorrelationMultipoles
-from cobaya_bisq.physics.quadrature import RadialFunctions
+from cobaya_bisq.physics.fourier import SpectrumMultipoles
+from cobaya_bisq.physics.functions import LinearSpectra
+from cobaya_bisq.physics.power import Multipoles
 from cobaya_bisq.physics.spectrum import fiducial_spectrum, without_wiggles
-from cobaya_bisq.reduced_basis import orthonormalise
 
 _FREE_DILATIONS = (1 / 1.15, 1 / 0.85)  # where flat weights leave no r_d to set the range
 _ANY_DILATIONS = (0.6, 1.6)  # which take in separations in Mpc, and those converted twice
-_FAR = 600.0  # Mpc/h, beyond the reach of any bin
 _STEPS = (0.006, 0.04)  # between filters, in ln q and ln α_AP; each is far less than their widths
 _CLEARLY_BETTER = 16.0  # in Δχ², which a search over all dilations does not reach by chance
 
@@ -30,9 +31,9 @@ class Detection(NamedTuple):
 
 
 def sharing_r_d(posterior: Posterior, prefix: str) -> list[Tracer]:
-    """The tracers whose r_d is tied to this one's, and which so have one detection."""
+    """The tracers whose r_d is this one's or is tied to it, and which so have one detection."""
     behind = {
-        tracer: posterior.priors.sampled_behind([tracer.name("r_d")])
+        tracer: {(tracer.geometry,), *posterior.priors.sampled_behind([tracer.name("r_d")])}
         for tracer in posterior.tracers.values()
     }
     return next(group for group in linked(behind) if posterior.tracers[prefix] in group)
@@ -51,11 +52,11 @@ class Detector:
         self._observations = [
             observation.only(own)
             for observation in posterior.observations.values()
-            if (own := [t.prefix for t in tracers if t.prefix in observation.measurements])
+            if (own := [t.prefix for t in tracers if t.prefix in observation.prefixes])
         ]
         priors = posterior.priors.restricted(n for t in tracers for n in t.default_priors)
-        centre = {name: own[0] for name, own in priors.at(np.zeros((1, len(priors)))).items()}
-        lead, horizon = tracers[0], fiducial_spectrum().r_drag
+        centre, horizon = priors.centre, fiducial_spectrum().r_drag
+        lead = next(tracer for tracer in tracers if tracer.is_lead)
         r_d = priors.limits.get(lead.name("r_d"))
         self._q_range = _FREE_DILATIONS if r_d is None else (horizon / r_d[1], horizon / r_d[0])
         self._alpha_range = priors.limits.get(lead.name("alpha_ap"), (1.0, 1.0))
@@ -68,23 +69,12 @@ class Detector:
                 q=tracer.dilation(centre) / lead.dilation(centre),
                 alpha_ap=tracer.value(centre, "alpha_ap") / lead.value(centre, "alpha_ap"),
             )
-            low, high = posterior.likelihood_of(tracer.prefix).multipoles[tracer.prefix].power.reach
-            self._multipoles[tracer.prefix] = CorrelationMultipoles(
-                _with_and_without_wiggles(),
-                posterior.observation_of(tracer.prefix).bins(tracer.prefix),
-                smoothing=tracer.smoothing,
-                reach=(min(low, 0.5), max(high, 1.9)),
-                is_isotropic=not tracer.options.is_anisotropic,
-            )
-        smooth = []
-        for tracer in tracers:
-            changes = [{"q": 1.0}, {"q": 1.2}]
-            changes += [{"q": 1.0, "extra_beta": 0.3}] * tracer.options.is_anisotropic
-            smooth += [self._seen(tracer.prefix, **change)[0, 1] for change in changes]
-        self._null = orthonormalise(smooth)
+            self._multipoles[tracer.prefix] = _templates(posterior, tracer)
+        self._null, self._shrinking = self._smooth_directions(tracers)
         self._grid = _grid(self._q_range, self._alpha_range, _STEPS)
         self._filters = self._filters_at(*self._grid)
-        self._own = self._whitened(np.concatenate([each.values for each in self._observations]))
+        values = np.concatenate([each.values for each in self._observations])
+        self._own = self._without_smooth(self._whitened(values))
 
     def __call__(self) -> Detection:
         """The detection in the tracers' own data, at the best position between the filters too."""
@@ -104,7 +94,8 @@ class Detector:
 
     def delta_chi2(self, values: Array) -> Array:
         """What the best filter gains on a vector like the tracers' data, or on each row."""
-        return (self._whitened(values) @ self._filters.T).max(axis=-1).clip(0) ** 2
+        white = self._without_smooth(self._whitened(values))
+        return (white @ self._filters.T).max(axis=-1).clip(0) ** 2
 
     def significance(self, delta_chi2: float) -> float:
         return max(-float(ndtri_exp(self._log_chance_of(np.sqrt(delta_chi2)))), 0.0)
@@ -119,6 +110,35 @@ class Detector:
             return float(fiducial_spectrum().r_drag / q[gains.argmax()])
         return None
 
+    def _smooth_directions(self, tracers: list[Tracer]) -> tuple[Array, Array]:
+        """Orthonormal rows that smooth spectra span, and how much of each to take out of the data.
+
+        What splines leave of a smooth P(k) is tiny, but it ripples at the BAO's own frequency, and
+        a free amplitude would let it swallow the wiggles. So that amplitude has a Gaussian prior.
+        """
+        rows = []
+        for tracer in tracers:
+            changes = [{"q": 1.0}, {"q": 1.2}]
+            changes += [{"q": 1.0, "extra_beta": 0.3}] * tracer.options.is_anisotropic
+            smooth = np.array([self._seen(tracer.prefix, **change)[0, 1] for change in changes])
+            rows.append(smooth * self._largest_amplitude(tracer.prefix))
+        _, lengths, directions = np.linalg.svd(np.vstack(rows), full_matrices=False)
+        return directions, 1 - 1 / np.hypot(1, lengths)
+
+    def _largest_amplitude(self, prefix: str) -> float:
+        """Far more than the data allow: from their whole length, noise and shot noise included."""
+        typical, squares = self._typical[prefix], np.zeros(2)
+        for observation in self._observations:
+            for key in observation.statistics_of(prefix):
+                rows, errors = observation.statistics[key], observation.measurement.errors
+                both = np.array([observation.values[rows], self._multipoles[prefix][key](typical)[1]])
+                squares += np.sum((both / errors[rows]) ** 2, axis=1)
+        has_power = any(key.observable == "pk" for key in self._multipoles[prefix])
+        return (2 if has_power else 1e4) * float(np.sqrt(squares[0] / squares[1]))
+
+    def _without_smooth(self, white: Array) -> Array:
+        return white - (white @ self._null.T * self._shrinking) @ self._null
+
     def _seen(
         self, prefix: str, q: Batched, alpha_ap: Batched = 1.0, extra_beta: float = 0.0
     ) -> Array:
@@ -129,15 +149,13 @@ class Detector:
             alpha_ap=alpha_ap * typical.alpha_ap,
             beta=typical.beta + extra_beta,
         )
-        theories = self._multipoles[prefix](distortion)
-        flat = {prefix: theories.reshape(-1, theories.shape[-1])}
-        rows = np.hstack([observation.observed(flat) for observation in self._observations])
-        return self._whitened(rows).reshape(len(theories), 2, -1)
+        theories = {key: own(distortion) for key, own in self._multipoles[prefix].items()}
+        rows = np.concatenate([each.placed(theories) for each in self._observations], axis=-1)
+        return self._whitened(rows.reshape(-1, rows.shape[-1])).reshape(rows.shape)
 
     def _filters_at(self, q: Array, alpha_ap: Array) -> Array:
         seen = np.sum([self._seen(prefix, q, alpha_ap) for prefix in self._typical], axis=0)
-        wiggles = seen[:, 0] - seen[:, 1]
-        wiggles -= wiggles @ self._null.T @ self._null
+        wiggles = self._without_smooth(seen[:, 0] - seen[:, 1])
         return wiggles / np.linalg.norm(wiggles, axis=1, keepdims=True)
 
     def _whitened(self, values: Array) -> Array:
@@ -171,7 +189,24 @@ def _grid(q_range: ArrayLike, alpha_range: ArrayLike, steps: ArrayLike) -> tuple
     return q.ravel(), alpha.ravel()
 
 
+def _templates(posterior: Posterior, tracer: Tracer) -> dict[Statistic, Multipoles]:
+    observation, spectra = posterior.observation_of(tracer.prefix), _with_and_without_wiggles()
+    low, high = posterior.likelihood_of(tracer.prefix).reach[tracer.prefix]
+    settings: dict[str, Any] = {
+        "smoothing": tracer.smoothing,
+        "reach": (min(low, 0.5), max(high, 1.9)),
+        "is_isotropic": not tracer.options.is_anisotropic,
+    }
+    found: dict[Statistic, Multipoles] = {}
+    for key in observation.statistics_of(tracer.prefix):
+        seen: Any = observation.bins(key), observation.measurement.windows.get(key)
+        if key.observable == "pk":
+            found[key] = SpectrumMultipoles(spectra, *seen, **settings)
+        else:
+            found[key] = CorrelationMultipoles(spectra.radial, *seen, **settings)
+    return found
+
+
 @cache
-def _with_and_without_wiggles() -> RadialFunctions:
-    spectra = fiducial_spectrum(), without_wiggles(fiducial_spectrum())
-    return RadialFunctions.tabulate(lambda r: np.array([each.xi(r) for each in spectra]), 0, _FAR)
+def _with_and_without_wiggles() -> LinearSpectra:
+    return LinearSpectra([fiducial_spectrum(), without_wiggles(fiducial_spectrum())], np.eye(2))

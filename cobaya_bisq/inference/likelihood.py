@@ -14,16 +14,17 @@ from cobaya_bisq.inference.marginal import Conditional
 from cobaya_bisq.inference.model import shapes_of
 from cobaya_bisq.inference.observation import Observation
 from cobaya_bisq.inference.tracer import Params, Shape, Tracer
-from cobaya_bisq.physics.correlation import CorrelationMultipoles
+from cobaya_bisq.measurement import Statistic
+from cobaya_bisq.physics.power import Multipoles
 
 
 @dataclass(frozen=True, eq=False)
 class WhitenedData:
-    """An observation as `values` of unit noise. `responses` take each tracer's P_ℓ(k) to them."""
+    """An observation as `values` of unit noise. `responses` take P_ℓ(k) to them."""
 
     observation: Observation
     values: Array
-    responses: Mapping[str, Array]
+    responses: Mapping[Statistic, Array]
     inflation: float  # the Percival factor in the covariance
     rows: Array | None = None  # from `observation.whiten` to `values`, if they differ
     lost_chi2: float = 0.0  # of the data outside the rows
@@ -32,14 +33,13 @@ class WhitenedData:
     def of(
         cls,
         observation: Observation,
-        multipoles: Mapping[str, CorrelationMultipoles],
+        multipoles: Mapping[Statistic, Multipoles],
         inflation: float,
     ) -> Self:
         scale = inflation**-0.5
         responses = {
-            prefix: scale
-            * observation.whiten(observation.observed({prefix: multipoles[prefix].hankel}))
-            for prefix in observation.measurements
+            key: scale * observation.whiten(observation.placed({key: multipoles[key].projection}))
+            for key in observation.statistics
         }
         data = cls(
             observation, scale * observation.whiten(observation.values), responses, inflation
@@ -59,7 +59,7 @@ class WhitenedData:
         return replace(
             self,
             values=rows @ self.values,
-            responses={prefix: matrix @ rows.T for prefix, matrix in self.responses.items()},
+            responses={key: matrix @ rows.T for key, matrix in self.responses.items()},
             rows=rows if self.rows is None else rows @ self.rows,
         )
 
@@ -79,7 +79,7 @@ class Likelihood:
     """
 
     tracers: Mapping[str, Tracer]
-    multipoles: Mapping[str, CorrelationMultipoles]
+    multipoles: Mapping[Statistic, Multipoles]
     data: Mapping[str, WhitenedData]
 
     @cached_property
@@ -105,7 +105,12 @@ class Likelihood:
     @cached_property
     def inputs(self) -> list[str]:
         own = [name for tracer in self.tracers.values() for name in tracer.default_priors]
-        return own + [name for shape in self.modes_of for name in shape.inputs]
+        return [*dict.fromkeys(own)] + [name for shape in self.modes_of for name in shape.inputs]
+
+    @cached_property
+    def reach(self) -> dict[str, tuple[float, float]]:
+        """The dilations that are tabulated for each tracer."""
+        return {key.sample: own.power.reach for key, own in self.multipoles.items()}
 
     def __call__(self, params: Params, noise: Array | float | None = None) -> Evaluation:
         """The weights are drawn from their conditional if `noise`, (..., n_modes), is given."""
@@ -129,19 +134,19 @@ class Likelihood:
         designs: dict[str, Array] = {}
         for name, data in self.data.items():
             terms = []
-            for prefix in data.responses:
-                shape = self.tracers[prefix].shape
-                own = shape.by_mode(params, self.images(data, prefix, params))
+            for key in data.responses:
+                shape = self.tracers[key.sample].shape
+                own = shape.by_mode(params, self.images(data, key, params))
                 terms.append(self.modes_of[shape] @ own if len(self.modes_of) > 1 else own)
             designs[name] = reduce(np.add, terms)
             designs[name][..., -1, :] -= data.values
         return designs
 
-    def images(self, data: WhitenedData, prefix: str, params: Params) -> Array:
-        """What each function of a tracer's shape adds to the data: (..., n_functions, n_data)."""
-        power = self.multipoles[prefix].power(self.tracers[prefix].distortion(params))
+    def images(self, data: WhitenedData, key: Statistic, params: Params) -> Array:
+        """What each function of a shape adds through one statistic: (..., n_functions, n_data)."""
+        power = self.multipoles[key].power(self.tracers[key.sample].distortion(params))
         # One product for the whole batch is faster than one for each point.
-        flat = power.reshape(-1, power.shape[-1]).dot(data.responses[prefix])
+        flat = power.reshape(-1, power.shape[-1]).dot(data.responses[key])
         return flat.reshape(*power.shape[:-1], -1)
 
     def conditional(self, designs: Mapping[str, Array], params: Params) -> Conditional:
@@ -165,7 +170,7 @@ class Likelihood:
         """Whether a point lies so far out in an unbounded prior that it has no likelihood."""
         outside: Any = False
         for prefix, tracer in self.tracers.items():
-            low, high = self.multipoles[prefix].power.reach
+            low, high = self.reach[prefix]
             d = tracer.distortion(params)
             # The cubes of q∥ and q⊥, which are defined for negative parameters too.
             for cube in (d.q**3 * d.alpha_ap**2, d.q**3 / d.alpha_ap):
@@ -175,23 +180,21 @@ class Likelihood:
     def prediction(self, name: str, params: Params, coefficients: Mapping[str, Array]) -> Array:
         """The model of one data set without its broadband, like its observation's `values`."""
         observation, theories = self.data[name].observation, {}
-        for prefix in observation.measurements:
-            tracer = self.tracers[prefix]
-            multipoles = self.multipoles[prefix](tracer.distortion(params))
-            theories[prefix] = (coefficients[tracer.shape.prefix][..., None, :] @ multipoles)[
-                ..., 0, :
-            ]
-        return observation.observed(theories)
+        for key in observation.statistics:
+            tracer = self.tracers[key.sample]
+            own = coefficients[tracer.shape.prefix][..., None, :]
+            theories[key] = (own @ self.multipoles[key](tracer.distortion(params)))[..., 0, :]
+        return observation.placed(theories)
 
     def name_of(self, prefix: str) -> str:
         """The data set that holds a tracer."""
-        return next(name for name, data in self.data.items() if prefix in data.responses)
+        return next(name for name, data in self.data.items() if prefix in data.observation.prefixes)
 
     def alone(self, prefix: str) -> "Likelihood":
         """One tracer's likelihood, as if no other had been measured."""
         name = self.name_of(prefix)
         data = self.data[name]
-        if len(data.responses) > 1:
+        if len(data.observation.prefixes) > 1:
             data = WhitenedData.of(data.observation.only([prefix]), self.multipoles, data.inflation)
         return Likelihood({prefix: self.tracers[prefix]}, self.multipoles, {name: data})
 

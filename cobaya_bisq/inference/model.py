@@ -27,20 +27,21 @@ class BaoModel:
         self.basis_path = Basis.locate(options.basis)
         self.checksum = sha256(self.basis_path)
         prior = _weight_prior(self.basis_path, self.checksum, options.width, options.features)
-        if options.shared_shape and prior.is_flat:
+        if (options.shared_shape or options.shared_geometry) and prior.is_flat:
             raise BisqError(
-                "`shared_shape` needs a weight prior: with flat weights the samples would have to "
-                "share their amplitude and distance too."
+                "A shared shape or geometry needs a weight prior: with flat weights the samples "
+                "would have to share their amplitude too."
             )
-        shared = Shape(options.prefix or "", prior, modes_are_given)
-        self.tracers = {
-            prefix: Tracer(
-                prefix,
-                own,
-                shared if options.shared_shape else Shape(prefix, prior, modes_are_given),
-            )
-            for prefix, own in options.by_tracer().items()
-        }
+        self.tracers: dict[str, Tracer] = {}
+        by_prefix: dict[str, Shape] = {}
+        by_tracer, leads = options.by_tracer(), dict[str, str]()
+        for prefix in sorted(by_tracer, key=lambda prefix: not by_tracer[prefix].is_anisotropic):
+            leads.setdefault(options.geometry_of(prefix), prefix)
+        for prefix, own in by_tracer.items():
+            geometry = options.geometry_of(prefix)
+            owner = options.prefix or "" if options.shared_shape else geometry
+            shape = by_prefix.setdefault(owner, Shape(owner, prior, modes_are_given))
+            self.tracers[prefix] = Tracer(prefix, own, shape, geometry, leads[geometry] == prefix)
         tracers, shapes = self.tracers.values(), shapes_of(self.tracers.values())
         labels = [*(tracer.labels for tracer in tracers), *(shape.labels for shape in shapes)]
         self.labels = {name: text for own in labels for name, text in own.items()}
@@ -58,7 +59,7 @@ class BaoModel:
             **dict.fromkeys(self.mode_names, UNIT_NORMAL),
         }
         self.derived_names = [
-            *(name for tracer in tracers for name in tracer.derived_names),
+            *(name for tracer in tracers if tracer.is_lead for name in tracer.derived_names),
             *(name for shape in shapes for name in shape.weight_names),
         ]
 
@@ -69,7 +70,7 @@ class BaoModel:
 
     def own(self, observations: Mapping[str, Observation]) -> dict[str, Observation]:
         """Those that measure this model's tracers."""
-        return {n: o for n, o in observations.items() if o.measurements.keys() & self.tracers}
+        return {n: o for n, o in observations.items() if self.tracers.keys() & o.prefixes}
 
     def tracer(self, prefix: str) -> Tracer:
         if prefix not in self.tracers:

@@ -5,14 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.linalg import block_diag
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.inference.options import ReduceOptions
-from cobaya_bisq.measurement import Measurement
-from cobaya_bisq.physics.correlation import Bins
+from cobaya_bisq.measurement import Measurement, Points, Statistic
+from cobaya_bisq.options import entry
+from cobaya_bisq.physics.bins import Bins
+from cobaya_bisq.physics.broadband import DEFAULT_BROADBAND, broadband_terms
 from cobaya_bisq.reduced_basis import orthonormal_transform
 from cobaya_bisq.reduced_basis.metric import Metric
 
@@ -35,86 +35,74 @@ def percival_factor(n_mocks: int, n_data: int, n_params: int) -> float:
 
 
 class Observation:
-    """The measurements, by prefix, that share one covariance.
+    """A measurement whose samples are named by their prefixes.
 
     Broadband terms have flat priors, so marginalising them is a projection.
     """
 
     def __init__(
         self,
-        measurements: Mapping[str, Measurement],
-        covariance: Array,
-        broadband: Sequence[float] = (0, -1, -2),
+        measurement: Measurement,
+        broadband: Any = None,
         n_mocks: int | None = None,
         reduce: ReduceOptions | None = None,
         compression_mocks: Array | None = None,
     ) -> None:
-        self.measurements, self.covariance = dict(measurements), covariance
-        self.powers, self.reduce, self.compression_mocks = broadband, reduce, compression_mocks
-        self.values = np.concatenate([m.values for m in measurements.values()])
+        self.measurement, self.prefixes = measurement, measurement.samples
+        self.values, self.covariance = measurement.values, measurement.covariance
+        self.statistics = measurement.points.statistics
+        self._kinds, self.reduce, self.compression_mocks = broadband, reduce, compression_mocks
         self.n_mocks = self._count_mocks(n_mocks)
         self.hartlap = hartlap_factor(self.n_mocks, len(self.values)) if self.n_mocks else 1.0
-        self._metric = Metric(covariance * self.hartlap)
+        self._metric = Metric(self.covariance * self.hartlap)
 
-        powers = np.array(broadband)[:, None]
-        terms = block_diag(
-            *((m.s / m.s.mean()) ** powers for m in measurements.values() for _ in m.ells)
-        )
+        terms = np.vstack([self._terms(key) for key in self.statistics])
         white = self._metric.whiten(terms)
+        lengths = np.linalg.norm(white, axis=1, keepdims=True)
+        terms, white = terms / lengths, white / lengths
         transform, kept = orthonormal_transform(white)
         if len(kept) < len(terms) or len(terms) >= len(self.values):
             raise BisqError(
-                f"`broadband: {list(broadband)}` repeats a power or leaves nothing to fit in "
-                f"{len(self.values)} data points. Widen `s_range` or use fewer terms."
+                f"The `broadband` repeats a term, or its {len(terms)} terms leave nothing to fit "
+                f"in {measurement.points.summary()}. Widen the range or use fewer terms."
             )
         self._broadband, self._white_broadband = transform @ terms, transform @ white
         self.n_broadband = len(terms)
 
+    def broadband_of(self, key: Statistic) -> Any:
+        kind = entry(self._kinds, "broadband", *key)
+        return DEFAULT_BROADBAND[key.observable] if kind is None else kind
+
     def with_values(self, values: Array, covariance: Array | None = None) -> "Observation":
         """The same survey, had it measured `values`, and perhaps estimated another covariance."""
         covariance = self.covariance if covariance is None else covariance
-        measurements = {
-            prefix: replace(
-                self.measurements[prefix],
-                values=values[own],
-                covariance=covariance[np.ix_(own, own)],
-            )
-            for prefix, own in self.split(np.arange(len(values))).items()
-        }
+        measurement = replace(self.measurement, values=values, covariance=covariance)
         return Observation(
-            measurements, covariance, self.powers, self.n_mocks, self.reduce, self.compression_mocks
+            measurement, self._kinds, self.n_mocks, self.reduce, self.compression_mocks
         )
 
     def only(self, prefixes: Sequence[str]) -> "Observation":
         """Some tracers' measurements, under their own block of the covariance."""
-        if set(prefixes) == self.measurements.keys():
+        if set(prefixes) == set(self.prefixes):
             return self
-        rows = self.split(np.arange(len(self.values)))
-        kept = np.concatenate([rows[prefix] for prefix in prefixes])
-        measurements = {prefix: self.measurements[prefix] for prefix in prefixes}
-        return Observation(
-            measurements, self.covariance[np.ix_(kept, kept)], self.powers, self.n_mocks
-        )
+        return Observation(self.measurement.only(prefixes), self._kinds, self.n_mocks)
 
-    def split(self, values: NDArray[Any]) -> dict[str, NDArray[Any]]:
-        """Each tracer's part of an array whose last axis is like `values`."""
-        ends = np.cumsum([len(m.values) for m in self.measurements.values()])
-        return dict(zip(self.measurements, np.split(values, ends[:-1], axis=-1), strict=True))
+    def statistics_of(self, prefix: str) -> list[Statistic]:
+        return [key for key in self.statistics if key.sample == prefix]
 
-    def bins(self, prefix: str) -> Bins:
-        """Where the theory of a tracer is needed."""
-        source = self.measurements[prefix].window or self.measurements[prefix]
-        return Bins.grid(source.ells, source.edges)
+    def points_of(self, prefix: str) -> Points:
+        return self.measurement.points[self.measurement.points.sample == prefix]
 
-    def observed(self, theories: Mapping[str, Array]) -> Array:
-        """Some tracers' multipoles, each (..., len(bins)), as the survey would see them."""
-        batch = next(iter(theories.values())).shape[:-1]
-        seen = np.zeros((*batch, len(self.values)))
-        for prefix, own in self.split(seen).items():
-            if prefix in theories:
-                window = self.measurements[prefix].window
-                own[:] = theories[prefix] @ window.matrix.T if window else theories[prefix]
-        return seen
+    def bins(self, key: Statistic) -> Bins:
+        points = self.measurement.points[self.statistics[key]]
+        return Bins(points.ell, points.edges)
+
+    def placed(self, parts: Mapping[Statistic, Array]) -> Array:
+        """Rows like `values`, from some statistics' own. They are zero in the others."""
+        rows = np.zeros((*next(iter(parts.values())).shape[:-1], len(self.values)))
+        for key in parts.keys() & self.statistics.keys():
+            rows[..., self.statistics[key]] = parts[key]
+        return rows
 
     def whiten(self, rows: Array) -> Array:
         """A vector or rows like `values`, with unit noise and no broadband left in them."""
@@ -131,8 +119,15 @@ class Observation:
             return 1.0
         return percival_factor(self.n_mocks, len(self.values), n_params + self.n_broadband)
 
+    def _terms(self, key: Statistic) -> Array:
+        points, window = (
+            self.measurement.points[self.statistics[key]],
+            self.measurement.windows.get(key),
+        )
+        return self.placed({key: broadband_terms(self.broadband_of(key), points, window)})
+
     def _count_mocks(self, stated: int | None) -> int | None:
-        counted = next(iter(self.measurements.values())).n_mocks
+        counted = self.measurement.n_mocks
         if stated and counted and stated != counted:
             raise BisqError(
                 f"`n_mocks` is {stated}, but `covariance` holds {counted} mocks. Leave it out."

@@ -1,12 +1,14 @@
 """The options of the model, of its comparison with data, and of the sampler."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
 
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.options import OneOrMore, Options, Positive, option
+from cobaya_bisq.options import Keyed, OneOrMore, Options, Positive, option
 from cobaya_bisq.physics.background import FIDUCIALS, Fiducial
+from cobaya_bisq.physics.broadband import Broadband
 
 
 def _identifier(prefix: str) -> str:
@@ -28,6 +30,16 @@ def _fiducial(value: Any) -> Fiducial:
     if isinstance(value, str) and value.lower() in FIDUCIALS:
         return Fiducial.parse(FIDUCIALS[value.lower()])
     raise ValueError(f"give {', '.join(FIDUCIALS)} or {{Omega_m, h, r_drag}}")
+
+
+def _without_bin(tracer: Any) -> Any:
+    """LRG2 is LRG, and LRG3+ELG1 is LRG+ELG."""
+    return re.sub(r"[\d ]", "", tracer).upper() if isinstance(tracer, str) else tracer
+
+
+DesiTracer = Annotated[
+    Literal["BGS", "LRG", "LRG+ELG", "ELG", "QSO"], BeforeValidator(_without_bin)
+]
 
 
 class TracerOptions(Options):
@@ -60,14 +72,27 @@ class TracerOptions(Options):
         True, "whether mode coupling shifts the feature more along the line of sight than across it"
     )
 
+    fingers_of_god: bool | None = option(
+        None,
+        "whether the smooth part of the spectrum has Fingers of God, and is neither smeared nor "
+        "dilated, as in DESI's model (default: true with desi_tracer or `broadband: desi`)",
+    )
+    desi_tracer: DesiTracer | None = option(
+        None, "DESI's baseline model, with the priors of BGS, LRG, LRG+ELG, ELG or QSO"
+    )
+
+    @property
+    def has_fingers(self) -> bool:
+        return bool(self.desi_tracer if self.fingers_of_god is None else self.fingers_of_god)
+
     @property
     def is_anisotropic(self) -> bool:
         return self.model == "anisotropic"
 
     @property
     def is_nonlinear(self) -> bool:
-        """Whether the model has mode coupling and scale-dependent bias."""
-        return self.reconstruction == "none" and self.model != "paper"
+        """Whether the model has mode coupling, which DESI's baseline lacks."""
+        return self.reconstruction == "none" and self.model != "paper" and not self.desi_tracer
 
     @property
     def has_two_shifts(self) -> bool:
@@ -82,6 +107,8 @@ class TracerOptions(Options):
             raise ValueError("`reconstruction: reciso` needs `smoothing` in Mpc/h (BOSS: 15)")
         if (self.fiducial or self.bias) and self.z_eff is None:
             raise ValueError("`fiducial` and `bias` need `z_eff`, the sample's effective redshift")
+        if self.desi_tracer and self.reconstruction is None:
+            raise ValueError("`desi_tracer` needs `reconstruction`; DESI's own is recsym")
         return self
 
 
@@ -114,17 +141,45 @@ class ModelOptions(TracerOptions):
     samples: dict[Prefix, dict[str, Any] | None] | None = option(
         None,
         "samples that share a shape or a covariance, as {prefix: {z_eff: ...}}; each may set "
-        "its own model, reconstruction, smoothing, fiducial, z_eff, bias and anisotropic_shift",
+        "the options from model to desi_tracer",
     )
     shared_shape: bool = option(False, "whether `samples` share one set of weights")
+    shared_geometry: bool | dict[Prefix, tuple[Prefix, ...]] | None = option(
+        None,
+        "whether `samples` share their distances and their shape, as two halves of the sky do; "
+        "or groups that do, as {prefix: [samples]}",
+    )
     seed: int = option(0, "the seed of the draws of marginalised weights")
 
     @model_validator(mode="after")
     def _samples_are_valid(self) -> Self:
-        if self.shared_shape and not self.samples:
-            raise ValueError("`shared_shape` needs `samples`, the samples that share it")
-        self.by_tracer()
+        for name in ("shared_shape", "shared_geometry"):
+            if getattr(self, name) and not self.samples:
+                raise ValueError(f"`{name}` needs `samples`, the samples that share it")
+        tracers, places = self.by_tracer(), dict[str, object]()
+        if isinstance(self.shared_geometry, dict):
+            listed = [sample for group in self.shared_geometry.values() for sample in group]
+            names = [*self.shared_geometry, *tracers]
+            if len(set(listed) & tracers.keys()) < len(listed) or len(set(names)) < len(names):
+                raise ValueError(
+                    f"`shared_geometry` may list each of {', '.join(tracers)} once, in groups "
+                    "with names of their own"
+                )
+        for prefix, own in tracers.items():
+            place = own.z_eff, own.fiducial
+            if places.setdefault(self.geometry_of(prefix), place) != place:
+                raise ValueError(
+                    "samples that share a geometry need one `z_eff` and one `fiducial`"
+                )
+            if own.has_fingers and self.width == "flat":
+                raise ValueError("Fingers of God need a weight prior, whose smooth part they damp")
         return self
+
+    def geometry_of(self, sample: str) -> str:
+        """The prefix of a sample's distances and scales."""
+        if isinstance(self.shared_geometry, dict):
+            return next((n for n, own in self.shared_geometry.items() if sample in own), sample)
+        return self.prefix or "" if self.shared_geometry else sample
 
     @property
     def width(self) -> float | Literal["flat"] | None:
@@ -139,7 +194,7 @@ class ModelOptions(TracerOptions):
             "smoothing": (lambda own: own.reconstruction == "reciso", "`reconstruction: reciso`"),
             "bias": (
                 lambda own: own.is_nonlinear,
-                "`reconstruction: none`, and not with `model: paper`",
+                "`reconstruction: none`, and not with `model: paper` or `desi_tracer`",
             ),
         }
         for name, (applies, condition) in conditions.items():
@@ -147,7 +202,7 @@ class ModelOptions(TracerOptions):
             users = [prefix for prefix, own in tracers.items() if applies(own)]
             if set(typed) - set(users) or (getattr(self, name) and not set(users) - set(typed)):
                 raise BisqError(f"`{name}` has no effect here. It goes with {condition}.")
-        if self.prefix and self.samples and not self.shared_shape:
+        if self.prefix and self.samples and not (self.shared_shape or self.shared_geometry is True):
             raise BisqError(
                 "`prefix` has no effect beside `samples`, whose names are the prefixes."
             )
@@ -193,14 +248,21 @@ def _reduction(value: Any) -> ReduceOptions | None:
     raise ValueError(f"give auto or {{{', '.join(ReduceOptions.model_fields)}}}")
 
 
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, int | float) else value
+
+
 class ComparisonOptions(Options):
     prefix: Prefix | None = option(
         None,
         "the theory's prefix for this sample; for a joint covariance, leave it out and give "
         "`data` as {prefix: files}",
     )
-    broadband: Annotated[tuple[float, ...], OneOrMore] = option(
-        (0, -1, -2), "powers of s that are marginalised in each multipole; [] for none"
+    broadband: Annotated[Broadband | None, BeforeValidator(_listed), Keyed] = option(
+        None,
+        "the terms that are marginalised in each multipole: a list of powers of s or k, [] for "
+        "none, spline, or desi, which is spline with DESI's Fingers of God "
+        "(default: [0, -1, -2] for ξ, and spline for P(k))",
     )
     n_mocks: PositiveInt | None = option(
         None, "the number of mocks behind the covariance, for the Hartlap and Percival corrections"

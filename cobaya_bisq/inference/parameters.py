@@ -12,6 +12,14 @@ from cobaya_bisq.physics.weight_prior import WeightPrior
 
 # The relative error of A_ap: that between the schemes that resum one-loop perturbation theory.
 _BEYOND_ONE_LOOP = 0.15
+# σ⊥ and σ∥ before reconstruction and after it (DESI 2024 III, arXiv:2404.03000).
+_DESI_SMEARING = {
+    "BGS": ((6.5, 10), (3, 8)),
+    "LRG": ((4.5, 9), (3, 6)),
+    "LRG+ELG": ((4.5, 9), (3, 6)),
+    "ELG": ((4.5, 8.5), (3, 6)),
+    "QSO": ((3.5, 9), (3, 6)),
+}
 # Written as Cobaya writes a SciPy distribution. None stands for a parameter that a model lacks.
 DefaultPrior = dict[str, Any] | None
 
@@ -50,19 +58,35 @@ def _beta(options: TracerOptions, _: WeightPrior) -> DefaultPrior:
     return _positive(0.4, 0.3) if options.is_anisotropic else None
 
 
-def _sigma_perp(options: TracerOptions, _: WeightPrior) -> DefaultPrior:
+def _smearing(options: TracerOptions) -> tuple[tuple[float, float], tuple[float, float]]:
+    """The mean and width across the line of sight, and along it."""
     before = options.reconstruction == "none"
-    return _positive(*((6, 2) if before else (3, 1))) if options.is_anisotropic else None
+    if options.desi_tracer:
+        across, along = _DESI_SMEARING[options.desi_tracer][not before]
+        return (across, 1), (along, 2)
+    return ((6, 2), (10, 3)) if before else ((3, 1), (5, 2))
+
+
+def _sigma_perp(options: TracerOptions, _: WeightPrior) -> DefaultPrior:
+    return _positive(*_smearing(options)[0]) if options.is_anisotropic else None
 
 
 def _sigma_par(options: TracerOptions, _: WeightPrior) -> DefaultPrior:
-    before = options.reconstruction == "none"
-    return _positive(*((10, 3) if before else (5, 2))) if options.is_anisotropic else None
+    return _positive(*_smearing(options)[1]) if options.is_anisotropic else None
 
 
 def _sigma(options: TracerOptions, _: WeightPrior) -> DefaultPrior:
-    smearing = {None: (6, 3), "none": (8, 2)}.get(options.reconstruction, (4, 1.5))
+    smearing: tuple[float, float] = {None: (6, 3), "none": (8, 2)}.get(
+        options.reconstruction, (4, 1.5)
+    )
+    if options.desi_tracer:  # the mean square over directions
+        (across, _width), (along, _width) = _smearing(options)
+        smearing = round(math.sqrt((2 * across**2 + along**2) / 3), 1), 1.1
     return None if options.is_anisotropic else _positive(*smearing)
+
+
+def _fingers_of_god(options: TracerOptions, _: WeightPrior) -> DefaultPrior:
+    return _positive(2, 2) if options.has_fingers else None
 
 
 def _mode_coupling(options: TracerOptions, _: WeightPrior) -> DefaultPrior:
@@ -74,11 +98,12 @@ def _mode_coupling_ap(options: TracerOptions, _: WeightPrior) -> DefaultPrior:
 
 
 def _density_bias(options: TracerOptions, _: WeightPrior) -> DefaultPrior:
-    return _normal(0, 2) if options.is_nonlinear else None
+    # Fingers of God take its place. It would grow without bound where nothing is smeared.
+    return _normal(0, 2) if options.is_nonlinear and not options.has_fingers else None
 
 
-def _velocity_bias(options: TracerOptions, _: WeightPrior) -> DefaultPrior:
-    return _normal(0, 2) if options.is_nonlinear and options.is_anisotropic else None
+def _velocity_bias(options: TracerOptions, weights: WeightPrior) -> DefaultPrior:
+    return _density_bias(options, weights) if options.is_anisotropic else None
 
 
 def _normal(mean: float, width: float) -> DefaultPrior:
@@ -142,6 +167,7 @@ PARAMETERS = {
     "sigma_perp": Parameter(r"\sigma_\perp", "observable", "Mpc/h", _sigma_perp),
     "sigma_par": Parameter(r"\sigma_\parallel", "observable", "Mpc/h", _sigma_par),
     "sigma": Parameter(r"\sigma", "observable", "Mpc/h", _sigma),
+    "sigma_s": Parameter(r"\sigma_s", "observable", "Mpc/h", _fingers_of_god, absent=0.0),
     "mode_coupling": Parameter(r"A_\mathrm{MC}", "observable", "", _mode_coupling, absent=0.0),
     "mode_coupling_ap": Parameter(
         r"A_\mathrm{MC,AP}", "observable", "", _mode_coupling_ap, absent=0.0

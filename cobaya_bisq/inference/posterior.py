@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from cobaya_bisq.arrays import Array, Columns, Flags, batches, joined, rows_of
 from cobaya_bisq.errors import BisqError
+from cobaya_bisq.inference.coverage import require_power_within_basis
 from cobaya_bisq.inference.laplace import LaplaceApproximation, climb, scan
 from cobaya_bisq.inference.likelihood import Likelihood, WhitenedData, residuals
 from cobaya_bisq.inference.model import BaoModel
@@ -47,16 +48,17 @@ class Posterior:
         cls, model: BaoModel, observations: Mapping[str, Observation], priors: Priors
     ) -> "Posterior":
         """One theory against the observations of its tracers, by the names of their likelihoods."""
-        prefixes = [prefix for each in observations.values() for prefix in each.measurements]
+        prefixes = [prefix for each in observations.values() for prefix in each.prefixes]
         if len(set(prefixes)) < len(prefixes):
             raise BisqError(
                 "Two likelihoods use the same sample of the theory, and would share all its "
-                "parameters. Give each likelihood, and its own theory, a `prefix`."
+                "parameters. Give each likelihood, and its own theory, a `prefix`. To fit ξ and "
+                "P(k) of one sample, use JointLikelihood with their covariance."
             )
         if unused := set(model.tracers) - set(prefixes):
             raise BisqError(f"No likelihood has data for the samples {', '.join(sorted(unused))}.")
         shapes = {
-            name: {model.tracer(prefix).shape for prefix in each.measurements}
+            name: {model.tracer(prefix).shape for prefix in each.prefixes}
             for name, each in observations.items()
         }
         likelihoods = tuple(
@@ -260,12 +262,15 @@ def _likelihood(
 ) -> Likelihood:
     tracers, multipoles, data = {}, {}, {}
     for name, observation in observations.items():
-        own = [model.tracer(prefix) for prefix in observation.measurements]
+        own = [model.tracer(prefix) for prefix in observation.prefixes]
         for tracer in own:
-            tracer.require_multipoles(observation.measurements[tracer.prefix].ells)
+            tracer.require_multipoles(observation.points_of(tracer.prefix).ells)
             limits = priors.restricted(tracer.default_priors).limits
             tracers[tracer.prefix] = tracer
-            multipoles[tracer.prefix] = tracer.multipoles(observation.bins(tracer.prefix), limits)
+            for key in observation.statistics_of(tracer.prefix):
+                bins, window = observation.bins(key), observation.measurement.windows.get(key)
+                multipoles[key] = tracer.multipoles(key.observable, bins, window, limits)
+            require_power_within_basis(tracer, observation, priors)
         inflation = observation.percival(count_parameters(own, priors))
         data[name] = WhitenedData.of(observation, multipoles, inflation)
     return Likelihood(tracers, multipoles, data)
@@ -273,7 +278,7 @@ def _likelihood(
 
 def count_parameters(tracers: Collection[Tracer], priors: Priors) -> int:
     """For the Percival factor. Weights that a prior holds are left out, which errs wide."""
-    names = [name for tracer in tracers for name in tracer.default_priors]
+    names = {name for tracer in tracers for name in tracer.default_priors}
     flat = [tracer.shape.prior for tracer in tracers if tracer.shape.prior.is_flat]
     return sum(bool(priors.sampled_behind([name])) for name in names) + sum(
         prior.basis.size for prior in flat

@@ -91,6 +91,11 @@ class Priors:
         """Every parameter, at coordinates x of shape (n, len(self))."""
         return self.completed(self.quantiles(x), len(x))
 
+    @property
+    def centre(self) -> dict[str, float]:
+        """Every parameter, with each sampled one at its median."""
+        return {name: float(own[0]) for name, own in self.at(np.zeros((1, len(self)))).items()}
+
     def quantiles(self, x: Array) -> Columns:
         """The sampled parameters alone."""
         columns = zip(self.sampled.items(), x.clip(-_FARTHEST, _FARTHEST).T, strict=True)

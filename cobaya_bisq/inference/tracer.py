@@ -11,8 +11,12 @@ from cobaya_bisq.basis.scales import Scales
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.inference.options import TracerOptions, prefixed
 from cobaya_bisq.inference.parameters import FEATURE_PRIOR, PARAMETERS, SCALES, label, shift_prior
-from cobaya_bisq.physics.correlation import Bins, CorrelationMultipoles
-from cobaya_bisq.physics.power import Distortion
+from cobaya_bisq.measurement import Window, WindowMatrix
+from cobaya_bisq.physics.bins import Bins
+from cobaya_bisq.physics.correlation import CorrelationMultipoles
+from cobaya_bisq.physics.fourier import SpectrumMultipoles
+from cobaya_bisq.physics.functions import tabulated_xi
+from cobaya_bisq.physics.power import Distortion, Multipoles
 from cobaya_bisq.physics.weight_prior import WeightPrior
 
 Params = Mapping[str, Batched]
@@ -76,10 +80,17 @@ class Shape:
 
 
 class Tracer:
-    """One redshift bin or tracer, which users call a sample."""
+    """One redshift bin or tracer, which users call a sample.
 
-    def __init__(self, prefix: str, options: TracerOptions, shape: Shape) -> None:
+    Its distances and scales take the prefix `geometry`. Of the tracers that share one, that which
+    `is_lead` stands for all.
+    """
+
+    def __init__(
+        self, prefix: str, options: TracerOptions, shape: Shape, geometry: str, is_lead: bool
+    ) -> None:
         self.prefix, self.options, self.shape = prefix, options, shape
+        self.geometry, self.is_lead = geometry, is_lead
         self.r_drag = shape.prior.r_drag
         self.smoothing = options.smoothing if options.reconstruction == "reciso" else None
         priors = {
@@ -106,12 +117,15 @@ class Tracer:
         self._outputs = {base: self.name(base) for base in PARAMETERS if base in derived}
         self.derived_names = list(self._outputs.values())
         self.labels = {
-            name: label(PARAMETERS[base].latex, prefix)
+            name: label(PARAMETERS[base].latex, self._prefix_of(base))
             for base, name in (self._inputs | self._outputs).items()
         }
 
     def name(self, base: str) -> str:
-        return prefixed(self.prefix, base)
+        return prefixed(self._prefix_of(base), base)
+
+    def _prefix_of(self, base: str) -> str:
+        return self.geometry if PARAMETERS[base].owner == "geometry" else self.prefix
 
     def has(self, base: str) -> bool:
         return base in self._inputs or base in self._outputs
@@ -147,6 +161,7 @@ class Tracer:
             alpha_ap=self.value(params, "alpha_ap") * math.e**ap_shift,
             B_1=self.value(params, "B_1"),
             B_v=self.value(params, "B_v"),
+            sigma_s=self.value(params, "sigma_s"),
         )
 
     def derived(self, params: Params, scales: Scales) -> dict[str, Batched]:
@@ -188,7 +203,9 @@ class Tracer:
         if not self.options.is_anisotropic and any(ells):
             raise BisqError(f"`model: {self.options.model}` has a monopole only. Set `ells: [0]`.")
 
-    def multipoles(self, bins: Bins, limits: Limits) -> CorrelationMultipoles:
+    def multipoles(
+        self, observable: str, bins: Bins, window: Window | None, limits: Limits
+    ) -> Multipoles:
         """The multipoles of the prior's functions, for any parameters within `limits`."""
         for name in (self.name("r_d"), self.name("alpha_ap")):
             if name in self.default_priors and not limits[name][0] > 0:
@@ -200,15 +217,32 @@ class Tracer:
         dilations = np.append(*corners.dilations)
         q_min, q_max = float(dilations.min()), float(dilations.max())
         sigma = float(np.abs(np.append(corners.sigma_perp, corners.sigma_par)).max())
-        self.require_coverage(bins, q_min, q_max, sigma)
+        reach = min(q_min, 1) / _MARGIN, max(q_max, 1) * _MARGIN
+        prior, is_isotropic = self.shape.prior, not self.options.is_anisotropic
+        split = prior.split_spectra if self.options.has_fingers else None
+        if observable == "pk":
+            return SpectrumMultipoles(
+                split or prior.spectra,
+                bins,
+                window,
+                smoothing=self.smoothing,
+                reach=reach,
+                is_isotropic=is_isotropic,
+            )
+        assert window is None or isinstance(window, WindowMatrix)
+        self.require_coverage(
+            Bins(window.ell, window.edges) if window else bins, q_min, q_max, sigma
+        )
         return CorrelationMultipoles(
-            self.shape.prior.functions,
+            split.radial if split else prior.functions,
             bins,
+            window,
             smoothing=self.smoothing,
             # RecIso's filter spreads the Kaiser term too, which is a small part of the signal.
             max_sigma=math.hypot(sigma, self.smoothing or 0),
-            reach=(min(q_min, 1) / _MARGIN, max(q_max, 1) * _MARGIN),
-            is_isotropic=not self.options.is_anisotropic,
+            reach=reach,
+            is_isotropic=is_isotropic,
+            smooth=tabulated_xi(split.smooth) if split and split.smooth else None,
         )
 
     def require_coverage(self, bins: Bins, q_min: float, q_max: float, sigma: float) -> None:

@@ -15,20 +15,26 @@ Block = MutableMapping[str, Any]
 def complete(info: Block) -> None:
     """Fill in the blocks of a new Cobaya input, in place. Those of a stored chain are left alone.
 
-    A data set brings its redshift, fiducial cosmology, reconstruction and number of mocks, and a
-    monopole alone brings `model: isotropic`.
+    A data set brings its redshift, fiducial cosmology, reconstruction and number of mocks. A
+    monopole alone brings `model: isotropic`, and `broadband: desi` brings Fingers of God. Data of
+    several samples name them for a theory that does not.
     """
     theories, likelihoods = (dict(_new_blocks(info, kind)) for kind in ("theory", "likelihood"))
     for name, likelihood in likelihoods.items():
         dataset = DATASETS.get(str(likelihood.get("dataset")))
         if dataset and likelihood.get("n_mocks") is None and not _has_own_mocks(likelihood):
             likelihood["n_mocks"] = dataset.n_mocks
-        observation = source_of(likelihood, info).read_ahead()
-        for prefix, measurement in observation.measurements.items():
+        observation = source_of(name, likelihood, info).read_ahead()
+        if len(theories) == len(likelihoods) == 1 < len(observation.prefixes):
+            (only,) = theories.values()
+            only["samples"] = only.get("samples") or dict.fromkeys(observation.prefixes)
+        for prefix in observation.prefixes:
             for theory, own in _tracer_blocks(theories, prefix):
                 implied = dict(dataset.theory if dataset else {})
-                if measurement.ells == (0,):
+                if observation.points_of(prefix).ells == (0,):
                     implied["model"] = "isotropic"
+                if "desi" in map(observation.broadband_of, observation.statistics_of(prefix)):
+                    implied["fingers_of_god"] = True
                 given = {
                     key: value
                     for key, value in [*theory.items(), *own.items()]

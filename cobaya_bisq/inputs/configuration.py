@@ -20,11 +20,11 @@ from cobaya_bisq.inference.posterior import Posterior
 from cobaya_bisq.inference.priors import Function, Priors
 from cobaya_bisq.inference.tracer import Tracer
 from cobaya_bisq.inputs import params as blocks
-from cobaya_bisq.inputs.source import OPTIONS, Source, absolute_paths
+from cobaya_bisq.inputs.source import OBSERVABLES, Source, absolute_paths, options_of
 from cobaya_bisq.options import refuse_unknown
 from cobaya_bisq.parallel import one_thread
 
-THEORY, LIKELIHOOD = "cobaya_bisq.BasisTheory", "cobaya_bisq.XiLikelihood"
+THEORY = "cobaya_bisq.BasisTheory"
 SAMPLER = "cobaya_bisq.ImportanceSampler"
 MODEL_BLOCKS = ("theory", "likelihood", "params", "prior", "packages_path")
 # Keys of a component's block that are Cobaya's, or that it fills in.
@@ -67,7 +67,7 @@ class Configuration:
         models = {name: _model(block) for name, block in theories.items()}
         sources = {}
         for name, block in likelihoods.items():
-            sources[name] = source_of(block, info)
+            sources[name] = source_of(name, block, info)
             block["checksums"] = sources[name].checksums
         for name, model in models.items():
             theories[name] |= {"basis": model.basis_name, "checksums": [model.checksum]}
@@ -167,7 +167,7 @@ class Configuration:
         """Refuse what the importance sampler cannot draw."""
         refuse_unbatched(self.foreign)
         if len(self.posterior.tracers) < len(self.tracers):
-            refuse_unbatched([f"a theory without an {LIKELIHOOD}"])
+            refuse_unbatched(["a theory without a likelihood of ours"])
         if not all(model.options.sample_features for model in self.models.values()):
             raise BisqError("`sample_features: false` is for `mcmc` alone. Leave it out.")
         self.require_known_parameters()
@@ -194,7 +194,10 @@ def set_up(
 ) -> tuple[BaoModel, Posterior | None, list[str]]:
     """One theory's model, its posterior if it has data, and a sentence on each compression."""
     if not observations and model.options.weights == "marginalised":
-        raise BisqError("`weights: marginalised` needs an XiLikelihood with the same `prefix`.")
+        raise BisqError(
+            "`weights: marginalised` needs an XiLikelihood, PkLikelihood or JointLikelihood with "
+            "the same `prefix`."
+        )
     if not observations or not priors.are_plain_unit_normals(model.mode_names):
         model = BaoModel(model.options, modes_are_given=True)
     if not observations:
@@ -203,11 +206,14 @@ def set_up(
         return model, *compressed(Posterior.of(model, observations, priors))
 
 
-def source_of(block: MutableMapping[str, Any], info: Mapping[str, Any]) -> Source:
+def source_of(name: str, block: MutableMapping[str, Any], info: Mapping[str, Any]) -> Source:
     """That of a likelihood's block. Its paths become absolute, for the sake of a stored chain."""
-    refuse_unknown(block.keys() - COBAYA_KEYS, [n for each in OPTIONS for n in each.model_fields])
+    kind = _class_of(name, block)
+    refuse_unknown(block.keys() - COBAYA_KEYS, options_of(kind))
     block.update(absolute_paths(block))
-    return Source({**block, "packages_path": info.get("packages_path") or resolve_packages_path()})
+    return Source(
+        kind, {**block, "packages_path": info.get("packages_path") or resolve_packages_path()}
+    )
 
 
 def refuse_unbatched(components: list[str]) -> None:
@@ -219,26 +225,26 @@ def refuse_unbatched(components: list[str]) -> None:
 
 
 def foreign_components(info: Mapping[str, Any]) -> Iterator[str]:
-    for kind, ours in (("theory", THEORY), ("likelihood", LIKELIHOOD)):
-        if not isinstance(info.get(kind) or {}, Mapping):
-            raise BisqError(f"`{kind}` must be a mapping, such as {{{ours}: {{...}}}}.")
-        yield from (
-            name for name, own in (info.get(kind) or {}).items() if not _is(ours, name, own)
-        )
+    for kind, ours in (("theory", [THEORY]), ("likelihood", [*OBSERVABLES])):
+        if not isinstance(blocks := info.get(kind) or {}, Mapping):
+            raise BisqError(f"`{kind}` must be a mapping, such as {{{ours[0]}: {{...}}}}.")
+        yield from (name for name, own in blocks.items() if _class_of(name, own) not in ours)
 
 
 def importance_block(sampler: Mapping[str, Any]) -> dict[str, Any] | None:
     """The options in a `sampler` block, if it is our sampler's."""
-    return next((as_block(own) for name, own in sampler.items() if _is(SAMPLER, name, own)), None)
+    return next(
+        (as_block(own) for name, own in sampler.items() if _class_of(name, own) == SAMPLER), None
+    )
 
 
-def _is(ours: str, name: str, given: Any) -> bool:
+def _class_of(name: str, given: Any) -> str:
     block = as_block(given)
     target = block.get("external") or block.get("class") or name
     if isinstance(target, type):
         target = f"{target.__module__}.{target.__name__}"
     path = str(target).split(".")
-    return f"{path[0]}.{path[-1]}" == ours
+    return f"{path[0]}.{path[-1]}"
 
 
 def as_block(given: Any) -> dict[str, Any]:

@@ -1,22 +1,24 @@
-"""Reading measurements and covariances as surveys publish them and people save them.
+"""Reading measurements, covariances and windows as surveys publish them and people save them.
 
-`containers` opens a source. `vectors` and `matrices` hand it to the reader of its format, which
-returns the `parts`. `placing` and `matching` line the two up, `plausibility` looks for what is
-well-formed but wrong, and `reading` runs those steps.
+Column names and a published format's conventions decide what is read. Free words, in a comment or
+a file's name, never do: they can only stop a read that they contradict.
 """
 
-from cobaya_bisq.measurement.joint import read_joint
-from cobaya_bisq.measurement.model import Measurement, Window
+from cobaya_bisq.measurement.model import Measurement, Window, WindowMatrix, WindowMultipoles
 from cobaya_bisq.measurement.options import ReadOptions
+from cobaya_bisq.measurement.points import Points, Statistic
 from cobaya_bisq.measurement.reading import read_mocks
 from cobaya_bisq.measurement.sources import absolute, input_files
 
 __all__ = [
     "Measurement",
+    "Points",
     "ReadOptions",
+    "Statistic",
     "Window",
+    "WindowMatrix",
+    "WindowMultipoles",
     "absolute",
     "input_files",
-    "read_joint",
     "read_mocks",
 ]

@@ -1,20 +1,21 @@
-"""From bin centres to bins, and from repeated centres to blocks."""
+"""Bins: their edges from their centres, the same bin in another file, and merging."""
 
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from cobaya_bisq.arrays import Array
+from cobaya_bisq.arrays import Array, Flags, Indices
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.measurement.parts import Indices, Points, Vector
+from cobaya_bisq.measurement.points import SCALE, Points
 
-# Two separations are the same if they differ by less than this share of a bin's width.
+# Two positions are the same if they differ by less than this share of a bin's width.
 SAME = 0.02
+ABSENT, DIFFERENT = -1, -2
 
 
 def volume_mean(edges: Array) -> Array:
-    """The mean separation of evenly spread pairs, which files give in place of the centre."""
+    """The mean of evenly spread pairs or modes, which files give in place of the centre."""
     low, high = edges.T
     return 0.75 * (high**4 - low**4) / (high**3 - low**3)
 
@@ -24,125 +25,156 @@ def around(centres: Array, widths: Array | float) -> Array:
 
 
 def pairs(edges: Array) -> Array:
-    return np.column_stack([edges[:-1], edges[1:]])
+    return np.column_stack([edges[:-1], edges[1:]]) if edges.ndim == 1 else edges
 
 
-def count_blocks(s: Array, place: Callable[[int], str]) -> Indices:
-    """The block of each row of stacked multipoles: how often its separation has occurred before."""
-    _, which, counts = np.unique(s, return_inverse=True, return_counts=True)
-    block = np.empty(len(s), np.intp)
-    block[np.argsort(which, kind="stable")] = np.concatenate([np.arange(n) for n in counts])
-    usual = int(np.median(counts) + 0.5)
+def in_range(centres: Array, low: float, high: float) -> Flags:
+    """Ends are included, also where single precision or a change of unit has blurred them."""
+    return (centres >= low * (1 - 1e-6)) & (centres <= high * (1 + 1e-6))
+
+
+def unnamed_ells(centres: Array, place: Callable[[int], str]) -> Indices:
+    """For stacked multipoles: −1 where a centre first occurs, −2 where it occurs again, ..."""
+    _, which, counts = np.unique(centres, return_inverse=True, return_counts=True, equal_nan=False)
+    block, is_point = np.empty(len(centres), np.intp), np.isfinite(centres)
+    block[which.argsort(stable=True)] = np.concatenate([np.arange(n) for n in counts])
+    usual = int(np.median(counts[which][is_point]) + 0.5) if is_point.any() else 1
     for row in np.flatnonzero(block >= usual)[:1]:
-        raise BisqError(f"{place(row)}: the bin at s = {s[row]:g} is repeated. Keep one of them.")
-    for row in np.flatnonzero(counts[which] < usual)[:1]:
+        raise BisqError(f"{place(row)}: the bin at {centres[row]:g} is repeated. Keep one of them.")
+    for row in np.flatnonzero(is_point & (counts[which] < usual))[:1]:
         raise BisqError(
-            f"{place(row)}: s = {s[row]:g} occurs {counts[which[row]]} times, but other "
-            f"separations {usual} times. Is the file cut off? Stacked multipoles need the same "
-            "bins, or a column `ell`."
+            f"{place(row)}: the bin at {centres[row]:g} occurs {counts[which[row]]} times, but "
+            f"others {usual} times. Is the file cut off? Stacked multipoles need the same bins, or "
+            "a column `ell`."
         )
-    return block
+    # Padding goes with the row above it.
+    return -1 - block[np.maximum.accumulate(np.arange(len(block)) * is_point)]
 
 
 def require_distinct(points: Points, place: Callable[[int], str]) -> None:
-    for ell in points.ells:
-        rows = points.rows_of(ell)
-        for row in rows[1:][np.diff(points.s[rows]) <= 1e-7 * points.s[rows[1:]]][:1]:
+    for rows in points.multipoles.values():
+        for row in rows[1:][np.diff(points.centre[rows]) <= 1e-7 * points.centre[rows[1:]]][:1]:
             raise BisqError(
                 f"{place(row)}: the bin of {points.describe(row)} is repeated. Keep one of them, "
                 "and one sample in a file."
             )
 
 
-def with_edges(data: Vector, stated: tuple[float, ...] | None) -> Vector:
-    """`data` with edges for every point: those stated, the file's, or what its centres imply."""
-    points, rough = data.points, False
-    s, edges = points.s.copy(), np.empty((len(points), 2))
-    for ell in points.ells:
-        rows = points.rows_of(ell)
-        if stated is not None:
-            edges[rows] = _stated_edges(s[rows], pairs(np.array(stated)), data.name)
-            on_edge = np.isclose(s[rows, None], edges[rows]).any()
-            s[rows] = edges[rows].mean(axis=1) if on_edge else s[rows]
-        elif points.edges is not None:
-            edges[rows] = points.edges[rows]
-        elif (exact := _implied_edges(s[rows], data.name)) is not None:
-            edges[rows] = exact
-        else:
-            edges[rows], rough = _rough_edges(s[rows]), True
-        low, high = edges[rows].T
+def with_edges(
+    points: Points, stated: dict[str, Array | None], place: Callable[[int], str]
+) -> tuple[Points, bool]:
+    """With the edges stated, the file's, or those that centres imply; and whether any are rough."""
+    centre, edges, any_rough = points.centre.copy(), points.edges.copy(), False
+    for (_, observable, _), rows in points.multipoles.items():
+        x, option, is_rough = centre[rows], f"`{SCALE[observable]}_edges`", False
+        if (own := stated[observable]) is not None:
+            if len(own) != len(x) or not in_range(x, *own.T).all():
+                raise BisqError(
+                    f"{place(rows[0])}: {option} makes {len(own)} bins from {own[0, 0]:g} to "
+                    f"{own[-1, 1]:g}, which are not the {len(x)} at {x[0]:g} to {x[-1]:g}. List "
+                    "the edges of all of the file's bins, before any cut."
+                )
+            edges[rows] = own
+            centre[rows] = own.mean(axis=1) if np.isclose(x[:, None], own).any() else x
+        elif len(x) < 2 and np.isnan(edges[rows]).any():
+            raise BisqError(
+                f"{place(rows[0])}: one bin has no width. Is it cut off? Give {option}."
+            )
+        elif np.isnan(edges[rows]).any():
+            edges[rows], is_rough = _implied_edges(x)
+        (low, high), any_rough = edges[rows].T, any_rough or is_rough
         slack = SAME * (high - low)
-        wrong = (low < -slack) | ~((low < s[rows]) & (s[rows] < high))
-        wrong[1:] |= (low[1:] < high[:-1] - slack[1:]) & (not rough)
+        wrong = (low < -slack) | ~((low < centre[rows]) & (centre[rows] < high))
+        wrong[1:] |= (low[1:] < high[:-1] - slack[1:]) & (not is_rough)
         for row in rows[wrong][:1]:
             raise BisqError(
-                f"{data.place(row)}: s = {s[row]:g} in a bin from {edges[row, 0]:g} to "
+                f"{place(row)}: {centre[row]:g} in a bin from {edges[row, 0]:g} to "
                 f"{edges[row, 1]:g} is impossible: bins hold their centres, start at 0 or above, "
-                "and do not overlap. If the file lists edges and not centres, give `s_edges`."
+                f"and do not overlap. If the file lists edges and not centres, give {option}."
             )
-    return replace(data, points=replace(points, s=s, edges=edges.clip(0)), rough_edges=rough)
+    return replace(points, centre=centre, edges=edges.clip(0)), any_rough
 
 
-def _stated_edges(s: Array, edges: Array, name: str) -> Array:
-    if len(edges) != len(s) or np.any((s < edges[:, 0] - 1e-6) | (s > edges[:, 1] + 1e-6)):
-        raise BisqError(
-            f"`s_edges` makes {len(edges)} bins from {edges[0, 0]:g} to {edges[-1, 1]:g}, which "
-            f"are not the {len(s)} at {s[0]:g} to {s[-1]:g} in {name}. List the edges of all of "
-            "the file's bins, before any cut."
-        )
-    return edges
-
-
-def _implied_edges(s: Array, name: str) -> Array | None:
-    if len(s) < 2:
-        raise BisqError(
-            f"{name} has a single bin, of unknown width. Is it cut off? Give `s_edges`."
-        )
-    steps = np.diff(s)
+def _implied_edges(x: Array) -> tuple[Array, bool]:
+    steps = np.diff(x)
     if np.ptp(steps) < 1e-4 * steps.mean():
-        return around(s, float(steps.mean()))
-    runs = _runs_of_even_bins(s)
-    return _even_bins(s) if runs is None else runs
-
-
-def _runs_of_even_bins(s: Array) -> Array | None:
-    """Touching bins whose width changes now and then. Three even centres fix every edge."""
-    steps = np.diff(s)
+        return around(x, float(steps.mean())), False
+    # Touching bins whose width changes now and then: three even centres fix every edge.
     for anchor in np.flatnonzero(np.isclose(steps[1:], steps[:-1], rtol=1e-6))[:1]:
-        sign = (-1.0) ** np.arange(len(s))
+        sign = (-1.0) ** np.arange(len(x))
         widths = sign * np.r_[0, np.cumsum(2 * steps * sign[1:])]
         widths += sign * sign[anchor] * (steps[anchor] - widths[anchor])
         like_next = np.isclose(widths[1:], widths[:-1], rtol=1e-4)
         if np.all(widths > 0) and np.all(np.r_[like_next, False] | np.r_[False, like_next]):
-            return around(s, widths)
-    return None
-
-
-def _even_bins(s: Array) -> Array | None:
-    """Even bins, perhaps with gaps, if `s` are rounded centres or pair-weighted means."""
-    width = float(np.median(np.diff(s)))
-    strides = np.round(np.diff(s) / width)
-    if len(s) < 4 or strides.min() < 1 or np.mean(strides > 1) > 0.25:
-        return None
-    index = np.r_[0, np.cumsum(strides)]
-
-    def fit(centres: Array) -> Array:
-        slope, first = np.polyfit(index, centres, 1)
-        return around(first + slope * index, slope)
-
-    plain = weighted = fit(s)
-    for _ in range(12):
-        weighted = fit(s - volume_mean(weighted) + weighted.mean(axis=1))
-    plain_miss = np.abs(plain.mean(axis=1) - s).max()
-    weighted_miss = np.abs(volume_mean(weighted) - s).max()
-    miss, edges = (
-        (weighted_miss, weighted) if weighted_miss < plain_miss / 2 else (plain_miss, plain)
-    )
-    return edges if miss < SAME * width else None
-
-
-def _rough_edges(s: Array) -> Array:
-    """Bins about the centres given. An error in a width changes the mean of ξ at second order."""
-    steps = np.diff(s)
+            return around(x, widths), False
+    # The few modes of a box's first bins have means that scatter, so those may be left out.
+    for fitted in (slice(None), slice(len(x) // 2, None)):
+        if len(x[fitted]) >= 4 and (edges := _even_bins(x, fitted)) is not None:
+            return edges, False
+    # An error in a width changes a bin's mean at second order only.
     nearest = np.minimum(np.r_[steps, np.inf], np.r_[np.inf, steps])
-    return around(s, np.minimum.reduce([np.gradient(s), 1.5 * nearest, 2 * s]))
+    return around(x, np.minimum.reduce([np.gradient(x), 1.5 * nearest, 2 * x])), True
+
+
+def _even_bins(x: Array, fitted: slice) -> Array | None:
+    """Even bins, perhaps with gaps, if `x` are rounded centres or weighted means."""
+    width = float(np.median(np.diff(x)))
+    strides = np.round(np.diff(x) / width)
+    if strides.min() < 1 or np.mean(strides > 1) > 0.25:
+        return None
+    line = np.vander(np.r_[0, np.cumsum(strides)], 2)
+    solve = np.linalg.pinv(line[fitted])
+    plain = weighted = around(line @ solve @ x[fitted], solve[0] @ x[fitted])
+    for _ in range(12):
+        slope, _ = fit = solve @ (x - volume_mean(weighted) + weighted.mean(axis=1))[fitted]
+        weighted = around(line @ fit, slope)
+    miss, edges = np.abs(plain.mean(axis=1) - x), plain
+    if (other := np.abs(volume_mean(weighted) - x))[fitted].max() < miss[fitted].max() / 2:
+        miss, edges = other, weighted
+    return edges if miss[fitted].max() < SAME * width and miss.max() < 0.3 * width else None
+
+
+def match(points: Points, other: Points, by_edges: bool) -> Indices:
+    """For each point, the row of `other` that is the same bin, or else ABSENT or DIFFERENT."""
+    rows = np.full(len(points), ABSENT)
+    for key in points.multipoles.keys() & other.multipoles.keys():
+        mine, theirs = points.multipoles[key], other.multipoles[key]
+        edges = points.edges[mine]
+        first, last = np.searchsorted(other.centre[theirs], edges.T)
+        found = theirs[first.clip(max=len(theirs) - 1)]
+        if by_edges and np.isfinite(other.edges[found]).all():
+            miss = np.abs(other.edges[found] - edges).max(axis=1)
+        else:  # either file may give midpoints or weighted means
+            centres = np.array([points.centre[mine], edges.mean(axis=1), volume_mean(edges)])
+            miss = np.abs(other.centre[found] - centres).min(axis=0)
+        same = (miss <= SAME * np.diff(edges)[:, 0]) & (last == first + 1)
+        rows[mine] = np.select([last == first, same], [ABSENT, found], DIFFERENT)
+    return rows
+
+
+def merged(points: Points, factor: Callable[[str, str, int], int]) -> Points:
+    """Each `factor` touching bins as one, from the lowest up. Those left over make a last bin."""
+    groups = []
+    for key, rows in points.multipoles.items():
+        low, high = points.edges[rows].T
+        gaps = 1 + np.flatnonzero(low[1:] - high[:-1] > 0.25 * (high - low)[1:])
+        for run in np.split(rows, gaps):
+            groups += np.split(run, range(factor(*key), len(run), factor(*key)))
+    first, last = (np.array([group[end] for group in groups]) for end in (0, -1))
+    edges = np.c_[points.edges[first, 0], points.edges[last, 1]]
+    centre = np.where(first == last, points.centre[first], edges.mean(axis=1))
+    return replace(points[first], centre=centre, edges=edges)
+
+
+def averaged(rows: Array, fine: Points, coarse: Points) -> Array:
+    """From the `fine` bins along the last axis to the `coarse` ones, weighted by their volumes."""
+    if len(fine) == len(coarse):
+        return rows
+    starts = np.concatenate(
+        [
+            own[np.searchsorted(fine.edges[own, 0], coarse.edges[coarse.multipoles[key], 0])]
+            for key, own in fine.multipoles.items()
+        ]
+    )
+    volume = np.diff(fine.edges**3)[:, 0]
+    return np.add.reduceat(rows * volume, starts, axis=-1) / np.add.reduceat(volume, starts)

@@ -1,11 +1,12 @@
-"""The HDF5 files of lsstypes (github.com/adematti/lsstypes), in which DESI publishes.
+"""The files of lsstypes (github.com/adematti/lsstypes), in which DESI publishes.
 
-A file is a tree of labelled groups. Its leaves, in the order of their labels, make up the data
-vector. Bins are known by their edges, since `s` is weighted by pairs and varies between files.
+A file is a tree of labelled groups, in HDF5 or in folders of text. Its leaves, in the order of
+their labels, make up the data vector. Shot noise is already taken out of their `value`.
 """
 
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,124 +14,120 @@ import numpy as np
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.measurement.checks import MAX_POINTS, require_within_limit
-from cobaya_bisq.measurement.containers import numbers
-from cobaya_bisq.measurement.parts import FOREIGN, Matrix, Points, RawWindow, Vector
+from cobaya_bisq.files import UNREADABLE
+from cobaya_bisq.measurement.points import MAX_POINTS, SCALE, Points, require_within_limit
+from cobaya_bisq.measurement.sources import numbers
 
-_MULTIPOLE_LEAVES = ("count2_correlation_pole", "mesh2_correlation_pole")
-_LIKELIHOOD, _COVARIANCE, _WINDOW = "gaussian_likelihood", "covariance_matrix", "window_matrix"
+# Versions differ in where these names have underscores.
+_LEAVES = {"count2correlationpole": "xi", "mesh2correlationpole": "xi", "mesh2spectrumpole": "pk"}
+_GROUPS = {"covariance": "covariancematrix", "window": "windowmatrix"}
 
 
-class _Leaf(NamedTuple):
-    observable: str
+class Content(NamedTuple):
+    """A vector, or a matrix with a row for each point. A window also has `theory` for its columns.
+
+    The `sample` of a point is the label of its observable.
+    """
+
     points: Points
     values: Array
+    theory: Points | None = None
 
 
-def read_lsstypes(path: Path, key: str | None, option: str) -> Vector | RawWindow:
-    with _opened(path) as root:
-        kind = _text(root["name"])
-        if kind == _WINDOW:
-            return _window(root, path, key, option)
-        if kind == _COVARIANCE:
-            raise BisqError(
-                f"{path} holds a covariance, not a measurement. Give it as `covariance`."
-            )
-        leaves = list(_leaves(root["observable"] if kind == _LIKELIHOOD else root))
-        points = _points(leaves, path, key, option)
-        rows = np.flatnonzero(points.ell != FOREIGN)
-        values = np.concatenate([leaf.values for leaf in leaves])
-        window = _window(root["window"], path, key, option) if kind == _LIKELIHOOD else None
-    return Vector(str(path), f"lsstypes {kind}", points[rows], values[rows], window=window)
-
-
-def read_lsstypes_covariance(path: Path, key: str | None) -> Matrix | None:
-    with _opened(path) as root:
-        kind = _text(root["name"])
-        if kind not in (_LIKELIHOOD, _COVARIANCE):
-            return None
-        group = root["covariance"] if kind == _LIKELIHOOD else root
-        points = _points(list(_leaves(group["observable"])), path, key, "covariance")
-        values = _array(group["value"], (len(points), len(points)))
-    return Matrix(str(path), f"lsstypes {kind}", values, "covariance", points)
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def read_lsstypes(path: Path, *wanted: str) -> dict[str, Content]:
+    """Those of "observable", "covariance" and "window" that are wanted and that the file holds."""
     import h5py
 
     try:
-        with h5py.File(path, "r", locking=False) as root:
+        with ExitStack() as stack:
+            root: Any = _Folder(path)
+            if not path.is_dir():
+                root = stack.enter_context(h5py.File(path, "r", locking=False))
             if "name" not in root:
-                raise BisqError(
-                    f"{path} is HDF5, but lsstypes did not write it. Save its arrays as .npz."
-                )
-            yield root
+                raise BisqError(f"{path} is HDF5, but lsstypes did not write it. Save it as .npz.")
+            role = next((role for role in _GROUPS if _GROUPS[role] == _kind(root)), "observable")
+            groups = root if _kind(root) == "gaussianlikelihood" else {role: root}
+            return {role: _content(groups[role], role, path) for role in wanted if role in groups}
     except BisqError:
         raise
-    except (OSError, KeyError, ValueError, TypeError, AttributeError, RuntimeError) as error:
+    except (*UNREADABLE, AttributeError, IndexError) as error:
         raise BisqError(f"{path} is cut off or damaged ({error}). Copy it again.") from None
 
 
-def _text(dataset: Any) -> str:
-    return str(dataset.asstr()[()])
+class _Folder:
+    """The text form: a folder for each group, and a file for each array."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def __contains__(self, key: str) -> bool:
+        return (self._path / key).is_dir() or (self._path / f"{key}.txt").is_file()
+
+    def __getitem__(self, key: str) -> Any:
+        if (self._path / key).is_dir():
+            return _Folder(self._path / key)
+        dtype, shape, *cells = (self._path / f"{key}.txt").read_text("utf-8").splitlines()
+        array = np.array(cells) if "U" in dtype else np.loadtxt(cells, dtype.split()[-1])
+        return array.reshape([int(length) for length in re.findall(r"\d+", shape)])
 
 
-def _array(dataset: Any, shape: tuple[int, ...] | None = None) -> Array:
-    name = f"{dataset.file.filename}: {dataset.name}"
-    if shape is None:
-        require_within_limit(dataset.size, name)
-    elif dataset.shape != shape:
-        raise ValueError(f"{dataset.name} has the shape {dataset.shape}, not {shape}")
-    elif dataset.size > MAX_POINTS**2:
-        require_within_limit(max(shape), name)
-    return numbers(dataset[()], name)
+def _texts(dataset: Any) -> list[str]:
+    return np.ravel(dataset[()]).astype(str).tolist()
 
 
-def _leaves(group: Any, labels: tuple[str, ...] = ()) -> Iterator[_Leaf]:
-    kind = _text(group["name"])
-    if kind in ("count2_correlation", "count2_jackknife_correlation"):
-        raise BisqError(
-            f"{group.file.filename} holds pair counts, not multipoles. Write what "
-            "`project(ells=[0, 2, 4])` of lsstypes returns."
-        )
-    if "labels_values" in group:
-        for label in np.ravel(group["labels_values"].asstr()[()]).tolist():
-            yield from _leaves(group[label], (*labels, label))
-        return
-    values = _array(group["value"]).ravel()
-    size = len(values)
-    if kind not in _MULTIPOLE_LEAVES:
-        yield _Leaf("", Points(np.full(size, FOREIGN), np.zeros(size), np.zeros((size, 2))), values)
-        return
-    ell = int(group["meta/ell"][()] if "meta/ell" in group else "".join(labels[-1:]))
-    edges = _array(group["s_edges"], (size, 2))
-    if not np.isfinite(edges).all():
-        raise ValueError(f"{group.name}/s_edges is not finite")
-    yield _Leaf(
-        "/".join(labels[:-1]), Points(np.full(size, ell), edges.mean(axis=1), edges), values
+def _kind(group: Any) -> str:
+    (name,) = _texts(group["name"])
+    return name.replace("_", "")
+
+
+def _array(group: Any, key: str, path: Path, shape: tuple[int, ...] | None = None) -> Array:
+    dataset = group[key]
+    if dataset.size > (MAX_POINTS if shape is None else MAX_POINTS**2):
+        require_within_limit(max(dataset.shape) if shape else dataset.size, str(path))
+    if shape not in (None, dataset.shape):
+        raise ValueError(f"a `{key}` has the shape {dataset.shape}, not {shape}")
+    return numbers(dataset[()], f"{path}: {key}")
+
+
+def _content(group: Any, role: str, path: Path) -> Content:
+    if role == "observable":
+        return _vector(group, path)
+    points = _vector(group["observable"], path).points
+    theory = _vector(group["theory"], path, is_theory=True).points if role == "window" else None
+    return Content(
+        points, _array(group, "value", path, (len(points), len(theory or points))), theory
     )
 
 
-def _points(leaves: list[_Leaf], path: Path, key: str | None, option: str) -> Points:
-    """The coordinates of every leaf, with all but one observable's marked as foreign."""
-    names = list(dict.fromkeys(leaf.observable for leaf in leaves if leaf.points.ells))
-    if not names:
-        raise BisqError(f"{path} holds no multipoles of ξ(s). Give a file of correlation poles.")
-    # A label with several parts, such as "correlation-LRG", answers to each of them.
-    chosen = [name for name in names if name == key] or [
-        name for name in names if not name or key in (None, *name.replace("/", "-").split("-"))
-    ]
-    if len(chosen) != 1:
-        raise BisqError(f"{path} holds ξ for {', '.join(names)}. Choose one with `{option}_key`.")
-    points = Points.join([leaf.points for leaf in leaves])
-    taken = np.concatenate([[leaf.observable in chosen] * len(leaf.values) for leaf in leaves])
-    return Points(np.where(taken, points.ell, FOREIGN), points.s, points.edges)
+def _vector(group: Any, path: Path, is_theory: bool = False) -> Content:
+    leaves = list(_leaves(group, path, is_theory))
+    values = np.concatenate([leaf.values for leaf in leaves])
+    return Content(Points.join([leaf.points for leaf in leaves]), values)
 
 
-def _window(group: Any, path: Path, key: str | None, option: str) -> RawWindow:
-    observed = _points(list(_leaves(group["observable"])), path, key, option)
-    theory = Points.join([leaf.points for leaf in _leaves(group["theory"])])
-    return RawWindow(
-        str(path), _array(group["value"], (len(observed), len(theory))), observed, theory
+def _leaves(group: Any, path: Path, is_theory: bool, *labels: str) -> Iterator[Content]:
+    kind = _kind(group)
+    if re.fullmatch("count2(jackknife)?correlation(wedges?)?", kind):
+        raise BisqError(
+            f"{path} holds {'wedges' if 'wedge' in kind else 'pair counts'}, not multipoles. Write "
+            "what `project(ells=[0, 2, 4])` of the pair counts returns."
+        )
+    if "labels_values" in group:
+        for label in _texts(group["labels_values"]):
+            yield from _leaves(group[label], path, is_theory, *labels, label)
+        return
+    values = _array(group, "value", path).ravel()
+    if kind not in _LEAVES:
+        yield Content(Points.of("", 0, values * np.nan), values)
+        return
+    observable, scale = _LEAVES[kind], SCALE[_LEAVES[kind]]
+    ell = int(group["meta/ell"][()] if "meta/ell" in group else labels[-1])
+    if is_theory and observable == "pk":  # a window takes P(k) at points
+        edges = np.repeat(_array(group, "k", path, values.shape), 2).reshape(-1, 2)
+    else:  # `s` and `k` are weighted means, which vary between files
+        edges = _array(group, f"{scale}_edges", path, (len(values), 2))
+    if not np.isfinite(edges).all():
+        raise ValueError(f"its bins in {scale} are not finite")
+    yield Content(
+        Points.of(observable, ell, edges.mean(axis=1), edges, "/".join(labels[:-1])), values
     )

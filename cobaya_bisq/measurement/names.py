@@ -1,4 +1,4 @@
-"""What the name of a column, an array or a file says about its content."""
+"""What a column's name means, and which reading free words contradict."""
 
 import re
 import unicodedata
@@ -7,55 +7,60 @@ from typing import NamedTuple
 
 from cobaya_bisq.errors import BisqError
 
-_POLE_NAMES = {"mono": 0, "quad": 2, "hexa": 4, "hex": 4}
+_POLES = {"mono": 0, "quad": 2, "hexa": 4, "hex": 4}
 _POLE = "(?P<pole>mono|quad|hexa|hex)(?:pole|[ru]+pole|decapole)?"
-_S = "(?:s|r|sep|separations?|scales?|radius|dist|distance)"
-_BIN = f"(?:{_S}?(?:bin)?)"
-_XI = "(?:xi|corr|correlation|correlationfunction|cf|2pcf|values?|multipoles|poles)"
-_VALUE = f"(?:{_XI}[sr]?(?:l|ell)?(?P<ell>\\d)?|{_XI}?{_POLE})"
 _ERROR = "(?:errors?|errs?|sigma|sig|stddev|stdev|std|sd|unc|uncertainty|delta|e|d)"
-_SQUARED = "[sr](?:2|sq|squared)"
-_INVERSE = "(?:inv(?:erse)?cov(?:ariance)?|cov(?:ariance)?(?:inv(?:erse)?|1)|[ic]inv|icov|invc|c1"
-_INVERSE += "|precision|prec|inverse)"
-
-# The first that fits the whole name wins.
-_KINDS = {
-    "s": f"{_S}(?:bins?)?|{_BIN}(?:mid|middle|midpoint|cen|cent|cent(?:er|re)s?)|[sr]c",
-    "s_avg": f"{_S}(?:avg|av|ave|average|mean|eff)|(?:avg|mean){_S}",
-    "s_low": f"{_BIN}(?:lo|low|lower|min|left|start)(?:edge)?",
-    "s_high": f"{_BIN}(?:hi|high|up|upper|max|right|end)(?:edge)?",
-    "edges": f"{_BIN}edges",
-    "ell": "ls?|ells?|multipole|pole|order",
-    "space": "space",
-    "foreign": "(?:k|mu|rp|pi|theta)(?:mid|avg|eff|cen)?|wp|pk?\\d|pk",
-    "cov": "(?:c|cov|covar|covariance|covmat)(?:matrix|ij)?",
-    "inverse": f"{_INVERSE}(?:matrix|ij)?",
-    "skip": "skip|.*(?:model|fit|theory).*",
-    "scaled": f"{_SQUARED}(?:x|times)?{_XI}.*|{_SQUARED}{_POLE}|{_XI}\\d?(?:x|times)?{_SQUARED}",
-    "err": f"{_ERROR}(?:of|on)?(?:{_VALUE}|(?P<bare>\\d))?",
-    "err_after": f"{_VALUE}{_ERROR}",
-    "var": f"var(?:iance)?(?:{_VALUE}|(?P<bare>\\d))?",
-    "xi": _VALUE,
-    "xi_qualified": f"(?:(?:xi|corr)(?P<ell>\\d)|{_POLE})(?P<rest>[a-z]+)",
-}
+_INVERSE = "inv(?:erse)?cov(?:ariance)?|cov(?:ariance)?(?:inv(?:erse)?|1)|[ic]inv|icov|invc|c1"
 _SIDES = {"": 0, "i": 0, "1": 0, "a": 0, "row": 0, "j": 1, "2": 1, "b": 1, "col": 1, "prime": 1}
-_LIST_KINDS = {"index": "|index|idx|ind|bin", **{k: _KINDS[k] for k in ("s", "ell", "space")}}
 
-_MENTION = re.compile(
-    f"(?<![a-z])(?:{_POLE}(?![a-z])|"
-    "(?:xi|ell|l|ell_|(?:ell|l) *= *)(?P<ell>[024])(?!\\.?\\d|pcf|pt|d))"
-)
-_PER_H = re.compile(
-    r"mpc[\W_]*(per[\W_]*|little)?h(?![a-z]|\s*=)|(?<![a-z])h[\W_]*(1|inv)?[\W_]*(\w*rm\W*)?mpc"
-)
-_BARE_MPC = re.compile(r"(?<![\d/])(?<!\d )mpc")
+
+def _patterns(x: str, y: str, times: str) -> dict[str, str]:
+    """For these names of the scale, the value, and the factor that plots put before it."""
+    value, bin_ = f"(?:{y}[srk]?(?:l|ell)?(?P<ell>\\d)?|{y}?{_POLE})", f"{x}?(?:bin)?"
+    return {
+        "centre": f"{x}(?:bins?)?|{bin_}(?:mid|middle|midpoint|cen|cent|cent(?:er|re)s?)|{x}c",
+        "mean": f"{x}(?:avg|av|ave|average|mean|eff)|(?:avg|mean){x}",
+        "low": f"{bin_}(?:lo|low|lower|min|left|start)(?:edge)?",
+        "high": f"{bin_}(?:hi|high|up|upper|max|right|end)(?:edge)?",
+        "edges": f"{bin_}edges",
+        "scaled": f"{times}(?:x|times)?(?:{y}.*|{_POLE})|{y}\\d?(?:x|times){times}|xi\\d?{times}",
+        "wedge": f"mu(?:mid|avg|eff|cen)?|.*wedge.*|{y}(?:perp|par|transv|rad|mu|[sk]0\\d).*",
+        "err": f"{_ERROR}(?:of|on)?(?:{value}|(?P<bare>\\d))?",
+        "err ": f"{value}{_ERROR}",
+        "var": f"var(?:iance)?(?:{value}|(?P<bare>\\d))?",
+        "value": value,
+        "value ": f"(?:{y}(?P<ell>\\d)|{_POLE})[a-z]+",
+    }
+
+
+# By observable, and then by kind. The first that fits the whole name wins.
+_NAMES = {
+    "": {
+        "ell": "ls?|ells?|multipole|pole|order",
+        "space": "space",
+        "sample": "samples?|tracers?",
+        "projected": "(?:rp|pi|theta)(?:mid|avg|eff|cen)?|wp",
+        "cov": "(?:c|cov|covar|covariance|covmat)(?:matrix|ij)?",
+        "inverse": f"(?:{_INVERSE}|precision|prec|inverse)(?:matrix|ij)?",
+        "skip": "skip|.*(?:model|fit|theory|shot).*",
+        **_patterns("(?:scales?)", "(?:values?|multipoles|poles)", "(?!)"),
+    },
+    "xi": _patterns(
+        "(?:s|r|sep|separations?|radius|dist|distance)",
+        "(?:xi|corr|correlation|correlationfunction|cf|2pcf)",
+        "[sr](?:2|sq|squared)",
+    ),
+    "pk": _patterns("(?:k|wavenumbers?)", "(?:pk?|power|(?:power)?spectrum)", "k"),
+}
+COORDINATES = ("centre", "mean", "low", "high", "edges")
 
 
 class Role(NamedTuple):
-    """`kind` is a key of `_KINDS`, or "" for a name that means nothing here."""
+    """`kind` is a key in `_NAMES`, or "" for a name that means nothing here."""
 
     kind: str
     ell: int | None = None
+    observable: str = ""
 
 
 def _folded(text: str) -> str:
@@ -63,63 +68,78 @@ def _folded(text: str) -> str:
 
 
 def _letters(name: str) -> str:
-    text = re.sub(r"^\d+[:.]|\\(math)?rm|[(\[][sr][)\]]", "", _folded(name))
-    text = re.sub(
-        r"[(\[][^(\[]*(mpc|unit|dimensionless).*|([\W_]+in)?[\W_]+(h\W*1?\W*)?mpc.*", "", text
-    )
-    return re.sub(r"[^a-z\d]", "", text.replace("'", "prime"))
+    text = re.sub(r"^\d+[:.]|\\(math)?rm|[(\[][srk][)\]]", "", _folded(name))
+    unit = r"[(\[][^(\[]*(mpc|unit|dimensionless).*|([\W_]+in)?[\W_]+(h\W*1?|1)?(_per)?[\W_]*mpc.*"
+    return re.sub(r"[^a-z\d]", "", re.sub(unit, "", text).replace("'", "prime"))
 
 
 @lru_cache(maxsize=1024)
 def role_of(name: str) -> Role:
     letters = _letters(name)
-    for kind, pattern in _KINDS.items():
-        if match := re.fullmatch(pattern, letters):
-            found = match.groupdict()
-            digit = found.get("ell") or found.get("bare")
-            ell = int(digit) if digit else _POLE_NAMES.get(found.get("pole") or "")
-            return Role(kind.removesuffix("_after").removesuffix("_qualified"), ell)
+    for observable, patterns in _NAMES.items():
+        for kind, pattern in patterns.items():
+            if match := re.fullmatch(pattern, letters):
+                found = match.groupdict()
+                digit = found.get("ell") or found.get("bare")
+                ell = int(digit) if digit else _POLES.get(found.get("pole") or "")
+                return Role(kind.strip(), ell, observable)
     return Role("")
 
 
 def list_role_of(name: str) -> tuple[str, int]:
     """The kind of a long list's column, and its side: 0 for the matrix's row, 1 for its column."""
     letters = _letters(name)
-    if (kind := role_of(name).kind) in ("cov", "inverse"):
-        return kind, 0
-    if letters in ("value", "val"):
-        return "value", 0
-    for kind, pattern in _LIST_KINDS.items():
-        match = re.fullmatch(f"(?:{pattern})({'|'.join(_SIDES)}|column)", letters)
-        if match and letters:
-            return kind, _SIDES.get(match[1], 1)
+    if (kind := role_of(name).kind) in ("cov", "inverse") or letters in ("value", "val"):
+        return "inverse" if kind == "inverse" else "cov", 0
+    for stem, side in re.findall(f"^(.*?)({'|'.join(_SIDES)}|column)$", letters) * bool(letters):
+        kind = "index" if stem in ("", "index", "idx", "ind", "bin") else role_of(stem).kind
+        if kind in ("index", "sample", "space", "ell", "centre", "mean"):
+            return kind.replace("mean", "centre"), _SIDES.get(side, 1)
     return "", 0
+
+
+def _affirmed(text: str) -> str:
+    """Without what it denies: "no quadrupole", "not the inverse", "hexadecapole omitted"."""
+    after = r"\w+ (is |was |are )?(not |omitted|removed|dropped|left out|excluded)"
+    return re.sub(rf"\b(no|not|without|excluding|neither)\b[^,.;:)\n]*|{after}", "", _folded(text))
 
 
 def ells_mentioned(text: str) -> tuple[int, ...]:
     """The multipoles that a comment or a file's name speaks of, in its order."""
-    found = [
-        int(match["ell"]) if match["ell"] else _POLE_NAMES[match["pole"]]
-        for match in _MENTION.finditer(_folded(text))
-    ]
-    return tuple(dict.fromkeys(found))
+    number = r"(?P<ell>[024])(?!\.?\d|pcf|pt|d|\W*[gmk]pc|\W*h\W)"
+    pattern = rf"(?<![a-z])(?:{_POLE}(?![a-z])|(?:xi|pk?|l|ell_?|(?:ell|l) *= *){number})"
+    found = re.finditer(pattern, _affirmed(text.replace("L =", "box").replace("L=", "box")))
+    return tuple(dict.fromkeys(int(m["ell"]) if m["ell"] else _POLES[m["pole"]] for m in found))
 
 
 def mentions_inverse(text: str) -> bool:
-    pattern = (
-        r"(?<![a-z])(inv(erse|erted)?|icov|cinv|precision)(?![a-z])|inv(erse)?cov|covinv|\^\W?-1"
-    )
-    return bool(re.search(pattern, re.sub(r"h\^\W?-1", "", _folded(text))))
+    pattern = r"(?<![a-z])(inv(erse|erted)?|icov|cinv|precision)(?![a-z])|inv(erse)?cov|covinv"
+    return bool(re.search(pattern + r"|(c|cov)\^\W?-1", re.sub(r"pc\^", "", _affirmed(text))))
+
+
+def mentions_wedges(text: str) -> bool:
+    return "wedge" in _affirmed(text)
+
+
+def mentions_edges(text: str) -> bool:
+    """Whether it says that the scale is an edge of its bin, and does not speak of centres too."""
+    edge = r"(lower|left|upper|right|inner|outer)[ _-](bin[ _-])?(edge|bound|limit|end)|bin start"
+    with_number = rf"({edge})\w*\W*(of|at|is)?[\s=]*\d"
+    lines = re.sub(with_number, "", _affirmed(text)).splitlines()
+    return any(re.search(edge, line) and not re.search("cent|mid", line) for line in lines)
 
 
 def require_unit(comments: str, units: str | None, name: str) -> None:
     """Refuse a file whose own words contradict the unit in which it would be read."""
-    for line in reversed(_folded(comments).splitlines()):
-        if _PER_H.search(line):
+    per_h = r"mpc[\W_]*(per[\W_]*|little)?h(?![a-z]|\s*=)|(?<![a-z])h[\W_]*(1|inv|per)?[\W_]*"
+    # A length with a number, such as that of a box, says nothing of the columns.
+    quantity = r"(?<![\w^{.−-])\d[\d.e+]*[\s(\[]*(h\W*1\W*)?mpc(\W*h)?"
+    for line in reversed(re.sub(quantity, "", _affirmed(comments)).splitlines()):
+        if re.search(per_h + r"(\w*rm\W*)?mpc", line):
             if units == "Mpc":
                 raise BisqError(f"{name} says that it is in Mpc/h. Remove `units: Mpc` and `h`.")
             return
-        if _BARE_MPC.search(line):
+        if "mpc" in line and "km" not in line:
             if units is None:
                 raise BisqError(
                     f"{name} says that it is in Mpc. Give `units: Mpc` and the fiducial `h`, or "

@@ -1,65 +1,91 @@
-"""Every option of a read. XiLikelihood and `bisq inspect` take them under the same names."""
+"""Every option of a read. The likelihoods and `bisq inspect` take them under the same names."""
 
 from itertools import pairwise
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import AfterValidator, Field, NonNegativeInt, model_validator
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
-from cobaya_bisq.options import OneOrMore, Options, Positive, option
+from cobaya_bisq.options import Keyed, OneOrMore, Options, Positive, option
 
 
-def _distinct(values: tuple[int, ...]) -> tuple[int, ...]:
+def _distinct(values: tuple[Any, ...]) -> tuple[Any, ...]:
     if not values or len(set(values)) < len(values):
-        raise ValueError("list each multipole once, such as [0, 2]")
+        raise ValueError("list each multipole once, or each observable")
     return values
 
 
 def _rising(values: tuple[float, ...]) -> tuple[float, ...]:
     if len(values) < 2 or not all(0 <= low < high for low, high in pairwise(values)):
-        raise ValueError("the range is empty; give separations of 0 or more in rising order")
+        raise ValueError("the range is empty; give numbers of 0 or more in rising order")
     return values
 
 
 _Ells = Annotated[tuple[NonNegativeInt, ...], OneOrMore, AfterValidator(_distinct)]
+_Observables = Annotated[tuple[Literal["xi", "pk"], ...], OneOrMore, AfterValidator(_distinct)]
 _Range = Annotated[tuple[float, float], AfterValidator(_rising)]
 _Edges = Annotated[tuple[float, ...], AfterValidator(_rising)]
 
 
 class Side(NamedTuple):
-    """The options that apply to a file of values, be it the data or a mock, and their names."""
+    """The options that apply to a file of values, be it the data or a mock."""
 
     option: str
     columns_option: str
     columns: tuple[str, ...] | None
-    ells: tuple[int, ...] | None
+    ells: Any
     key: str | None
-    units: str | None
+    read: "ReadOptions"
 
 
 class ReadOptions(Options):
     """How to read a measurement. An option left at None is taken from the files."""
 
-    ells: _Ells | None = option(None, "multipoles to keep (default: all that both files hold)")
-    s_range: _Range | None = option(
-        None, "bin centres to keep, in Mpc/h, ends included (default: all that both files hold)"
+    observables: Annotated[_Observables | Literal["all"] | None, Keyed] = option(
+        None, "what to keep of the data: xi, pk, both in a list, or all that they hold"
+    )
+    ells: Annotated[_Ells | None, Keyed] = option(
+        None, "multipoles to keep (default: the even ones that both files hold)"
+    )
+    s_range: Annotated[_Range | None, Keyed] = option(
+        None,
+        "bin centres of ξ to keep, in Mpc/h, ends included; or {multipole: range} "
+        "(default: all that both files hold)",
+    )
+    k_range: Annotated[_Range | None, Keyed] = option(
+        None,
+        "bin centres of P(k) to keep, in h/Mpc, ends included; or {multipole: range} "
+        "(default: all that both files hold)",
+    )
+    rebin: Annotated[PositiveInt | None, Keyed] = option(
+        None, "how many neighbouring bins to merge into one, after the cuts"
+    )
+    window: Any = option(
+        None, "the window: a table of s and Q_0, Q_2, ..., a matrix, or an lsstypes file"
+    )
+    window_bins: Any = option(None, "the centres or edges of the columns of a plain window matrix")
+    window_ells: _Ells | None = option(
+        None, "multipoles of the window's columns, where nothing names them (default: 0, 2, ...)"
+    )
+    shot_noise: Annotated[float | None, Keyed] = option(
+        None, "a constant to subtract from P_0, in the files' unit, if they still hold it"
     )
     units: Literal["Mpc/h", "Mpc"] | None = option(
-        None, "unit of the separations in the files (default: Mpc/h)"
+        None, "unit of length in the files (default: Mpc/h)"
     )
     h: Annotated[float, Field(gt=0.3, le=1)] | None = option(
         None, "the fiducial h, which converts Mpc to Mpc/h"
     )
     s_edges: _Edges | None = option(
-        None, "edges of all the data's bins, in the files' unit, where centres do not fix them"
+        None, "edges of all the data's bins in s, in the files' unit, where centres do not fix them"
     )
+    k_edges: _Edges | None = option(None, "edges of all the data's bins in k, in the files' unit")
     columns: tuple[str, ...] | None = option(
         None, "names of the data's columns, such as [s, xi0, err0, skip], in place of its header"
     )
-    data_ells: _Ells | None = option(
-        None,
-        "multipoles of the data's files, blocks or columns, in order, where nothing names them",
+    data_ells: Annotated[_Ells | None, Keyed] = option(
+        None, "multipoles of the data's files, blocks or columns, in order, where none is named"
     )
-    data_key: str | None = option(None, "the array to take from a .npz or HDF5 file of data")
+    data_key: str | None = option(None, "the array or label to take from a file of several")
     data_row: NonNegativeInt | None = option(
         None, "the mock to fit, counted from 0, where the data are a set of mocks"
     )
@@ -68,35 +94,55 @@ class ReadOptions(Options):
     )
     covariance_scale: Positive = option(1.0, "factor by which to multiply the covariance")
     covariance_kind: Literal["covariance", "inverse", "mocks"] | None = option(
-        None, "what `covariance` holds, where the file does not say"
+        None, "what `covariance` holds, where no column or array name says"
     )
     covariance_key: str | None = option(
-        None, "the array to take from a .npz or HDF5 file of covariance or mocks"
+        None, "the array or label to take from a file of several covariances or sets of mocks"
     )
     covariance_columns: tuple[str, ...] | None = option(
         None, "names of the columns of a long list, such as [i, j, cov], or of each mock's table"
     )
-    covariance_ells: _Ells | None = option(
+    covariance_ells: Annotated[_Ells | None, Keyed] = option(
         None, "multipoles of a covariance without coordinates, in its order"
     )
     covariance_s_range: _Range | None = option(
-        None, "range of the bins of a covariance without coordinates, in the files' unit"
+        None, "range in s of a covariance without coordinates, in the files' unit"
+    )
+    covariance_k_range: _Range | None = option(
+        None, "range in k of a covariance without coordinates, in the files' unit"
     )
     covariance_order: Literal["by_ell", "by_s", "as_data"] | None = option(
-        None, "its rows: multipole after multipole, separation after separation, or as the data's"
+        None, "its rows: multipole after multipole, bin after bin (by_s), or as the data's"
     )
 
     @model_validator(mode="after")
-    def _h_goes_with_mpc(self) -> Self:
+    def _options_go_together(self) -> Self:
         if (self.units == "Mpc") != (self.h is not None):
             raise ValueError("`units: Mpc` and `h` go together: give both, or neither for Mpc/h")
+        if self.window is None and (self.window_bins is not None or self.window_ells):
+            raise ValueError("`window_bins` and `window_ells` have no effect without `window`")
         return self
 
     @property
-    def data_side(self) -> Side:
-        return Side("data", "columns", self.columns, self.data_ells, self.data_key, self.units)
+    def trusts_words(self) -> bool:
+        return False
 
-    @property
+    def scale_of(self, observable: str) -> float:
+        """What turns the files' s or k into Mpc/h or h/Mpc."""
+        return (self.h or 1.0) ** (1 if observable == "xi" else -1)
+
+    def data_side(self) -> Side:
+        return Side("data", "columns", self.columns, self.data_ells, self.data_key, self)
+
     def covariance_side(self) -> Side:
         chosen = self.covariance_columns, self.covariance_ells, self.covariance_key
-        return Side("covariance", "covariance_columns", *chosen, self.units)
+        return Side("covariance", "covariance_columns", *chosen, self)
+
+
+class StoredReadOptions(ReadOptions):
+    """Those of a stored chain. In 0.1.0, comments and names of files could give multipoles, or
+    say that a matrix is an inverse, and a chain of that release must be read as it was."""
+
+    @property
+    def trusts_words(self) -> bool:
+        return True

@@ -1,194 +1,238 @@
-"""Coordinates for the rows of a covariance that has none, where they are certain.
+"""The sample, multipole and bin of each row of a covariance, where they are certain.
 
-Besides sizes and options, the diagonal is a witness: the variance of ξ_ℓ varies smoothly with
-separation, mostly falling, and rises with ℓ about as 2ℓ + 1.
+Its diagonal is checked against each reading, since a variance changes smoothly from bin to bin,
+grows with the multipole about as 2ℓ + 1, and is far above 1 for P(k) but far below 1 for ξ.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from cobaya_bisq.arrays import Array
+from cobaya_bisq.arrays import Array, Flags, Indices
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.measurement.bins import SAME, around, count_blocks
-from cobaya_bisq.measurement.bundles import MOST_MULTIPOLES
-from cobaya_bisq.measurement.checks import MAX_POINTS
+from cobaya_bisq.measurement.bins import SAME, around, in_range, require_distinct, unnamed_ells
+from cobaya_bisq.measurement.covariances import Matrix
 from cobaya_bisq.measurement.options import ReadOptions
-from cobaya_bisq.measurement.parts import FOREIGN, Matrix, Points, Vector, usual_ells
+from cobaya_bisq.measurement.points import MAX_POINTS, SCALE, SYMBOL, Points, usual_ells
+from cobaya_bisq.measurement.vectors import MOST_MULTIPOLES, Vector
+from cobaya_bisq.options import entry
 
-_REMEDY = (
-    "say which with `covariance_s_range` (such as [20, 200]) and `covariance_ells` (such as "
-    "[0, 2, 4])"
-)
+
+def chosen(points: Points, sample: str, key: str | None, name: str, option: str) -> Flags:
+    """The rows that belong to `sample`, in a file that may label several."""
+    kept = points.observable != ""
+    for observable, symbol in SYMBOL.items():
+        labels = [label for label, own in points.statistics if own == observable]
+        wanted = key or (sample if len(labels) > 1 else None)
+        # A label with several parts, such as "correlation-LRG", answers to each of them.
+        found = [label for label in labels if label == wanted] or [
+            label
+            for label in labels
+            if not (wanted and label) or wanted in label.replace("/", "-").split("-")
+        ]
+        if len(found) > 1 or (len(labels) > 1 and not found):
+            raise BisqError(
+                f"{name} holds {symbol} for {', '.join(labels)}. Choose one with `{option}_key`, "
+                "or name your samples so."
+            )
+        kept &= (points.observable != observable) | np.isin(points.sample, found)
+    return kept
 
 
 def place(matrix: Matrix, data: Vector, options: ReadOptions) -> Points:
-    """The multipole and bin of each row of `matrix`."""
-    if matrix.points is None:
-        return _without_coordinates(matrix, data, options)
-    if matrix.points.named:
-        return matrix.points
-    rows = np.flatnonzero(matrix.points.ell != FOREIGN)
-    block = count_blocks(matrix.points.s[rows], lambda row: f"{matrix.name}, row {rows[row] + 1}")
-    count = int(block.max()) + 1
-    ells = options.covariance_ells or _likely_ells(count, data)
-    if len(ells) != count or (count > MOST_MULTIPOLES and not options.covariance_ells):
-        raise BisqError(
-            f"{matrix.name} holds each separation {count} times. List as many multipoles in "
-            "`covariance_ells`."
-        )
-    ell = matrix.points.ell.copy()
-    ell[rows] = np.array(ells)[block]
-    points = replace(matrix.points, ell=ell, named=True)
-    if not options.covariance_ells and count == len(data.points.ells):
-        _require_certain_ells(matrix, points, data, options)
-    return points
-
-
-def _likely_ells(count: int, data: Vector) -> tuple[int, ...]:
-    ells = data.points.ells
-    return tuple(sorted(ells)) if len(ells) == count else usual_ells(count)
-
-
-def _without_coordinates(matrix: Matrix, data: Vector, options: ReadOptions) -> Points:
-    order = options.covariance_order or matrix.order
-    ells = options.covariance_ells or matrix.ells
-    bins = _stated_bins(matrix, data, options)
-    is_whole = matrix.size == len(data.points) and set(ells or data.points.ells) == {
-        *data.points.ells
-    }
-    if order == "as_data":
-        if matrix.size != len(data.points):
-            raise _wrong_size(matrix, data)
+    samples = list(dict.fromkeys(key.sample for key in data.points.statistics))
+    size, known = len(matrix.variances), matrix.points
+    if options.covariance_order == "as_data" and not known:
+        if size != len(data.points):
+            raise _wrong_size(matrix, data, "xi")
         return data.points
-    blocks = None if order == "by_s" else _blocks_on_diagonal(matrix.variances)
-
-    if bins is None and is_whole:
-        ells_taken = ells or tuple(sorted(data.points.ells))
-        points = data.points[np.concatenate([data.points.rows_of(ell) for ell in ells_taken])]
+    placed: list[tuple[Indices, Points]] = []
+    observables = [key.observable for key in data.points.statistics]
+    # Coordinates tell samples apart if they label them, or if each has its own observable.
+    if known and (len(set(observables)) == len(observables) or any(known.sample.tolist())):
+        blocks = [np.arange(size)] * len(samples)
     else:
-        grid = bins or _bins_of(data)
-        count, rest = divmod(matrix.size, len(grid))
-        if rest or (count != len(ells) if ells else count > MOST_MULTIPOLES):
-            raise _wrong_size(matrix, data, bins, ells)
-        if bins is None and ells is None and blocks != count:
-            raise _wrong_size(matrix, data)
-        ells_taken = ells or _likely_ells(count, data)
-        points = Points.grid(ells_taken, grid.s, grid.edges)
-
-    if blocks and not (ells and bins) and blocks != len(ells_taken):
+        blocks = _sample_blocks(matrix, data, samples)
+    for sample, block in zip(samples, blocks, strict=True):
+        if known:
+            is_own = chosen(known[block], sample, options.covariance_key, matrix.name, "covariance")
+            kinds = np.where(is_own, known.observable[block], "")
+        else:
+            kinds = _observables(matrix.variances[block], data.points[data.points.sample == sample])
+        for observable in SYMBOL:
+            rows = block[kinds == observable]
+            mine = np.flatnonzero(
+                (data.points.sample == sample) & (data.points.observable == observable)
+            )
+            if len(rows) and (sample, observable) in data.points.statistics:
+                bins = known[rows].of_sample(sample) if known else None
+                placed.append((rows, _statistic(matrix, rows, bins, data, mine, options)))
+    taken = np.array([row for rows, _ in placed for row in rows], np.intp)
+    if len(set(taken.tolist())) < len(taken):
         raise BisqError(
-            f"{matrix.name}: its diagonal shows {blocks} multipoles of {matrix.size // blocks} "
-            f"bins, which is not {points.summary()}. If the two files belong together, {_REMEDY}."
+            f"{matrix.name} holds one sample. Give the covariance of {', '.join(samples)}."
         )
-    by_s = points[np.argsort(points.s, kind="stable")]
-    if order is None:
-        _require_certain_order(matrix, points, by_s, data, options)
-    points = by_s if order == "by_s" else points
-    if ells is None and len(ells_taken) == len(data.points.ells):
-        _require_certain_ells(matrix, points, data, options)
+    others = np.setdiff1d(np.arange(size), taken)
+    rest = Points.of("", 0, others * np.nan)
+    points = Points.join([*(own for _, own in placed), rest])[np.r_[taken, others].argsort()]
+    require_distinct(points, lambda _: matrix.name)
     return points
 
 
-def _bins_of(data: Vector) -> Points:
-    return data.points[max(map(data.points.rows_of, data.points.ells), key=len)]
+def _sample_blocks(matrix: Matrix, data: Vector, samples: Sequence[str]) -> list[Indices]:
+    rows = np.arange(len(matrix.variances))
+    sizes = [np.count_nonzero(data.points.sample == sample) for sample in samples]
+    if sum(sizes) == len(rows):
+        return np.split(rows, np.cumsum(sizes)[:-1])
+    if len(set(sizes)) == 1 and len(rows) % len(sizes) == 0:
+        blocks = np.split(rows, len(sizes))
+        if not matrix.points or len({matrix.points[block].summary() for block in blocks}) == 1:
+            return blocks
+    held = ", ".join(f"{name} {size}" for name, size in zip(samples, sizes, strict=True))
+    raise BisqError(
+        f"{matrix.name} has the wrong size: it covers {len(rows)} values, but the samples hold "
+        f"{sum(sizes)} ({held}). Give the covariance of all of them, one sample after another."
+    )
 
 
-def _stated_bins(matrix: Matrix, data: Vector, options: ReadOptions) -> Points | None:
-    if options.covariance_s_range is None:
-        edges = matrix.edges
-        return None if edges is None else Points.grid([0], edges.mean(axis=1), edges)
-    low, high = options.covariance_s_range
-    bins = _bins_of(data)
-    assert bins.edges is not None
-    s, edges = bins.s, bins.edges
-    width = float(np.diff(edges).mean())
-    if np.ptp(np.diff(edges)) < SAME * width:
-        # Even bins go on where the covariance reaches beyond the data.
-        middle = edges.mean(axis=1)
+def _observables(variances: Array, data: Points) -> np.ndarray:
+    """Those of rows without labels. P(k) and ξ are told apart where each has a block of its own."""
+    held, known = set(data.observable.tolist()) - {""}, np.flatnonzero(variances > 0)
+    if len(held) > 1 and len(variances) == len(data):
+        for order in (data.observable, np.sort(data.observable), np.sort(data.observable)[::-1]):
+            if np.array_equal(order[known] == "pk", variances[known] > 1):
+                return order
+    is_power = variances[known] > 1
+    for end in known[1:][np.diff(is_power)] if np.count_nonzero(np.diff(is_power)) == 1 else ():
+        if abs(np.log10(variances[known[0]] / variances[known[-1]])) > 5 and end >= 3:
+            return np.where((np.arange(len(variances)) < end) == is_power[0], "pk", "xi")
+    return np.full(len(variances), max(held))
+
+
+def _statistic(
+    matrix: Matrix,
+    rows: Indices,
+    bins: Points | None,
+    data: Vector,
+    mine: Indices,
+    options: ReadOptions,
+) -> Points:
+    """The points of these `rows`, which belong with the rows `mine` of the data."""
+    if bins and min(bins.ells) >= 0:
+        return bins
+    own, variances = data.points[mine], matrix.variances[rows]
+    sample, observable = own.sample[0], own.observable[0]
+    stated = entry(options.covariance_ells, "covariance_ells", sample, observable) or matrix.ells
+    order = options.covariance_order or matrix.order
+    errors_tell = options.check_errors and data.error_kind != "jackknife"
+    errors_tell &= bool(np.mean(data.errors[mine] > 0) > 0.8)
+
+    def ells_of(count: int) -> tuple[int, ...]:
+        likely = tuple(sorted(own.ells)) if len(own.ells) == count else usual_ells(count)
+        if len(stated or likely) != count or (count > MOST_MULTIPOLES and not stated):
+            raise _wrong_size(matrix, data, observable)
+        return stated or likely
+
+    if bins:
+        block = -1 - unnamed_ells(bins.centre, lambda row: f"{matrix.name}, row {rows[row] + 1}")
+        points = replace(bins, ell=np.take(ells_of(block.max() + 1), block))
+    else:
+        grid, steps = _stated_bins(matrix, own, options), _steps(variances) * (order != "by_s")
+        is_whole = grid is None and set(stated or own.ells) == set(own.ells)
+        real = own[np.isfinite(own.centre)]
+        is_rising = np.count_nonzero(np.diff(real.ell)) < len(own.ells)
+        is_rising &= bool(np.all(np.diff(real.centre)[np.diff(real.ell) == 0] > 0))
+        if is_whole and len(rows) in (len(own), len(real)):
+            whole = own if len(rows) == len(own) else real
+            whole = whole if is_rising else whole[whole.centre.argsort(stable=True)]
+            points = Points.join([whole[whole.ell == ell] for ell in ells_of(len(own.ells))])
+        else:
+            widest = grid or own[max(own.multipoles.values(), key=len)]
+            count, rest = divmod(len(rows), len(widest))
+            if rest or not (grid or stated or steps == count):
+                raise _wrong_size(matrix, data, observable, grid)
+            points = Points.grid(observable, ells_of(count), widest.edges, widest.centre)
+        if steps and steps != len(points.ells) and not (stated and grid):
+            raise BisqError(
+                f"{matrix.name}: its diagonal shows {steps} multipoles of {len(rows) // steps} "
+                f"bins, which is not {points.summary()}. If the files belong together, "
+                f"{_remedy(observable)}."
+            )
+        by_bin = points[points.centre.argsort(stable=True)]
+        alternates = len(rows) >= 10 and _growth(variances, by_bin) > 0
+        if order is None and (alternates or not (is_rising or errors_tell)):
+            cause = "its diagonal alternates" if alternates else f"the rows of {data.name} are not"
+            raise BisqError(
+                f"{matrix.name} may not be ordered by multipole and then rising bin: {cause}. Give "
+                "`covariance_order`: by_ell if it is, by_s if each bin's multipoles stand "
+                "together, or as_data if it follows the data's rows."
+            )
+        points = by_bin if order == "by_s" else points
+    growth, is_sorted = _growth(variances, points), [*own.ells] == sorted(own.ells)
+    if not stated and (growth < 0 or not (growth or is_sorted or errors_tell)):
+        cause = (
+            "its variances fall with ℓ" if growth else f"{data.name} lists them as {[*own.ells]}"
+        )
+        raise BisqError(
+            f"{matrix.name} may not hold the multipoles in rising order: {cause}. Give its order "
+            "in `covariance_ells`, such as [2, 0]; or, for an inverse, `covariance_kind: inverse`."
+        )
+    return points.of_sample(sample)
+
+
+def _stated_bins(matrix: Matrix, data: Points, options: ReadOptions) -> Points | None:
+    observable = data.observable[0]
+    option = f"covariance_{SCALE[observable]}_range"
+    if (limits := getattr(options, option)) is None:
+        is_named = matrix.edges is not None and observable == "xi"
+        return Points.grid(observable, [0], matrix.edges) if is_named else None  # type: ignore[arg-type]
+    bins = data[max(data.multipoles.values(), key=len)]
+    middle, width = bins.edges.mean(axis=1), float(np.diff(bins.edges).mean())
+    if np.ptp(np.diff(bins.edges)) < SAME * width:  # even bins go on beyond the data
         steps = width * np.arange(1, MAX_POINTS + 1)
         below, above = (middle[0] - steps[steps < middle[0]])[::-1], middle[-1] + steps
-        s, edges = (
-            np.r_[below, s, above],
-            np.vstack([around(below, width), edges, around(above, width)]),
-        )
-    inside = in_range(s, (low, high))
-    if not inside.any():
-        raise BisqError(f"`covariance_s_range: [{low:g}, {high:g}]` holds no bin centre. Widen it.")
-    return Points.grid([0], s[inside], edges[inside])
+        ends = [Points.grid(observable, [0], around(x, width)) for x in (below, above)]
+        bins = Points.join([ends[0], bins, ends[1]])
+    if not (inside := in_range(bins.centre, *limits)).any():
+        raise BisqError(f"`{option}: {list(limits)}` holds no bin centre. Widen it.")
+    return bins[inside]
 
 
-def in_range(s: Array, limits: tuple[float, float]) -> np.ndarray:
-    """Ends are included, also where single precision or a change of unit has blurred them."""
-    return (s >= limits[0] * (1 - 1e-6)) & (s <= limits[1] * (1 + 1e-6))
+def _remedy(observable: str) -> str:
+    return f"say what it covers with `covariance_{SCALE[observable]}_range` and `covariance_ells`"
 
 
 def _wrong_size(
-    matrix: Matrix, data: Vector, bins: Points | None = None, ells: tuple[int, ...] | None = None
+    matrix: Matrix, data: Vector, observable: str, bins: Points | None = None
 ) -> BisqError:
-    stated = [f"multipoles {list(ells)}"] if ells else []
-    stated += [f"{len(bins)} bins centred on {bins.s[0]:g} to {bins.s[-1]:g}"] if bins else []
-    said = f", and its name or options give it {' in '.join(stated)}" if stated else ""
-    guessed = data.error_kind == "assumed" and data.errors is not None
+    said = f", and its name or options give it {len(bins or ())} bins" * bool(bins)
+    guessed = data.error_kind == "assumed" and (data.errors > 0).any()
     return BisqError(
-        f"{matrix.name} has the wrong size: it covers {matrix.size} values without saying which, "
-        f"while {data.name} holds {len(data.points)} ({data.points.summary()}){said}. Is a file "
-        f"cut off? If the covariance covers other bins or multipoles, {_REMEDY}."
+        f"{matrix.name} has the wrong size: it covers {len(matrix.variances)} values without "
+        f"saying which, while {data.name} holds {len(data.points)} "
+        f"({data.points.summary()}){said}. Is a file cut off? If not, {_remedy(observable)}."
         + " If the data's positive columns are not errors, name them in `columns`."
-        * guessed
+        * bool(guessed)
     )
 
 
-def _blocks_on_diagonal(variances: Array) -> int | None:
-    """The number of multipoles, if the variance leaps up at even intervals and nowhere else."""
-    leaps = np.flatnonzero(variances[1:] > 2.5 * variances[:-1]) + 1
-    count = len(leaps) + 1
-    length = len(variances) / count
+def _steps(variances: Array) -> int:
+    """How many multipoles there are if the variance leaps at even intervals alone, or else 0."""
+    leaps = np.flatnonzero((variances[1:] > 2.5 * variances[:-1]) & (variances[:-1] > 0)) + 1
+    count, length = len(leaps) + 1, len(variances) / (len(leaps) + 1)
     is_plain = 1 < count <= MOST_MULTIPOLES and length >= 6
-    return count if is_plain and np.array_equal(leaps, length * np.arange(1, count)) else None
+    return count * (is_plain and np.array_equal(leaps, length * np.arange(1, count)))
 
 
-def _rises_with_ell(variances: Array, points: Points) -> bool:
-    rows = [points.rows_of(ell) for ell in sorted(points.ells)]
+def _growth(variances: Array, points: Points) -> int:
+    """1 if the variance grows from each multipole to the next, −1 if it falls anywhere, or 0."""
+    rows = [points.multipoles[key] for key in sorted(points.multipoles)]
     if len(rows) < 2 or len({len(block) for block in rows}) > 1:
-        return False
-    table = variances[np.array(rows)]
-    return bool(np.mean(table[1:] > 1.3 * table[:-1]) > 0.8)
-
-
-def _errors_will_tell(data: Vector, options: ReadOptions) -> bool:
-    has_errors = data.errors is not None and np.mean(data.errors > 0) > 0.8
-    return bool(has_errors and options.check_errors and data.error_kind != "jackknife")
-
-
-def _require_certain_order(
-    matrix: Matrix, by_ell: Points, by_s: Points, data: Vector, options: ReadOptions
-) -> None:
-    own = data.points
-    steps = np.diff(own.s)[np.diff(own.ell) == 0]
-    if len(steps) != len(own) - len(own.ells) or np.any(steps < 0):
-        if _errors_will_tell(data, options):
-            return
-        cause = f"the rows of {data.name} are not in that order"
-    elif len(own) >= 10 and _rises_with_ell(matrix.variances, by_s):
-        cause = "its diagonal alternates as if each separation's multipoles stood together"
-    else:
-        return
-    raise BisqError(
-        f"{matrix.name} may not be ordered by multipole and then rising separation: {cause}. Give "
-        "`covariance_order`: by_ell if it is, by_s if it goes by separation and then multipole, or "
-        "as_data if it follows the data's rows."
-    )
-
-
-def _require_certain_ells(
-    matrix: Matrix, points: Points, data: Vector, options: ReadOptions
-) -> None:
-    listed = list(data.points.ells)
-    if listed == sorted(listed) or _errors_will_tell(data, options):
-        return
-    if not _rises_with_ell(matrix.variances, points):
-        raise BisqError(
-            f"{data.name} lists the multipoles as {listed}, and {matrix.name} may follow that "
-            "order or the rising one. Give its order in `covariance_ells`."
-        )
+        return 0
+    low, high = variances[np.array(rows[:-1])], variances[np.array(rows[1:])]
+    is_known = np.all((low > 0) & (high > 0) & (low != high), axis=0)  # and so is no padding
+    if not is_known.any():
+        return 0
+    ratios = high[:, is_known] / low[:, is_known]
+    return -1 if np.mean(ratios < 1 / 1.3, axis=1).max() > 0.8 else int(np.mean(ratios > 1.3) > 0.8)

@@ -1,178 +1,268 @@
-"""From a text file to a Table, keeping the line of every row."""
+"""From text to a table. pandas parses it, once its separator and its first row are known."""
 
+import codecs
 import csv
 import io
-import math
 import re
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from statistics import mode
+from typing import Any
 
 import numpy as np
 
-from cobaya_bisq.arrays import Array
+from cobaya_bisq.arrays import Array, Indices
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.measurement.checks import MAX_POINTS, require_within_limit
-from cobaya_bisq.measurement.dialect import Dialect, last_rows, without_comment
-from cobaya_bisq.measurement.parts import Indices
-from cobaya_bisq.measurement.table import Table
+from cobaya_bisq.measurement.points import MAX_POINTS, require_within_limit
 
-_HEAD_CHARACTERS = 2**18
-_BLOCK_CHARACTERS = 2**22
-_FORTRAN = bytes.maketrans(b"dD", b"ee")
-
-
-def read_text(path: Path, max_rows: int) -> Table:
-    try:
-        return _read(path, max_rows)
-    except csv.Error as error:
-        raise BisqError(f"{path}: a quotation mark is astray ({error}). Remove it.") from None
+_HEAD_BYTES = 2**18
+# A spreadsheet's #N/A or #DIV/0! is a damaged cell, not the start of a comment.
+_COMMENT = re.compile(rb'(?:^")?#(?!N/A|[A-Z/0]+[!?]).*', re.M)
+_LEAD_IN = r'(?i)^([\s"]*[#%!/]+\s*)?((the )?(col(umn)?s?|fields|format)\s*(are:?|:|=))?'
+_PROSE = r"(?i)(?<!\S)(and|of|the|for|from|with|vs|is|are|between)(?!\S)"
 
 
-def _read(path: Path, max_rows: int) -> Table:
-    blocks = _blocks(path)
-    tail = next(blocks, "")
-    if "\0" in tail:
-        raise BisqError(
-            f"{path} is not UTF-8 text, NumPy or HDF5. Unpack it if it is compressed; export it as "
-            "text if it is FITS or a spreadsheet; save it as UTF-8 if it is UTF-16."
-        )
-    head = tail.removesuffix("\n").split("\n")
-    dialect = Dialect.of(head)
-    typical = dialect.typical(head)
-    require_within_limit(typical.width - 1, str(path))
-    start = dialect.first_row(head, typical)
-    wordy = dialect.wordy_columns(head[start:], typical.width)
-    if start is None or len(wordy) == typical.width:
-        raise BisqError(f"{path} holds no rows of numbers. Is it empty, cut off, or another file?")
+@dataclass(frozen=True)
+class Table:
+    """`numbers` is NaN where a cell is empty or holds text. An array from Python has any shape."""
 
-    parser = _Parser(str(path), dialect, typical.width, wordy, line=start + 1)
-    parser.add_lines(head[start:])
-    for block in blocks:
-        if parser.count > max_rows:
-            break
-        parser.add_block(block)
-        tail = block if len(block) > _HEAD_CHARACTERS else tail + block
-    if parser.count > max_rows:
-        raise BisqError(
-            f"{path} has more than {max_rows:,} rows, which is over the limit of {MAX_POINTS:,} "
-            "points in a data vector. Use wider bins, or save only those that you fit."
-        )
-    if not tail[-1].isspace() and _ends_inside_a_number(tail.split("\n")[1:], dialect):
-        raise BisqError(
-            f"{path}, line {parser.line - 1}: the file seems cut off in the middle of its last "
-            "number. Copy it again or, if that number is whole, end the line with a line break."
-        )
-    preamble = [line for line in head[:start] if line.strip()]
-    return Table(
-        str(path),
-        np.concatenate(parser.numbers, out=np.empty((parser.count, typical.width), order="F")),
-        np.concatenate(parser.lines),
-        preamble,
-        "\n".join(preamble + parser.comments),
-        parser.text,
-        wordy,
-    )
-
-
-def _blocks(path: Path) -> Iterator[str]:
-    with path.open(encoding="utf-8-sig", errors="replace") as stream:
-        size = _HEAD_CHARACTERS
-        while block := stream.read(size):
-            yield block if block.endswith("\n") else block + stream.readline(_BLOCK_CHARACTERS)
-            size = _BLOCK_CHARACTERS
-
-
-@dataclass
-class _Parser:
     name: str
-    dialect: Dialect
-    width: int
-    wordy: frozenset[int]
-    line: int
-    count: int = 0
-    numbers: list[Array] = field(default_factory=list)
-    lines: list[Indices] = field(default_factory=list)
-    comments: list[str] = field(default_factory=list)
-    text: dict[int, tuple[int, str]] = field(default_factory=dict)
+    numbers: Array
+    lines: Indices | None = None
+    preamble: Sequence[str] = ()
+    comments: str = ""
+    # The columns of labels or of nothing; and for others, the row and text of a first bad cell.
+    labels: Mapping[int, Any] = field(default_factory=dict)
+    faults: Mapping[int, tuple[int, str]] = field(default_factory=dict)
 
-    def add_block(self, block: str) -> None:
-        """pandas reads long, clean stretches fast. It cannot say where a fault is."""
-        import pandas as pd  # Slower to import than a survey's usual files are to read.
+    @property
+    def width(self) -> int:
+        return self.numbers.shape[1]
 
-        raw = block.encode()
-        raw = raw.translate(_FORTRAN) if b"D" in raw or b"d" in raw else raw
-        count = int(np.count_nonzero(np.frombuffer(raw, np.uint8)[:-1] == ord("\n"))) + 1
-        separator = r"\s+" if self.dialect.separator == " " else self.dialect.separator
-        try:
-            frame = pd.read_csv(
-                io.BytesIO(raw),
-                sep=separator,
-                decimal="," if self.dialect.decimal_comma and separator != "," else ".",
-                header=None,
-                dtype={i: "category" if i in self.wordy else float for i in range(self.width)},
-                na_filter=False,
+    @property
+    def body(self) -> range:
+        """The columns that are left without labels and notes at either side."""
+        numeric = [index for index in range(self.width) if index not in self.labels]
+        return range(numeric[0], numeric[-1] + 1)
+
+    def place(self, row: int) -> str:
+        where = f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
+        return f"{self.name}, {where}"
+
+    def columns(self, span: range) -> Array:
+        """Text is a fault only in a column that is used."""
+        for row, cell, index in sorted((*self.faults[i], i) for i in self.faults if i in span):
+            raise BisqError(
+                f"{self.place(row)}: {cell[:40]!r} in column {index + 1} is not a number. "
+                "Write it like -1.5e-3 (or nan), or start the line with # if it is no data."
             )
+        return self.numbers[:, span.start : span.stop]
+
+    def column(self, index: int) -> Array:
+        return self.columns(range(index, index + 1))[:, 0]
+
+    def headers(self) -> Iterator[list[str]]:
+        """Each way to split each line above the rows into names, the nearest line first."""
+        for line in reversed(self.preamble):
+            plain = re.sub(_LEAD_IN, "", unicodedata.normalize("NFKC", line))
+            # A unit stays with its name, whatever separators it holds.
+            plain = re.sub(r"\s*(\[.*?\]|\(.*?\))", lambda m: re.sub(r"[\s,;]", "", m[1]), plain)
+            plain = re.sub(r"(?i)(?<=\bbin) (?=cent|mid)|(?<=/) | (?=/)", "", plain)
+            splits = [re.split(mark, plain) for mark in (";", "\t+", "\t", ",", r"\|")]
+            if not re.search(_PROSE, re.sub(r'"[^"]*"', "", plain)):
+                splits.append(re.findall(r'"[^"]*"|\S+', plain))
+            for split in [split for split in splits if len(split) > 1]:
+                names = [name.strip().strip("\"'") for name in split]
+                while names and not names[-1]:
+                    names.pop()
+                yield names + [""] * (self.width - len(names)) * self.is_named_by(names)
+
+    def is_named_by(self, names: Sequence[str]) -> bool:
+        """Notes at the end need no name."""
+        return self.body.stop <= len(names) <= self.width
+
+    def require_width(self, names: Sequence[str], origin: str, option: str) -> None:
+        if not self.is_named_by(names):
+            raise BisqError(
+                f"{self.place(0)}: the rows have {self.width} columns, but {origin} names "
+                f"{len(names)} ({', '.join(names)}). Name each one in `{option}`, with `skip` for "
+                "those to leave out."
+            )
+
+
+@dataclass(frozen=True)
+class _Dialect:
+    separator: str  # a space stands for any run of white space
+    decimal_comma: bool
+
+    @classmethod
+    def of(cls, rows: Sequence[str]) -> "_Dialect":
+        """That which makes the most numbers of these rows."""
+        text = "".join(rows)
+        marks = [mark for mark in ";\t ," if mark in text + " "]
+        if all("\t\t" in row for row in rows):  # these tabs align columns, and enclose no cells
+            marks.remove("\t")
+        dialects = [cls(mark, not re.search(r"\d\.\d", text)) for mark in marks]
+        return max(dialects, key=lambda d: sum(n - w for _, n, w in map(d.census, rows)))
+
+    def cells(self, line: str) -> list[str]:
+        line = " ".join(line.split()) if self.separator == " " else line
+        cells = next(csv.reader([line], delimiter=self.separator, skipinitialspace=True), [])
+        return [cell.strip() for cell in cells]
+
+    def number(self, cell: Any) -> float | None:
+        text = re.sub("[dD]", "e", str(cell)).replace("−", "-")
+        try:
+            number = complex(text.replace(",", ".") if self.decimal_comma else text)
+            return None if text.lower().lstrip("+-") == "j" else number.real
         except ValueError:
-            frame = pd.DataFrame()
-        if frame.shape != (count, self.width):
-            self.add_lines(block.removesuffix("\n").split("\n"))
-            return
-        for index in self.wordy:
-            frame[index] = math.nan
-        self._keep(frame.to_numpy(), np.arange(self.line, self.line + count))
-        self.line += count
+            return None
 
-    def add_lines(self, lines: list[str]) -> None:
-        rows, places = [], []
-        for number, line in enumerate(lines, self.line):
-            if not (cells := self.dialect.split(line)):
-                self.comments += [line] * ("#" in line)
-                continue
-            if len(cells) != self.width:
-                raise BisqError(
-                    f"{self.name}, line {number}: this row has {len(cells)} columns, but others "
-                    f"have {self.width}. Is the file cut off or damaged? Repair the line, or start "
-                    "it with # if it is no data."
-                )
-            try:
-                rows.append([*map(float, cells)])
-            except ValueError:
-                rows.append([self._number(cell, number, i) for i, cell in enumerate(cells)])
-            places.append(number)
-        self._keep(np.reshape(rows, (len(rows), self.width)), np.array(places, np.intp))
-        self.line += len(lines)
-
-    def _number(self, cell: str, line: int, column: int) -> float:
-        value = self.dialect.number(cell)
-        if value is None and cell:
-            self.text.setdefault(column, (line, cell))
-        return math.nan if value is None else value
-
-    def _keep(self, numbers: Array, lines: Indices) -> None:
-        self.numbers.append(numbers)
-        self.lines.append(lines)
-        self.count += len(lines)
+    def census(self, line: str) -> tuple[int, int, int]:
+        """How many cells, numbers and words it has."""
+        cells = self.cells(line)
+        numbers = sum(self.number(cell) is not None for cell in cells)
+        return len(cells), numbers, sum(map(bool, cells)) - numbers
 
 
-def _ends_inside_a_number(lines: list[str], dialect: Dialect) -> bool:
+def read_text(content: bytes, name: str) -> Table:
+    if b"\0" in content[:_HEAD_BYTES]:
+        raise BisqError(
+            f"{name} is not UTF-8 text, NumPy or HDF5. Export it as text if it is FITS or a "
+            "spreadsheet, and save it as UTF-8 if it is UTF-16."
+        )
+    content = content.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    head = content[: max(content.find(b"\n", _HEAD_BYTES), 0) or None].split(b"\n")
+    lines = [_COMMENT.sub(b"", line).decode(errors="replace") for line in head]
+    sample = [line for line in lines[-2000:] if re.search(r"\d", line)][-8:]
+    try:
+        dialect = _Dialect.of(sample or ["\t\t"])
+        start = _first_row(lines, dialect, mode(map(dialect.census, sample or [""])))
+        if start is None:
+            raise BisqError(
+                f"{name} holds no rows of numbers. Is it empty, cut off, or another file?"
+            )
+        preamble = [line.decode(errors="replace") for line in head[:start] if line.strip()]
+        offset = sum(map(len, head[:start])) + start
+        remarks = _COMMENT.findall(content, offset) if content.find(b"#", offset) >= 0 else []
+        comments = "\n".join([*preamble, *(line.decode(errors="replace") for line in remarks[:99])])
+        body = _COMMENT.sub(b"", content) if remarks else content
+        last = body[-_HEAD_BYTES:].decode(errors="replace").split("\n")
+        rows = [row for row in [*lines[start : start + 9], *last[-3:]] if row.strip()]
+        width = max(len(dialect.cells(row)) for row in rows)
+        require_within_limit(width - 1 if len(rows) > 2 else 0, name)
+        offset = (
+            sum(len(_COMMENT.sub(b"", line)) + 1 for line in head[:start]) if remarks else offset
+        )
+        numbers, at, labels, faults = _parse(body, offset, start + 1, width, dialect, name)
+        if not content[-1:].isspace() and _ends_inside_a_number(last[-100:], dialect):
+            raise BisqError(
+                f"{name}, line {at[-1]}: the file seems cut off in the middle of its last number. "
+                "Copy it again or, if that number is whole, end the line with a line break."
+            )
+    except csv.Error as error:
+        raise BisqError(f"{name}: a quotation mark is astray ({error}). Remove it.") from None
+    if len(labels) == numbers.shape[1]:
+        raise BisqError(f"{name} holds no rows of numbers. Is it cut off, or another file?")
+    return Table(name, numbers, at, preamble, comments, labels, faults)
+
+
+def _first_row(lines: Sequence[str], dialect: _Dialect, typical: tuple[int, ...]) -> int | None:
+    """Where titles and header end. A damaged first row must not pass for a title."""
+    start = None
+    for index, line in enumerate(lines):
+        width, numbers, words = census = dialect.census(line)
+        if numbers > words or (numbers and (width == typical[0] or re.match(r"\s*\d+\.\d", line))):
+            start = index if start is None else start
+        elif words:
+            start = None
+        if numbers and census == typical:
+            return index if start is None else start
+    return start
+
+
+def _parse(
+    content: bytes, offset: int, first_line: int, width: int, dialect: _Dialect, name: str
+) -> tuple[Array, Indices, dict[int, Any], dict[int, tuple[int, str]]]:
+    import pandas as pd  # slower to import than a survey's usual files are to read
+
+    def ragged(line: int, count: Any, usual: int) -> BisqError:
+        return BisqError(
+            f"{name}, line {line}: this row has {count} columns, but others have {usual}. Is the "
+            "file cut off or damaged? Repair the line, or start it with # if it is no data."
+        )
+
+    stream, is_spaced = io.BytesIO(content), dialect.separator == " "
+    stream.seek(offset)
+    try:
+        frame = pd.read_csv(
+            stream,
+            sep=r"\s+" if is_spaced else dialect.separator,
+            names=range(width),
+            index_col=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+            keep_default_na=False,
+            na_values=[""],
+            encoding_errors="replace",
+            nrows=2 * MAX_POINTS**2,
+        )
+    except pd.errors.ParserError as error:
+        if not (found := re.search(r"line (\d+), saw (\d+)", str(error))):
+            raise csv.Error(error) from None
+        raise ragged(first_line + int(found[1]) - 1, found[2], width) from None
+    counts = frame.notna().to_numpy().sum(axis=1)
+    rows = np.flatnonzero(counts)
+    if not is_spaced:  # where an empty cell and a missing one look alike
+        texts = content[offset:].split(b"\n")
+        counts = np.array([text.count(dialect.separator.encode()) + 1 for text in texts])
+    counts = counts[rows].clip(max=width)
+    stated = dialect.cells(content[offset : offset + 40].decode(errors="replace").split("\n")[0])
+    if _is_a_count([cell for cell in stated if cell], len(rows) - 1, int(counts[-1])):
+        rows, counts = rows[1:], counts[1:]
+    usual = int(np.bincount(counts).argmax())
+    is_triangle = len(rows) > 3 and set(np.diff(counts)) in ({1}, {-1}) and counts.min() == 1
+    for row in np.flatnonzero((counts != usual) & (not is_triangle))[:1]:
+        raise ragged(first_line + rows[row], counts[row], usual)
+
+    numbers, labels, faults = np.empty((len(rows), counts.max()), order="F"), {}, {}
+    for index in range(counts.max()):
+        cells = frame.pop(index).to_numpy()[rows]
+        if cells.dtype.kind in "fi" and not np.isnan(cells).all():
+            numbers[:, index] = cells
+            continue
+        codes, distinct = pd.factorize(cells, use_na_sentinel=False)
+        values = [dialect.number(cell) for cell in distinct]
+        numbers[:, index] = np.array(values, float)[codes]
+        for row in np.flatnonzero(np.array([value is None for value in values])[codes])[:1]:
+            faults[index] = int(row), str(cells[row])
+        # A misspelt number is no label: a column of them must not be passed over.
+        if not any(re.match(r"[-+−(.]*\d|\*{3}|nan$", c) for c in distinct if isinstance(c, str)):
+            labels[index] = cells
+    if is_triangle and counts[0] > 1:  # each row starts on the diagonal
+        numbers = np.array([np.roll(row, shift) for shift, row in enumerate(numbers)])
+    return numbers, first_line + rows, labels, faults
+
+
+def _is_a_count(cells: list[str], rows: int, width: int) -> bool:
+    """Whether a first line gives the number of rows, of bins, or the side of a matrix."""
+    if not (0 < len(cells) <= 2 and all(cell.isdecimal() for cell in cells) and int(cells[0]) > 1):
+        return False
+    count = int(cells[0])
+    is_shape = len(cells) == 1 or int(cells[1]) in (width, count)
+    return is_shape and rows in (count, 2 * count, 3 * count, count**2, count * (count + 1) // 2)
+
+
+def _ends_inside_a_number(lines: list[str], dialect: _Dialect) -> bool:
     """Whether the last number is a stump: 6.5e-05 cut to 6.5 still parses."""
-    if not lines or without_comment(lines[-1]) != lines[-1] or not dialect.split(lines[-1]):
-        return False
-    stump = dialect.split(lines[-1])[-1].lstrip("+-")
-    above = [dialect.split(row)[-1].lstrip("+-") for row in last_rows(lines[:-1], 100)]
-    sizes = {cell: size for cell in above if (size := dialect.number(cell)) and size < math.inf}
-    value = dialect.number(stump)
-    if not stump:
-        return bool(sizes) and all(above)
-    if value is None or math.isnan(value) or not sizes:
-        return False
-    lengths = {len(cell) for cell in sizes}
+    *above, stump = [(dialect.cells(line) or [""])[-1].lstrip("+-") for line in lines]
+    sizes = {cell: size for cell in above[1:] if (size := dialect.number(cell)) and size < np.inf}
+    value, lengths = dialect.number(stump), {len(cell) for cell in sizes}
+    if not sizes or value is None or np.isnan(value) or lines[-1][-1].isspace():
+        return not stump and len(sizes) > 4 and all(above) and bool(re.search(r"\d", lines[-1]))
     # Formats of varying length drop trailing zeros, so there a little shorter means nothing.
     is_short = len(stump) < min(lengths) - (0 if len(lengths) == 1 and len(sizes) > 4 else 3)
-    lost_exponent = (
-        bool(re.fullmatch(r"[1-9]([.,]\d*)?(e-\d)?", stump, re.I))
-        and value > 30 * max([*sizes.values()][:5])
-        and min(sizes.values()) < 1e-2
-    )
-    return is_short or lost_exponent
+    is_mantissa = bool(re.fullmatch(r"[1-9]([.,]\d*)?(e-\d)?", stump, re.I))
+    is_large = value > 30 * max([*sizes.values()][-5:]) and min(sizes.values()) < 1e-2
+    return is_short or (is_mantissa and is_large)

@@ -1,200 +1,418 @@
-"""From a source of values to one Vector: the data's files side by side, or mocks in a stack."""
+"""From tables and named arrays to points with values: one measurement, or a set of mocks."""
 
+import itertools
 import re
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from cobaya_bisq.arrays import Array
+from cobaya_bisq.arrays import Array, Flags, Indices
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.measurement.bins import pairs, require_distinct, with_edges
-from cobaya_bisq.measurement.bundles import by_multipole, read_bundle
-from cobaya_bisq.measurement.checks import MAX_POINTS, require_within_limit
-from cobaya_bisq.measurement.containers import Bare, Bundle, Hdf5, numbers, open_source
-from cobaya_bisq.measurement.data_tables import read_table
+from cobaya_bisq.measurement import columns, names
+from cobaya_bisq.measurement.bins import SAME, pairs, require_distinct, unnamed_ells
 from cobaya_bisq.measurement.lsstypes import read_lsstypes
-from cobaya_bisq.measurement.mock_sets import stack
-from cobaya_bisq.measurement.names import ells_mentioned
-from cobaya_bisq.measurement.options import ReadOptions, Side
-from cobaya_bisq.measurement.parts import Points, RawWindow, Vector, usual_ells
-from cobaya_bisq.measurement.sources import files_of
-from cobaya_bisq.measurement.table import Table
+from cobaya_bisq.measurement.names import COORDINATES, Role, role_of
+from cobaya_bisq.measurement.options import Side
+from cobaya_bisq.measurement.points import SYMBOL, Points, require_within_limit, usual_ells
+from cobaya_bisq.measurement.sources import Arrays, opened
+from cobaya_bisq.measurement.text import Table
+from cobaya_bisq.options import entry
 
-_MOST_COLUMNS = 12
+# An axis no longer than this runs over multipoles, and not over bins or mocks.
+MOST_MULTIPOLES = 4
 
 
-def read_data(source: Any, options: ReadOptions) -> Vector:
-    """One measurement, with a multipole and edges for each point."""
-    if source is None:
-        raise BisqError("`data` is missing. Give the path of the measured multipoles.")
-    side, row = options.data_side, options.data_row
-    parts = [_read_part(item, side, options.s_edges) for item in _items(source)]
-    vectors = [part for part in parts if isinstance(part, Vector)]
-    windows = [part for part in parts if isinstance(part, RawWindow)]
-    windows += [vector.window for vector in vectors if vector.window and row is None]
-    if not vectors or len(windows) > 1:
-        raise BisqError(
-            f"`data` gives {len(vectors)} measurements and {len(windows)} windows. List the "
-            "multipoles, and one window at most."
+@dataclass(frozen=True)
+class Vector:
+    """One measurement, or a set of mocks, whose `values` then hold one row for each."""
+
+    name: str
+    layout: str
+    points: Points
+    values: Array
+    errors: Array  # NaN where there are none
+    places: Sequence[str]  # the file and line of each point or, in a set, the file of each mock
+    # "assumed" columns have no header; "jackknife" ones need only resemble another estimate.
+    error_kind: Literal["assumed", "jackknife", "named"] = "named"
+    comments: str = ""
+
+    @classmethod
+    def of(cls, name: str, layout: str, points: Points, values: Array) -> "Vector":
+        mocks = [f"{name}, mock {index}" for index in range(len(values))]
+        places = [name] * len(points) if values.ndim == 1 else mocks
+        return cls(name, layout, points, values, np.full(len(points), np.nan), places)
+
+    @classmethod
+    def join(cls, vectors: Sequence["Vector"]) -> "Vector":
+        if len({vector.values.shape[:-1] for vector in vectors}) > 1:
+            raise BisqError(f"{vectors[0].name}: the numbers of mocks differ. Give the same ones.")
+        is_set = vectors[0].values.ndim > 1
+        return cls(
+            " and ".join(dict.fromkeys(vector.name for vector in vectors)),
+            "; ".join(dict.fromkeys(vector.layout for vector in vectors)),
+            Points.join([vector.points for vector in vectors]),
+            np.concatenate([vector.values for vector in vectors], axis=-1),
+            np.concatenate([vector.errors for vector in vectors]),
+            vectors[0].places if is_set else [p for vector in vectors for p in vector.places],
+            min(vector.error_kind for vector in vectors),
+            vectors[0].comments,
         )
-    if row is not None and len(vectors) > 1:
-        data = _stacked(vectors, side)
-    else:
-        data = _side_by_side(_labelled(vectors, side))
-    require_within_limit(len(data.points), data.name)
-    data = _one_of(data, row)
-    require_distinct(data.points, data.place)
-    return replace(with_edges(data, options.s_edges), window=windows[0] if windows else data.window)
+
+    def __getitem__(self, kept: Flags) -> "Vector":
+        places = self.places if self.values.ndim > 1 else [*itertools.compress(self.places, kept)]
+        own = self.points[kept], self.values[..., kept], self.errors[kept], places
+        return Vector(self.name, self.layout, *own, self.error_kind, self.comments)
+
+    def place(self, row: int) -> str:
+        return self.places[row] if self.values.ndim == 1 else self.name
 
 
-def read_set(items: Sequence[Any], side: Side) -> Vector:
-    """Mocks, with one row of values for each."""
-    parts = [_read_part(item, side, None) for item in items]
-    vectors = [part for part in parts if isinstance(part, Vector)]
-    if len(vectors) < len(parts):
-        raise BisqError(f"`{side.option}` lists a window among the mocks. Leave it out.")
-    return _stacked(vectors, side)
+def read_vector(source: Any, side: Side) -> Vector | None:
+    """None for an lsstypes file that holds a window alone."""
+    content = opened(source, side.option)
+    if isinstance(content, Path):
+        found = read_lsstypes(content, "observable") or read_lsstypes(content, "covariance")
+        if "covariance" in found:
+            raise BisqError(f"{content} holds a covariance, not a measurement. Swap the two.")
+        return Vector.of(str(content), "lsstypes", *found["observable"][:2]) if found else None
+    if isinstance(content, Arrays):
+        names.require_unit(" ".join(content.labels), side.read.units, content.name)
+        return _from_arrays(content, side, None)
+    name, shape = content.name, content.numbers.squeeze().shape
+    edges = side.read.s_edges or side.read.k_edges
+    if are_tables(content.numbers):
+        tables = [Table(f"{name}, mock {i}", table) for i, table in enumerate(content.numbers)]
+        return replace(read_set(tables, side), name=name)
+    is_bare = edges and content.lines is None and not side.columns
+    if len(shape) == 2 and not (is_bare and len(edges or ()) - 1 != shape[0]):
+        return _from_table(content, side)
+    if not edges:
+        raise BisqError(
+            f"{name} holds numbers in the shape {shape}, which is no table of bins and multipoles. "
+            "Is it cut off? If it holds only values, give `s_edges` or `k_edges`."
+        )
+    values = content.numbers if content.lines is None else content.columns(content.body)
+    return _from_arrays(
+        Arrays(name, ["edges", "values"], [edges, values.squeeze()].__getitem__), side, None
+    )
 
 
 def are_tables(array: Array) -> bool:
-    """Whether `array` is a stack of tables that begin with the same separations."""
+    """Whether `array` is a stack of tables that begin with the same bins."""
     if array.ndim != 3 or len(array) < 2:
         return False
     first = array[:, :, 0] if array.shape[1] > array.shape[2] else array[:, 0]
     return bool(np.all(first == first[0]))
 
 
-def _items(source: Any) -> list[Any]:
-    if files := files_of(source):
-        return files
-    if not isinstance(source, list | tuple) or not source:
-        return [source]
-    arrays = [numbers(item, "`data`") for item in source]
-    if all(array.ndim == 2 for array in arrays):
-        return arrays
-    is_pair = len(arrays) == 2 and arrays[0].ndim == 1 and arrays[0].shape != arrays[1].shape
-    if is_pair:
-        return [{"s": arrays[0], "xi": arrays[1]}]
-    are_columns = len(arrays) <= _MOST_COLUMNS and np.all(np.diff(arrays[0].ravel()) > 0)
-    return [numbers(source, "`data`").T if are_columns else source]
+def _from_table(table: Table, side: Side) -> Vector:
+    require_within_limit(max(table.numbers.shape), table.name)
+    names.require_unit(table.comments, side.read.units, table.name)
+    stated = columns.stated_names(table, side)
+    if not stated and columns.lies_on_its_side(table):
+        table = Table(table.name, table.columns(table.body).T, comments=table.comments)
+    labels = stated or columns.implied_names(table, side.columns_option)
 
+    def load(index: int) -> Any:
+        is_label = role_of(labels[index]).kind == "sample" and index in table.labels
+        return table.labels[index] if is_label else table.column(index)
 
-def _read_part(item: Any, side: Side, edges: tuple[float, ...] | None) -> Vector | RawWindow:
-    container = open_source(item, side.option, MAX_POINTS)
-    if isinstance(container, Hdf5):
-        return read_lsstypes(container.path, side.key, side.option)
-    if isinstance(container, Bundle):
-        return read_bundle(container, side)
-    if isinstance(container, Table) and 1 not in container.numbers.shape:
-        return read_table(container, side)
-    name = container.name
-    values = container.values if isinstance(container, Bare) else container.columns(container.body)
-    values = values.squeeze()
-    if are_tables(values):
-        tables = [Table(f"{name}, mock {index}", table) for index, table in enumerate(values)]
-        return replace(read_set(tables, side), name=name)
-    if values.ndim == 2 and (edges is None or len(values) == len(edges) - 1 or side.columns):
-        require_within_limit(max(values.shape), name)
-        return read_table(Table(name, values), side)
-    if edges is None:
+    vector = _from_arrays(Arrays(table.name, labels, load), side, table.place)
+    is_settled = side.columns or side.read.s_edges or side.read.k_edges
+    if (
+        np.isnan(vector.points.edges).all()
+        and not is_settled
+        and names.mentions_edges(table.comments)
+    ):
         raise BisqError(
-            f"{name} holds numbers in the shape {values.shape}, which is no table of separations "
-            "and multipoles. Is it cut off? If it holds only values, give `s_edges`."
+            f"{table.name} says that it lists edges of bins, which would be read as centres. Name "
+            f"its columns in `{side.columns_option}`, with s_low, s_high, k_low or k_high for an "
+            "edge, and s or k for a centre."
         )
-    bins = pairs(np.array(edges))
-    blocks = by_multipole(values, len(bins), name)
-    points = replace(Points.grid(range(blocks.shape[-2]), bins.mean(axis=1), bins), named=False)
-    return Vector(name, "values alone", points, blocks.reshape(*blocks.shape[:-2], -1))
-
-
-def _labelled(vectors: list[Vector], side: Side, by_name: bool = True) -> list[Vector]:
-    """Give each block its multipole: by column, by option, by the file's words, or 0, 2, 4."""
-    known: list[int | None] = []
-    for vector in vectors:
-        if vector.points.named:
-            known += vector.points.ells
-        else:
-            said = () if side.ells else _said(vector, side, by_name, several=len(vectors) > 1)
-            known += said or [None] * len(vector.points.ells)
-    stated = tuple(ell for ell in known if ell is not None)
-    ells = side.ells or (usual_ells(len(known)) if None in known else stated)
-    if all(vector.points.named for vector in vectors) and set(ells) == set(known):
-        return vectors
-    agree = len(ells) == len(known) and all(
-        k in (None, e) for k, e in zip(known, ells, strict=True)
-    )
-    if not agree or (None in known and len(known) > 3 and not side.ells):
-        found = ", ".join("unnamed" if ell is None else f"ξ{ell}" for ell in known[:8])
-        raise BisqError(
-            f"{', '.join(vector.name for vector in vectors[:4])}: the multipoles are {found}, "
-            f"which need not be {list(ells[:8])}. List one for each in `{side.option}_ells`."
-        )
-    labels = iter(ells)
-    result = []
-    for vector in vectors:
-        own: list[Any] = [next(labels) for _ in vector.points.ells]
-        named = vector.points if vector.points.named else vector.points.labelled(own)
-        result.append(replace(vector, points=named))
-    return result
-
-
-def _said(vector: Vector, side: Side, by_name: bool, several: bool) -> tuple[int, ...]:
-    count = len(vector.points.ells)
-    stem = Path(vector.name).stem if by_name else ""
-    stem = re.sub(r"(?i)xi_(?=\d)", "xi", stem) if several else stem
-    said = {ells for text in (vector.comments, stem) if len(ells := ells_mentioned(text)) == count}
-    if len(said) > 1 or (count > 1 and said - {usual_ells(count)}):
-        raise BisqError(
-            f"{vector.name}: its name and comments speak of the multipoles "
-            f"{' and '.join(str(list(ells)) for ells in sorted(said))}, and no column says which "
-            f"is which. List them in order in `{side.option}_ells`."
-        )
-    return said.pop() if said else ()
-
-
-def _side_by_side(vectors: list[Vector]) -> Vector:
-    if len(vectors) == 1:
-        return vectors[0]
-    ells = [ell for vector in vectors for ell in vector.points.ells]
-    if len(set(ells)) < len(ells) or any(vector.values.ndim > 1 for vector in vectors):
-        raise BisqError(
-            f"{vectors[0].name} and the other files of `data` repeat a multipole. List one file "
-            "for each, or choose one of a set of mocks with `data_row`."
-        )
-    errors = [np.full(len(v.points), np.nan) if v.errors is None else v.errors for v in vectors]
-    kinds = {vector.error_kind for vector in vectors if vector.errors is not None}
-    return Vector(
-        " and ".join(vector.name for vector in vectors),
-        "; ".join(dict.fromkeys(vector.layout for vector in vectors)),
-        Points.join([vector.points for vector in vectors]),
-        np.concatenate([vector.values for vector in vectors]),
-        np.concatenate(errors) if kinds else None,
-        min(kinds, default="named"),
-        [vector.place(row) for vector in vectors for row in range(len(vector.points))],
+    is_pycorr = "smid" in labels and "savg" in labels
+    used = ", ".join(n if role_of(n).kind else f"{n} (unused)" for n in labels if n)
+    return replace(
+        vector,
+        layout=f"{'pycorr ' * is_pycorr}table with columns {used}" + " (no header)" * (not stated),
+        error_kind="jackknife" if is_pycorr else "named" if stated else "assumed",
+        comments=table.comments,
     )
 
 
-def _stacked(vectors: list[Vector], side: Side) -> Vector:
+def _from_arrays(arrays: Arrays, side: Side, place: Callable[[int], str] | None) -> Vector:
+    """The columns of a table have a `place` for each row."""
+    roles = {index: role_of(label) for index, label in enumerate(arrays.labels)}
+    kinds = [role.kind for role in roles.values()]
+    if side.key in arrays.labels or "value" not in kinds:
+        for index in [i for i, n in enumerate(arrays.labels) if n in (side.key, "mocks", "data")]:
+            roles[index] = roles[index]._replace(kind="value")
+    values = [index for index, role in roles.items() if role.kind == "value"]
+    if side.key and "sample" not in kinds:  # `post` takes xi0_post and xi2_post
+        chosen = [index for index in values if arrays.labels[index].endswith(side.key)]
+        roles = {i: role for i, role in roles.items() if i not in values or i in chosen}
+    found = f"{arrays.name}: of {', '.join(arrays.labels)},"
+    remedy = f"Name the columns in `{side.columns_option}`, from {columns.VALID_NAMES}."
+    if not place:
+        remedy = f"Name them like columns, or choose with `{side.option}_key`."
+    if "wedge" in kinds and (not values or any(n.lower().startswith("mu") for n in arrays.labels)):
+        raise BisqError(f"{arrays.name} holds {columns.WEDGES}")
+    if "projected" in kinds or ("scaled" in kinds and not values):
+        cause = "s²ξ or kP" if "scaled" in kinds else "a projected function"
+        raise BisqError(
+            f"{found} the values are {cause}. Give the multipoles of ξ or P themselves."
+        )
+    observables = {r.observable for r in roles.values() if r.kind in (*COORDINATES, "value")} - {""}
+    vectors = []
+    for observable in sorted(observables, reverse=True) if len(observables) > 1 else [None]:
+        own = {
+            i: r for i, r in roles.items() if observable is None or r.observable in (observable, "")
+        }
+        vectors.append(_observable(arrays, own, place, lambda cause: f"{found} {cause}. {remedy}"))
+    return Vector.join(vectors)
+
+
+def _observable(
+    arrays: Arrays,
+    roles: dict[int, Role],
+    place: Callable[[int], str] | None,
+    message: Callable[[str], str],
+) -> Vector:
+    def where(*kinds: str) -> list[int]:
+        return [index for index, role in roles.items() if role.kind in kinds]
+
+    def only(kind: str) -> Any:
+        if len(where(kind)) > 1:
+            raise BisqError(message(f"more than one could be the {kind} of a bin"))
+        return next((arrays[index] for index in where(kind)), None)
+
+    ells: list[Any] = [roles[index].ell for index in where("value")]
+    if not ells:
+        raise BisqError(message("none is known as ξ or P"))
+    if len(ells) > 1 and (where("ell") or (len(set(ells) - {None}) not in (0, len(ells)))):
+        raise BisqError(message("more than one could be the same multipole"))
+    x, edges = _bins(only, message)
+    size, stated = len(x), only("ell")
+    place = place or (lambda _: arrays.name)
+    blocks = [
+        by_multipole(arrays[i], size, f"{arrays.name}: {arrays.labels[i]}", ells != [None])
+        for i in where("value")
+    ]
+    if len({block.shape for block in blocks}) > 1:
+        raise BisqError(message("the multipoles differ in shape"))
+    values = np.concatenate(blocks, axis=-2)
+    count = values.shape[-2]
+    require_within_limit(count * size, arrays.name)
+    is_padding = ~(x > 0) & ~(np.abs(values.reshape(-1, size)) > 0).any(axis=0)
+    for row in np.flatnonzero(~np.isfinite(x) & ~is_padding)[:1]:
+        raise BisqError(f"{place(row)}: its bin is empty or not finite. Fill it in.")
+    x = np.where(is_padding, np.nan, x)
+
+    named = {role.observable for i, role in roles.items() if i in where(*COORDINATES, "value")}
+    observable: Any = max(named) or columns.observable_of(x)
+    if where("space"):
+        observable = np.where(whole_numbers(only("space"), place) == 1, "xi", "pk")
+    if stated is not None and count == 1 and stated.size == size:
+        ells = [whole_numbers(stated, place)]
+    elif stated is not None:
+        ells = whole_numbers(stated.ravel(), place).tolist()
+    elif None in ells:
+        ells = [*range(-1, -1 - count, -1)] if count > 1 else [unnamed_ells(x, place)]
+    if len(ells) != count:
+        raise BisqError(message(f"the values hold {count} multipoles, and not {ells}"))
+    sample = next((np.asarray(arrays.load(i)).astype(str) for i in where("sample")), "")
+    points = Points.join([Points.of(observable, ell, x, edges, sample) for ell in ells])
+    layout = f"arrays {', '.join(arrays.labels[index] for index in where('value'))}"
+    vector = Vector.of(arrays.name, layout, points, values.reshape(*values.shape[:-2], -1))
+    if values.ndim > 2:
+        return vector
+
+    errors, value_ells = np.full((count, size), np.nan), [roles[i].ell for i in where("value")]
+    for order, index in enumerate(where("err", "var")):
+        own, ell = (
+            np.abs(arrays[index]) ** (0.5 if roles[index].kind == "var" else 1),
+            roles[index].ell,
+        )
+        if own.size == errors.size and ell is None:
+            errors[:] = (own.T if own.shape == (size, count) else own).reshape(count, size)
+        elif own.shape == (size,) and ell in value_ells and ell is not None:
+            errors[value_ells.index(ell)] = own
+        elif own.shape == (size,) and (ell is None or None in value_ells):
+            if len(where("err", "var")) == count:
+                errors[order] = own
+            elif index - 1 in where("value"):
+                errors[where("value").index(index - 1)] = own
+    return replace(vector, errors=errors.ravel(), places=[*map(place, range(size))] * count)
+
+
+def _bins(only: Callable[[str], Any], message: Callable[[str], str]) -> tuple[Array, Array]:
+    centre, low, high, edges = map(only, ("centre", "low", "high", "edges"))
+    if centre is None and edges is None and (low is None or high is None):
+        centre = only("mean")
+    if edges is not None:
+        edges = pairs(edges)
+    elif low is not None and high is not None and low.shape == high.shape:
+        edges = np.c_[low, high]
+    elif centre is None and (end := high if low is None else low) is not None and end.size > 1:
+        # Each bin touches its neighbour, and the outermost is as wide as the next.
+        levels, index = np.unique(end, return_inverse=True)
+        ends = np.pad(levels, (1, 0) if low is None else (0, 1), "reflect", reflect_type="odd")
+        edges = pairs(ends)[index]
+    centre = edges.mean(axis=-1) if centre is None and edges is not None else centre
+    if centre is None or centre.ndim != 1:
+        raise BisqError(message("none is known as the bin centre, nor as an edge"))
+    if edges is not None and edges.shape != (len(centre), 2):
+        raise BisqError(message(f"the edges are not those of {len(centre)} bins"))
+    return centre, np.full((len(centre), 2), np.nan) if edges is None else edges
+
+
+def whole_numbers(values: Array, place: Callable[[int], str]) -> Indices:
+    for row in np.flatnonzero(~((values == values.round()) & (values >= 0) & (values < 1e9)))[:1]:
+        raise BisqError(f"{place(row)}: {values[row]:g} is no index or multipole. Correct it.")
+    return values.astype(np.intp)
+
+
+def by_multipole(array: Array, bins: int, name: str, is_single: bool) -> Array:
+    """`array` as (multipoles, bins), or as (mocks, multipoles, bins) if it is a set."""
+    if array.ndim in (2, 3) and not is_single:
+        if array.shape[-2] == bins != array.shape[-1] <= MOST_MULTIPOLES:
+            array = array.swapaxes(-1, -2)
+        if array.shape[-1] == bins and array.shape[-2] <= MOST_MULTIPOLES:
+            return array
+    count, rest = divmod(array.shape[-1] if array.ndim in (1, 2) else 1, bins)
+    if rest or not 0 < count <= (1 if is_single else MOST_MULTIPOLES):
+        raise BisqError(
+            f"{name} has the wrong size: its shape {array.shape} does not fit {bins} bins. Give "
+            "(multipoles, bins) or a flat vector, with mocks along a first axis."
+        )
+    return array.reshape(*array.shape[:-1], count, bins)
+
+
+def with_ells(vectors: Sequence[Vector], side: Side, by_name: bool = True) -> list[Vector]:
+    """Blocks that no column names take the multipoles of the option, or 0, 2, 4, in turn."""
+    vectors = list(vectors)
+    for observable in SYMBOL:
+        held = {i: v.points[v.points.observable == observable].ells for i, v in enumerate(vectors)}
+        known = [ell for own in held.values() for ell in own]
+        stated = known and entry(side.ells, f"{side.option}_ells", observable)
+        if not known or (min(known) >= 0 and set(stated or known) == set(known)):
+            continue
+        ells = list(stated or usual_ells(len(known)))
+        files = ", ".join(vectors[i].name for i in held if held[i])
+        clash = any(0 <= k != e for k, e in zip(known, ells, strict=False))
+        if len(ells) != len(known) or clash or (len(known) > 3 and not stated):
+            raise BisqError(
+                f"{files[:500]}: there are {len(known)} multipoles, which need not be {ells[:8]}. "
+                f"List one for each in `{side.option}_ells`."
+            )
+        numbered = _numbers_in_names([vectors[i].name for i in held if held[i]])
+        for index, own in held.items():
+            vector, given, ells = vectors[index], tuple(ells[: len(own)]), ells[len(own) :]
+            if not own or own[0] >= 0:
+                continue
+            stem = Path(vector.name).name * by_name
+            said = [names.ells_mentioned(text) for text in (vector.comments, stem)]
+            said += [numbered.pop(0)] if numbered and not side.read.trusts_words else []
+            for words in [w for w in said if len(w) == len(own) and w != given and not stated][:1]:
+                if not side.read.trusts_words:
+                    raise BisqError(
+                        f"{vector.name}: its name or comments speak of the multipoles "
+                        f"{list(words)}, but it would be read as {list(given)}, since no column "
+                        "names one. List the multipoles in the order given in "
+                        f"`{side.option}_ells`."
+                    )
+                given = words
+            points = vector.points
+            ell = np.where(
+                points.observable == observable,
+                np.take(given, -1 - points.ell, mode="clip"),
+                points.ell,
+            )
+            vectors[index] = replace(vector, points=replace(points, ell=ell))
+    return vectors
+
+
+def _numbers_in_names(files: Sequence[str]) -> list[tuple[int, ...]]:
+    """The numbers that tell these files apart, if they could be multipoles."""
+    found = _numbering(files)
+    return found if len(found) > 1 and set(found) <= {(0,), (2,), (4,)} else []
+
+
+def _numbering(files: Sequence[str]) -> list[tuple[int, ...]]:
+    found = [[int(number) for number in re.findall(r"\d+", name)] for name in files]
+    varies = [len(set(column)) > 1 for column in zip(*found, strict=False)]
+    return [tuple(n for n, own in zip(row, varies, strict=False) if own) for row in found]
+
+
+def read_set(items: Sequence[Any], side: Side) -> Vector:
+    """Mocks, with a row of values for each. Files of other multipoles are paired in order."""
+    vectors = [vector for item in items if (vector := read_vector(item, side))]
+    if not vectors:
+        raise BisqError(f"`{side.option}` lists windows, and no mocks.")
     # In xi2.txt, among xi1.txt and xi3.txt, the number counts mocks.
-    by_name = all(ells_mentioned(Path(vector.name).stem) for vector in vectors)
-    labelled = [_labelled([vector], side, by_name)[0] for vector in vectors]
+    by_name = all(names.ells_mentioned(Path(vector.name).name) for vector in vectors)
+    first, count = vectors[0].points, len(side.ells) if isinstance(side.ells, tuple) else 1
+    if first.ells == (-1,) and count > 1:  # a file for each multipole of each mock
+        labelled = [
+            v for own in _mock_by_mock(vectors, count) for v in with_ells(own, side, by_name)
+        ]
+    else:
+        labelled = [with_ells([vector], side, by_name)[0] for vector in vectors]
+    groups: dict[frozenset[Any], list[Vector]] = {}
     for vector in labelled:
         require_distinct(vector.points, vector.place)
-    return stack(labelled)
+        groups.setdefault(frozenset(vector.points.multipoles), []).append(vector)
+    (keys, lead), *others = groups.items()
+    for other_keys, group in others:
+        if keys & other_keys:
+            _stacked([lead[0], group[0]])
+        if _numbering([v.name for v in group]) != _numbering([v.name for v in lead]):
+            raise BisqError(
+                f"The {len(lead)} files like {lead[0].name} and the {len(group)} like "
+                f"{group[0].name} do not pair up by their numbers. Give each mock every multipole."
+            )
+    name = vectors[0].name + f" and {len(vectors) - 1} more" * (len(vectors) > 1)
+    return replace(Vector.join([_stacked(group) for group in groups.values()]), name=name)
 
 
-def _one_of(data: Vector, row: int | None) -> Vector:
-    if data.values.ndim == 1:
-        if row is not None:
-            raise BisqError(f"{data.name} is one measurement, not a set. Remove `data_row`.")
-        return data
-    if row is None or row >= len(data.values):
+def _mock_by_mock(vectors: list[Vector], count: int) -> list[list[Vector]]:
+    """The list holds all files of one multipole and then those of the next."""
+    mocks = len(vectors) // count
+    if len(vectors) % count:
+        raise BisqError(f"{len(vectors)} files like {vectors[0].name} do not pair up as mocks.")
+    lists = [vectors[start : start + mocks] for start in range(0, len(vectors), mocks)]
+    if len({len(numbers) for numbers in _numbering([v.name for v in lists[0]])} - {0, 1}):
         raise BisqError(
-            f"{data.name} holds {len(data.values)} mocks. Choose one with `data_row`, from 0 to "
-            f"{len(data.values) - 1}."
+            f"The files like {vectors[0].name} do not pair up. Give a pattern for each multipole, "
+            "in a list."
         )
-    name = data.places[row] if data.places else f"{data.name}, mock {row}"
-    return replace(data, name=name, values=data.values[row], places=(), errors=None)
+    return [list(own) for own in zip(*lists, strict=True)]
+
+
+def _stacked(group: list[Vector]) -> Vector:
+    def ordered(points: Points) -> Indices:
+        return np.concatenate([points.multipoles[key] for key in sorted(points.multipoles)])
+
+    points = group[0].points[ordered(group[0].points)]
+    steps = np.abs(np.diff(points.centre))
+    slack = SAME * np.minimum(np.r_[steps, points.centre[-1]], np.r_[points.centre[0], steps])
+    # The mean k of a bin's modes varies with the weights of a mock.
+    slack *= np.where(points.observable == "pk", 5, 1)
+    rows = []
+    places: list[str] = []
+    for vector in group:
+        own = vector.points[order := ordered(vector.points)]
+        if not np.array_equal(own.ell, points.ell) or np.any(
+            np.abs(own.centre - points.centre) > slack
+        ):
+            raise BisqError(
+                f"{vector.name} holds {vector.points.summary()}, but {group[0].name} holds "
+                f"{points.summary()}. Is one cut off? All mocks need the same bins and multipoles."
+            )
+        rows.append(np.atleast_2d(vector.values)[:, order])
+        places += vector.places if vector.values.ndim > 1 else [vector.name]
+    return replace(
+        Vector.of(group[0].name, group[0].layout, points, np.vstack(rows)), places=places
+    )

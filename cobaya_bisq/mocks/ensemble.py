@@ -12,7 +12,7 @@ from cobaya_bisq.inference.observation import Observation
 from cobaya_bisq.inference.parameters import SCALES
 from cobaya_bisq.inference.posterior import Posterior
 from cobaya_bisq.inference.tracer import Tracer
-from cobaya_bisq.measurement import read_mocks
+from cobaya_bisq.measurement import Statistic, read_mocks
 from cobaya_bisq.mocks.signal import Galaxies, exact_multipoles
 from cobaya_bisq.mocks.survey import true_scales
 from cobaya_bisq.physics.spectrum import Spectrum, fiducial_spectrum, without_wiggles
@@ -50,7 +50,7 @@ def from_files(
     if len(posterior.tracers) > 1:
         raise BisqError("Mock files go with one sample. Calibrate each sample on its own.")
     ((name, observation),) = posterior.observations.items()
-    (like,) = observation.measurements.values()
+    like = observation.measurement
     return [Realisation({name: row}, dict(truth)) for row in read_mocks(source, like, **reading)]
 
 
@@ -63,7 +63,8 @@ def from_spectra(
     realisations = []
     for index, spectrum in enumerate(spectra):
         rng = np.random.default_rng([seed, index])
-        params, signals = _true_parameters(posterior, rng), {}
+        params = _true_parameters(posterior, rng)
+        signals: dict[Statistic, Array] = {}
         truth: dict[str, float] = {}
         measured = spectrum if wiggles else without_wiggles(spectrum)
         for prefix, tracer in posterior.tracers.items():
@@ -74,20 +75,31 @@ def from_spectra(
             stretch = spectrum.r_drag / tracer.r_drag
             galaxies = _galaxies(tracer, params, spectrum.r_drag / r_d, stretch)
             galaxies = galaxies._replace(amplitude=heights[prefix] / _norm(spectrum, stretch))
-            bins = posterior.observation_of(prefix).bins(prefix)
-            signals[prefix] = exact_multipoles(measured, galaxies, bins.ell, bins.edges)
+            signals |= _signals(posterior.observation_of(prefix), prefix, measured, galaxies)
             if wiggles:
                 scales = np.array(true_scales(spectrum)) * r_d / spectrum.r_drag
                 own = dict(zip(SCALES, scales.tolist(), strict=True))
                 own |= {"r_d": r_d, "alpha_ap": params.get(tracer.name("alpha_ap"), 1.0)}
                 truth |= {tracer.name(base): value for base, value in own.items()}
         values = {
-            name: observation.observed(signals)
+            name: observation.placed(signals)
             + factors[name] @ rng.standard_normal(len(factors[name]))
             for name, observation in posterior.observations.items()
         }
         realisations.append(Realisation(values, truth, int(rng.integers(2**63))))
     return realisations
+
+
+def _signals(
+    observation: Observation, prefix: str, spectrum: Spectrum, galaxies: Galaxies
+) -> dict[Statistic, Array]:
+    signals = {}
+    for key in observation.statistics_of(prefix):
+        bins, window = observation.bins(key), observation.measurement.windows.get(key)
+        signals[key] = exact_multipoles(
+            spectrum, galaxies, bins.ell, bins.edges, key.observable, window
+        )
+    return signals
 
 
 def _true_parameters(posterior: Posterior, rng: np.random.Generator) -> dict[str, float]:
@@ -125,6 +137,7 @@ def _galaxies(tracer: Tracer, params: Mapping[str, float], q: float, stretch: fl
         smoothing=tracer.smoothing,
         B_1=value("B_1"),
         B_v=value("B_v"),
+        sigma_s=stretch * value("sigma_s") if tracer.has("sigma_s") else None,
     ).dilated(q * np.exp(shift), value("alpha_ap", 1.0) * np.exp(ap_shift))
 
 
@@ -135,10 +148,10 @@ def _norm(spectrum: Spectrum, stretch: float = 1.0) -> float:
 def _height(posterior: Posterior, prefix: str) -> float:
     """The `_norm` of the fiducial spectrum, when it is scaled to fit the user's data."""
     observation, tracer = posterior.observation_of(prefix).only([prefix]), posterior.tracers[prefix]
-    best, bins = posterior.part_of(prefix).best_fit, observation.bins(prefix)
+    best = posterior.part_of(prefix).best_fit
     galaxies = _galaxies(tracer, best, float(tracer.dilation(best)), 1.0)
-    theory = exact_multipoles(fiducial_spectrum(), galaxies, bins.ell, bins.edges)
-    template = observation.whiten(observation.observed({prefix: theory}))
+    theory = _signals(observation, prefix, fiducial_spectrum(), galaxies)
+    template = observation.whiten(observation.placed(theory))
     amplitude = template @ observation.whiten(observation.values) / (template @ template)
     if amplitude <= 0:
         raise BisqError("The data hold no signal from which to take the mocks' amplitude.")

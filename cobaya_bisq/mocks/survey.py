@@ -15,18 +15,20 @@ from cobaya_bisq.basis.scales import Scales, find_scales
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import atomic_path
 from cobaya_bisq.inference.parameters import SCALES
-from cobaya_bisq.measurement import Measurement
-from cobaya_bisq.measurement.checks import require_within_limit
+from cobaya_bisq.measurement import Measurement, Points
+from cobaya_bisq.measurement.points import SCALE, require_within_limit
 from cobaya_bisq.mocks.signal import Galaxies, exact_multipoles
 from cobaya_bisq.options import OneOrMore, Options, Positive, option
 from cobaya_bisq.physics.background import growth
-from cobaya_bisq.physics.correlation import Bins, averaged_bessel
+from cobaya_bisq.physics.bins import Bins
+from cobaya_bisq.physics.correlation import averaged_bessel
 from cobaya_bisq.physics.mode_coupling import ModeCoupling
 from cobaya_bisq.physics.quadrature import gauss_panels
 from cobaya_bisq.physics.spectrum import Spectrum, fiducial_spectrum, without_wiggles
 
 _TRUTH = "# truth: "
 _Separation = Annotated[float, Field(ge=1, le=1000)]
+_Wavenumber = Annotated[float, Field(ge=0, le=1)]
 _NotNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
@@ -46,11 +48,18 @@ class Survey(Options):
         None, "the smearing across the line of sight (default: 3, or 6 without reconstruction)"
     )
     sigma_par: _NotNegative | None = option(None, "the smearing along it (default: 5, or 10)")
+    sigma_s: _NotNegative | None = option(
+        None, "Fingers of God on the smooth part, which then is not smeared (default: none)"
+    )
     q: Positive = option(1.0, "the dilation: true separations over those in the data")
     alpha_ap: Positive = option(1.0, "the Alcock-Paczynski distortion")
+    observable: Literal["xi", "pk"] = option("xi", "ξ(s), or P(k) of a periodic box")
     ells: Annotated[tuple[Literal[0, 2, 4], ...], OneOrMore] = option((0, 2), "the multipoles")
     s_range: tuple[_Separation, _Separation] = option((30.0, 180.0), "the outer edges in Mpc/h")
-    bin_width: Positive = option(5.0, "the width of a bin in Mpc/h")
+    k_range: tuple[_Wavenumber, _Wavenumber] = option((0.01, 0.32), "the outer edges in h/Mpc")
+    bin_width: Positive | None = option(
+        None, "the width of a bin (default: 5 Mpc/h, or 0.01 h/Mpc)"
+    )
     wiggles: bool = option(True, "whether the spectrum has its acoustic feature")
     noise: bool = option(True, "whether to add noise")
     seed: Annotated[int, Field(ge=0)] = option(0, "the seed of the noise")
@@ -65,12 +74,13 @@ class Mock:
     survey: Survey
 
     def save(self, folder: Path) -> tuple[Path, Path]:
-        """Write xi.txt, with the truth in its header, and covariance.txt."""
+        """Write xi.txt or pk.txt, with the truth in its header, and covariance.txt."""
         m = self.measurement
         settings = _one_line(self.survey.model_dump(mode="json"))
         header = f"# A mock from bisq mock: {settings}\n{_TRUTH}{_one_line(self.truth)}\n"
-        header += "# s " + " ".join(f"xi{ell}" for ell in m.ells)
-        data, covariance = folder / "xi.txt", folder / "covariance.txt"
+        kind = self.survey.observable
+        header += f"# {SCALE[kind]} " + " ".join(f"{kind}{ell}" for ell in m.ells)
+        data, covariance = folder / f"{kind}.txt", folder / "covariance.txt"
         with atomic_path(data) as first, atomic_path(covariance) as second:
             table = np.c_[m.s, m.values.reshape(len(m.ells), -1).T]
             np.savetxt(first, table, "%.10g", header=header, comments="")
@@ -87,13 +97,15 @@ def stored_truth(path: Path) -> dict[str, float]:
 
 def make_mock(survey: Survey, spectrum: Spectrum | None = None) -> Mock:
     """Measure `spectrum`, by default that of `survey.cosmology`, with Gaussian noise."""
-    count = round((survey.s_range[1] - survey.s_range[0]) / survey.bin_width)
-    if count < 2:
-        raise BisqError(f"`s_range` holds fewer than two bins of {survey.bin_width:g} Mpc/h.")
-    require_within_limit(count * len(survey.ells), f"`bin_width: {survey.bin_width:g}`")
+    is_power, name = survey.observable == "pk", f"{SCALE[survey.observable]}_range"
+    (low, high), width = getattr(survey, name), survey.bin_width or (0.01 if is_power else 5.0)
+    if (count := round((high - low) / width)) < 2:
+        raise BisqError(f"`{name}` holds fewer than two bins that are {width:g} wide.")
+    require_within_limit(count * len(survey.ells), f"`bin_width: {width:g}`")
     spectrum = spectrum or _spectrum_of(survey.cosmology)
-    edges = survey.s_range[0] + survey.bin_width * np.c_[0:count, 1 : count + 1]
-    bins = Bins.grid(survey.ells, edges)
+    edges = low + width * np.c_[0:count, 1 : count + 1]
+    points = Points.grid(survey.observable, sorted(survey.ells), edges)
+    bins = Bins(points.ell, points.edges)
 
     before = survey.reconstruction == "none"
     factor, f = growth(spectrum.parameters["Omega_m"], survey.z)
@@ -111,12 +123,14 @@ def make_mock(survey: Survey, spectrum: Spectrum | None = None) -> Mock:
         sigma_perp=(6 if before else 3) if survey.sigma_perp is None else survey.sigma_perp,
         sigma_par=(10 if before else 5) if survey.sigma_par is None else survey.sigma_par,
         smoothing=survey.smoothing if survey.reconstruction == "reciso" else None,
+        sigma_s=survey.sigma_s,
     ).dilated(survey.q * np.exp(shift), survey.alpha_ap * np.exp(ap_shift))
 
     measured = spectrum if survey.wiggles else without_wiggles(spectrum)
-    values = exact_multipoles(measured, galaxies, bins.ell, bins.edges)
-    covariance = gaussian_covariance(measured, bins, galaxies, survey.volume, survey.density)
-    measurement = Measurement(edges.mean(axis=1), edges, survey.ells, values, covariance)
+    values = exact_multipoles(measured, galaxies, bins.ell, bins.edges, survey.observable)
+    gaussian = power_covariance if is_power else gaussian_covariance
+    covariance = gaussian(measured, bins, galaxies, survey.volume, survey.density)
+    measurement = Measurement(points, values, covariance)
     if survey.noise:
         noise = np.random.default_rng(survey.seed).standard_normal(len(values))
         measurement = replace(measurement, values=values + np.linalg.cholesky(covariance) @ noise)
@@ -136,7 +150,7 @@ def gaussian_covariance(
     k = np.arange(0.5, 1000) * 0.002
     mu, dmu = (a[0] for a in gauss_panels([[0, 1]], 12))
     kaiser = Galaxies(galaxies.amplitude, galaxies.beta, smoothing=galaxies.smoothing)
-    power = kaiser.over_linear(k[:, None], mu) * spectrum.power_at(k)[:, None]
+    power = kaiser.power(spectrum, k[:, None], mu)
     # Shot noise alone does not converge in k, but it is diagonal and known.
     variance = (power**2 + 2 * power / density) * (0.002 * k**2 / (2 * np.pi**2))[:, None]
     bessel = averaged_bessel(bins, k)
@@ -148,6 +162,19 @@ def gaussian_covariance(
         block = bessel[rows] * (variance @ (legendre[0] * legendre[1] * dmu)) @ bessel[columns].T
         covariance[np.ix_(rows, columns)] += block
     return (covariance + covariance.T) / (volume * 1e9)
+
+
+def power_covariance(
+    spectrum: Spectrum, bins: Bins, galaxies: Galaxies, volume: float, density: float
+) -> Array:
+    """The same for P_ℓ(k) of a periodic box, whose bins are independent."""
+    (k, shares), (mu, dmu) = bins.quadrature(4), (a[0] for a in gauss_panels([[0, 1]], 12))
+    kaiser = Galaxies(galaxies.amplitude, galaxies.beta, smoothing=galaxies.smoothing)
+    variance = 2 * (kaiser.power(spectrum, k[..., None], mu) + 1 / density) ** 2
+    modes = volume * 1e9 * np.diff(bins.edges**3) / (6 * np.pi**2)
+    legendre = (2 * bins.ell[:, None] + 1) * eval_legendre(bins.ell[:, None], mu)
+    whole = (np.einsum("bq,bqm->bm", shares, variance) / modes * legendre * dmu) @ legendre.T
+    return whole * (bins.edges[:, 0] == bins.edges[:, :1])
 
 
 def _spectrum_of(cosmology: dict[str, float]) -> Spectrum:

@@ -5,15 +5,15 @@ a dilation ν(μ) of each function. Their transforms are tabulated against ν on
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import erfc, eval_legendre
+from scipy.special import eval_legendre
 
 from cobaya_bisq.arrays import Array, Batched
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.physics.quadrature import RadialFunctions, gauss_legendre
+from cobaya_bisq.physics.quadrature import gauss_legendre
 
 BIAS_PIVOT = 2.5  # Mpc/h, the R of the scale-dependent bias
 
@@ -21,7 +21,6 @@ _LOG_STEP = 0.01  # spacing in ln ν of the tabulated transforms
 _NEIGHBOURS = np.arange(-1, 3)
 _POWERS = np.arange(4.0)
 _CUBIC = np.linalg.inv(np.vander(_NEIGHBOURS, increasing=True))
-_CUT_WIDTH = 4.0  # Mpc/h
 
 
 class Distortion(NamedTuple):
@@ -35,6 +34,7 @@ class Distortion(NamedTuple):
     alpha_ap: Batched = 1.0
     B_1: Batched = 0.0
     B_v: Batched = 0.0
+    sigma_s: Batched = 0.0
 
     @property
     def dilations(self) -> tuple[Batched, Batched]:
@@ -43,8 +43,8 @@ class Distortion(NamedTuple):
         return q_perp * self.alpha_ap, q_perp
 
 
-def anisotropy(d: Distortion, smoothing: float | None, k2: Array, mu2: Array) -> Array:
-    """P(k, μ) over amplitude × P_lin(k), at the true k² and μ². `smoothing` is RecIso's Σ."""
+def kaiser(d: Distortion, smoothing: float | None, k2: Array, mu2: Array) -> Array:
+    """The square of the bias in redshift space. `smoothing` is RecIso's Σ."""
     density: Batched = 1.0
     velocity = d.beta * mu2
     if smoothing is not None:
@@ -53,45 +53,44 @@ def anisotropy(d: Distortion, smoothing: float | None, k2: Array, mu2: Array) ->
         density = 1 + (d.B_1 * BIAS_PIVOT**2) * k2
         velocity = velocity * (1 - (d.B_v * BIAS_PIVOT**2) * k2)
     bias = density + velocity
+    return bias * bias
+
+
+def smearing(d: Distortion, k2: Array, mu2: Array) -> Array:
     across, along = -0.5 * d.sigma_perp**2, -0.5 * d.sigma_par**2
-    return bias * bias * np.exp((across + (along - across) * mu2) * k2)
+    return np.exp((across + (along - across) * mu2) * k2)
 
 
-class Wavenumbers(NamedTuple):
-    """`size` multiples of π / `r_cut`, which fix any function that is zero beyond `r_cut`."""
-
-    r_cut: float
-    size: int
-
-    @property
-    def k(self) -> Array:
-        return np.pi / self.r_cut * np.arange(1, self.size + 1)
+def fingers_of_god(d: Distortion, k2: Array, mu2: Array) -> Array:
+    return 1 / np.square(1 + (0.5 * d.sigma_s**2 * mu2) * k2)
 
 
 class PowerMultipoles:
-    """P_ℓ(k) of each of `functions`, for dilations q∥ and q⊥ within `reach`.
+    """P_ℓ at `k` of several functions, for dilations q∥ and q⊥ within `reach`.
 
-    Each function is cut off at the separation `r_cut` of the data's coordinates.
+    `transforms(ν)` gives their P(νk), of shape (len(k), len(ν), n_functions). With a `smooth`
+    spectrum this is DESI's model (Chen et al. 2024, arXiv:2402.14070): that part goes with the
+    last function, has Fingers of God, and stays in the data's coordinates.
     """
 
     def __init__(
         self,
-        functions: RadialFunctions,
-        wavenumbers: Wavenumbers,
+        transforms: Callable[[Array], Array],
+        k: Array,
         ells: Sequence[int],
         reach: tuple[float, float],
         smoothing: float | None,
         n_mu: int,
+        smooth: Array | None = None,
     ) -> None:
-        self.reach, self._smoothing, self._k2 = reach, smoothing, wavenumbers.k**2
+        self.reach, self._smoothing, self._k2, self._smooth = reach, smoothing, k**2, smooth
         mu, dmu = (half[n_mu:] for half in gauss_legendre(2 * n_mu))
         self._mu2, self._sin2 = mu[:, None] ** 2, 1 - mu[:, None] ** 2
         legendre = [(2 * ell + 1) * dmu * eval_legendre(ell, mu) for ell in ells]
         self._legendre = np.transpose(legendre)[..., None]
         low, high = (math.floor(math.log(q) / _LOG_STEP) for q in reach)
         self._first = low - 2
-        nu = np.exp(_LOG_STEP * np.arange(low - 2, high + 4))
-        self._table = _dilated_transforms(functions, wavenumbers, nu)
+        self._table = transforms(np.exp(_LOG_STEP * np.arange(low - 2, high + 4)))
 
     def __call__(self, distortion: Distortion) -> Array:
         """Of shape (..., n_functions, n_k · n_ells), by wavenumber and then multipole."""
@@ -102,9 +101,11 @@ class PowerMultipoles:
         q_par, q_perp = d.dilations
         along = self._mu2 / q_par**2
         nu2 = along + self._sin2 / q_perp**2
-        factor = anisotropy(d, self._smoothing, nu2 * self._k2, along / nu2)
+        k2, mu2 = nu2 * self._k2, along / nu2
+        factor = kaiser(d, self._smoothing, k2, mu2) * smearing(d, k2, mu2)
         nodes, interpolation = self._interpolation(nu2)
-        volume = d.amplitude / (q_par * q_perp**2)
+        # Beside a smooth part that is not dilated, the wiggles keep their height in P(k).
+        volume = d.amplitude / (q_par * q_perp**2) if self._smooth is None else d.amplitude
 
         # P_ℓ(k) = Σ_j [Σ_μ L_ℓ(μ) factor(μ, k) interpolation(μ, j)] P(ν_j k). Summing over μ first
         # leaves the many functions to one product for each k.
@@ -113,8 +114,14 @@ class PowerMultipoles:
         kernel = factor.mT @ by_node.reshape(*batch, n_mu, -1)
         batch, (n_k, _, n_functions) = kernel.shape[:-2], self._table.shape
         kernel = kernel.reshape(-1, n_k * n_ells, n_nodes).swapaxes(0, 1)
-        poles = kernel.reshape(n_k, -1, n_nodes) @ self._table[:, nodes]
-        return poles.reshape(n_k * n_ells, -1).T.reshape(*batch, n_functions, -1)
+        flat = kernel.reshape(n_k, -1, n_nodes) @ self._table[:, nodes]
+        poles: Array = flat.reshape(n_k * n_ells, -1).T.reshape(*batch, n_functions, -1)
+        if self._smooth is not None:
+            k2, mu2 = self._k2, self._mu2
+            smooth = kaiser(d, self._smoothing, k2, mu2) * fingers_of_god(d, k2, mu2)
+            by_ell = (smooth * (d.amplitude * self._smooth)).mT @ self._legendre[..., 0]
+            poles[..., -1, :] += by_ell.reshape(*by_ell.shape[:-2], -1)
+        return poles
 
     def _interpolation(self, nu2: Array) -> tuple[slice, Array]:
         """The nodes ν_j that the batch needs, and the weights (..., n_mu, j) of cubics in ln ν."""
@@ -129,16 +136,12 @@ class PowerMultipoles:
         return slice(start, stop), weights.reshape(*nu2.shape[:-1], -1)
 
 
-def _dilated_transforms(functions: RadialFunctions, wavenumbers: Wavenumbers, nu: Array) -> Array:
-    """∫ d³r f(r) j0(kνr), cut off in νr, of shape (n_k, len(nu), n_functions)."""
-    r_cut, count = wavenumbers
-    seen_at = np.outer(nu, functions.r)
-    phase = np.pi / r_cut * seen_at
-    cut = 0.5 * erfc((seen_at - r_cut) / _CUT_WIDTH)
-    # sin (n+1)φ = 2 cos φ sin nφ − sin (n−1)φ spares a sine for each wavenumber.
-    previous, sine, cosine = np.zeros_like(phase), cut * np.sin(phase) / phase, 2 * np.cos(phase)
-    transforms = []
-    for n in range(1, count + 1):
-        transforms.append(sine @ functions.masses / n)
-        previous, sine = sine, cosine * sine - previous
-    return np.array(transforms)
+class Multipoles:
+    """An observable is a fixed `projection` of P_ℓ(k), into which a likelihood folds its metric."""
+
+    power: PowerMultipoles
+    projection: Array
+
+    def __call__(self, distortion: Distortion) -> Array:
+        """Of shape (..., n_functions, n_points)."""
+        return self.power(distortion) @ self.projection

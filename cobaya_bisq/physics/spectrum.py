@@ -1,7 +1,7 @@
 """Whole linear power spectra: their correlation function, the fiducial one, and no wiggles."""
 
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -41,8 +41,8 @@ class Spectrum:
 
     def power_at(self, k: ArrayLike) -> Array:
         """P(k) at any k > 0: as k^n_s below the computed range, and k^(n_s − 4) ln²k above it."""
-        nodes, log_k = np.log(self.computed_k), np.log(k)
-        spline = CubicSpline(nodes, np.log(self.computed_power))
+        spline, log_k = self._log_power, np.log(k)
+        nodes = spline.x
         below, above = np.minimum(log_k - nodes[0], 0), np.maximum(log_k - nodes[-1], 0)
         tilt = self.parameters["n_s"]
         last_slope = (spline(nodes[-1]) - spline(nodes[-1] - 0.1)) / 0.1
@@ -61,6 +61,10 @@ class Spectrum:
         return self._scaled_xi(np.log(r)) / (2 * np.pi * r) ** 1.5
 
     @cached_property
+    def _log_power(self) -> CubicSpline:
+        return CubicSpline(np.log(self.computed_k), np.log(self.computed_power))
+
+    @cached_property
     def _scaled_xi(self) -> CubicSpline:
         k = _FFTLOG_K
         transform = fht(k**1.5 * self.power_at(k), np.log(k[1] / k[0]), mu=0.5)
@@ -72,13 +76,21 @@ class Spectrum:
 @cache
 def fiducial_spectrum() -> Spectrum:
     """CLASS's spectrum of the fiducial cosmology, which the default basis carries."""
-    reference = Basis.load("default").reference
-    assert reference is not None
-    assert reference.k is not None
-    assert reference.power is not None
+    return reference_spectrum(Basis.load("default"))
+
+
+def reference_spectrum(basis: Basis) -> Spectrum:
+    reference = basis.reference
+    if reference is None or reference.k is None or reference.power is None:
+        raise BisqError(
+            "P(k) and Fingers of God need the spectrum of the basis's reference cosmology, which "
+            "this basis lacks. Use a shipped one, or one trained from CLASS or from a table of "
+            "P(k)."
+        )
     return Spectrum(dict(reference.parameters), reference.r_drag, reference.k, reference.power)
 
 
+@lru_cache(maxsize=8)
 def without_wiggles(spectrum: Spectrum) -> Spectrum:
     """The spectrum over the smooth fit of Eisenstein & Hu (1998), filtered and multiplied back."""
     k, cosmology = spectrum.k, spectrum.parameters

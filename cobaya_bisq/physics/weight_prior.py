@@ -1,5 +1,6 @@
 """ξ_lin as a linear function of unit-normal modes: the basis under its weight prior."""
 
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -9,7 +10,14 @@ from cobaya_bisq.arrays import Array
 from cobaya_bisq.basis import Basis
 from cobaya_bisq.basis.scales import BAO_RANGE, ScaleFinder
 from cobaya_bisq.errors import BisqError
+from cobaya_bisq.physics.functions import LinearSpectra
 from cobaya_bisq.physics.quadrature import RadialFunctions
+from cobaya_bisq.physics.spectrum import (
+    Spectrum,
+    fiducial_spectrum,
+    reference_spectrum,
+    without_wiggles,
+)
 
 # A survey sees only part of a basis's range, so a prior that is truly flat leaves no posterior.
 # Each orthonormal function gets this rms in r²ξ, in (Mpc/h)²: about fifty times a real signal.
@@ -64,6 +72,37 @@ class WeightPrior:
             # An oscillation can rise more steeply elsewhere, and must not pass for the BAO.
             rise = 2 * usual.dip - usual.linear_point, 2 * usual.peak - usual.linear_point
         self.scales = ScaleFinder(basis.r, self.directions[:, : basis.size] @ basis.functions, rise)
+
+    @cached_property
+    def spectra(self) -> LinearSpectra:
+        """The same functions, with the reference's own spectrum wherever the basis ends."""
+        return self._about_reference(None)
+
+    @cached_property
+    def split_spectra(self) -> LinearSpectra:
+        """Those, with the reference's smooth part set apart."""
+        return self._about_reference(without_wiggles(self._reference))
+
+    @cached_property
+    def beyond_basis(self) -> LinearSpectra:
+        """The part of the reference's spectrum that the basis does not hold, and all of it."""
+        inside = self.basis.fit_extended(self._reference.xi)
+        departures = self._basis_functions.combined(np.outer(inside, [-1, 0]))
+        return LinearSpectra([self._reference], np.ones((1, 2)), departures)
+
+    @cached_property
+    def _reference(self) -> Spectrum:
+        return fiducial_spectrum() if self.is_flat else reference_spectrum(self.basis)
+
+    def _about_reference(self, smooth: Spectrum | None) -> LinearSpectra:
+        # Flat weights have no mean, and nothing that could set the height of one.
+        in_mean = np.eye(self.n_modes + 1)[-1] * (not self.is_flat)
+        inside = np.outer(self.basis.fit_extended(self._reference.xi), in_mean)
+        departures = self._basis_functions.combined(self.directions.T - inside)
+        if smooth is None:
+            return LinearSpectra([self._reference], in_mean[None], departures)
+        shares = np.array([in_mean, -in_mean])
+        return LinearSpectra([self._reference, smooth], shares, departures, smooth)
 
     def _resolved(self, factor: Array, mean: Array, negligible: float) -> Array:
         """The prior's directions, widest first, less those finer than the basis is accurate.

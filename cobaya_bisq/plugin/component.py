@@ -34,6 +34,9 @@ class Component:
 
     _options: ClassVar[tuple[type[Options], ...]]
     _bookkeeping: ClassVar[str]
+    # Options that this component lacks, and defaults of its own.
+    _without: ClassVar[tuple[str, ...]] = ()
+    _own_defaults: ClassVar[Mapping[str, Any]] = {}
     get_text_file_content: Any
 
     @classmethod
@@ -43,12 +46,13 @@ class Component:
         if ext != ".yaml" or "_options" not in vars(cls):
             return cls.get_text_file_content((file_root or cls.__name__) + ext)
         lines = []
-        for options in cls._options:
-            for name, field in options.model_fields.items():
+        fields = {name: field for own in cls._options for name, field in own.model_fields.items()}
+        for name, field in fields.items():
+            if name not in cls._without:
                 lines += textwrap.wrap(
                     f"{field.description}", 88, initial_indent="# ", subsequent_indent="# "
                 )
-                lines.append(f"{name}: {json.dumps(field.default)}")
+                lines.append(f"{name}: {json.dumps(cls._own_defaults.get(name, field.default))}")
         return "\n".join([*lines, cls._bookkeeping])
 
     @classmethod

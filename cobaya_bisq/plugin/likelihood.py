@@ -1,25 +1,23 @@
-"""The Cobaya Likelihood of measured correlation function multipoles."""
+"""The Cobaya Likelihoods of measured multipoles."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from cobaya.likelihood import Likelihood
 from cobaya.theory import Provider
 
 from cobaya_bisq.datasets import InstallsDatasets
 from cobaya_bisq.inference.options import prefixed
-from cobaya_bisq.inputs.source import OPTIONS, Source, absolute_paths
+from cobaya_bisq.inputs.source import JOINT, OPTIONS, PK, WITHOUT, XI, Source, absolute_paths
+from cobaya_bisq.physics.broadband import DEFAULT_BROADBAND
 from cobaya_bisq.plugin.component import STOP_AT_ERROR, Component, logged
 from cobaya_bisq.plugin.theory import LOG_LIKELIHOOD
 
 
-class XiLikelihood(Component, InstallsDatasets, Likelihood):
-    """A whitened Gaussian likelihood of ξ0, ξ2 and ξ4, for `cobaya_bisq.BasisTheory`.
+class MultipolesLikelihood(Component, Likelihood):
+    """It hands its whitened data to the theory, which may have to marginalise one set of weights
+    over several likelihoods, and gets its log-likelihood back."""
 
-    It hands its whitened data to the theory, which may have to marginalise one set of weights over
-    several likelihoods, and gets its log-likelihood back.
-    """
-
-    _options = OPTIONS
+    _kind: ClassVar[str]
     _bookkeeping = (
         f"{STOP_AT_ERROR}# filled in for you, to tie a chain to its data\nchecksums:\ntype: BAO\n"
     )
@@ -31,19 +29,19 @@ class XiLikelihood(Component, InstallsDatasets, Likelihood):
     ) -> dict[str, Any]:
         """Read the files. This runs before `--force` deletes a chain."""
         given = cls._typed(defaults, input_options or {})
-        if given["data"] is None and given["dataset"] != "demo":
+        if given["data"] is None and given.get("dataset") != "demo":
             return defaults
         # Stored paths are absolute, so that a chain resumes from any folder.
         input_options |= absolute_paths(input_options)
-        source = Source(given | input_options)
+        source = Source(cls._kind, given | input_options)
         source.read_ahead()
         return defaults | {"checksums": source.checksums}
 
     def initialize(self) -> None:
         with logged(self.log):
-            self.source = Source(vars(self))
+            self.source = Source(self._kind, vars(self))
             self.observation = self.source.read()
-        self._result = prefixed(next(iter(self.observation.measurements)), LOG_LIKELIHOOD)
+        self._result = prefixed(self.observation.prefixes[0], LOG_LIKELIHOOD)
 
     def get_requirements(self) -> dict[str, Any]:
         return {
@@ -60,3 +58,23 @@ class XiLikelihood(Component, InstallsDatasets, Likelihood):
 
     def logp(self, **_: Any) -> float:
         return self._log_likelihoods()[self.get_name()]
+
+
+class XiLikelihood(InstallsDatasets, MultipolesLikelihood):
+    """A whitened Gaussian likelihood of ξ0, ξ2 and ξ4, for `cobaya_bisq.BasisTheory`."""
+
+    _kind, _options, _without = XI, OPTIONS, WITHOUT[XI]
+    _own_defaults = {"broadband": DEFAULT_BROADBAND["xi"]}  # noqa: RUF012
+
+
+class PkLikelihood(MultipolesLikelihood):
+    """A whitened Gaussian likelihood of P0, P2 and P4, for `cobaya_bisq.BasisTheory`."""
+
+    _kind, _options, _without = PK, OPTIONS, WITHOUT[PK]
+    _own_defaults = {"broadband": DEFAULT_BROADBAND["pk"]}  # noqa: RUF012
+
+
+class JointLikelihood(MultipolesLikelihood):
+    """Multipoles of ξ and P(k), of any samples, under one covariance."""
+
+    _kind, _options, _without = JOINT, OPTIONS, WITHOUT[JOINT]

@@ -8,18 +8,20 @@ from numpy.typing import ArrayLike
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.inference.tracer import Limits, Params, Tracer
-from cobaya_bisq.physics.correlation import Bins, CorrelationMultipoles
-from cobaya_bisq.physics.power import Distortion
+from cobaya_bisq.physics.bins import Bins
+from cobaya_bisq.physics.correlation import CorrelationMultipoles
+from cobaya_bisq.physics.power import Distortion, Multipoles
 
-PRODUCTS = ("xi_lin", "xi_smeared", "xi_multipoles")
+MULTIPOLES = {"xi_multipoles": "xi", "pk_multipoles": "pk"}
+PRODUCTS = ("xi_lin", "xi_smeared", "pk_lin", *MULTIPOLES)
 
 
 class Products:
-    """One tracer's correlation functions, given the parameters and its shape's coefficients."""
+    """One tracer's products, given the parameters and its shape's coefficients."""
 
     def __init__(self, tracer: Tracer, limits: Limits) -> None:
         self._tracer, self._limits = tracer, limits
-        self._prepared: dict[object, CorrelationMultipoles] = {}
+        self._prepared: dict[object, Multipoles] = {}
 
     def xi_lin(self, _: Params, coefficients: Array, r: ArrayLike) -> Array:
         """Σ w_i b_i(r), with neither amplitude nor dilation."""
@@ -38,19 +40,31 @@ class Products:
             )
         return coefficients @ self._prepared[key](Distortion(sigma_perp=sigma, sigma_par=sigma))
 
+    def pk_lin(self, _: Params, coefficients: Array, k: ArrayLike) -> Array:
+        """The transform of `xi_lin`, with the reference cosmology's beyond the basis's range."""
+        if not np.all((k := np.asarray(k, float)) > 0):
+            raise BisqError("The wavenumbers of `pk_lin` must be positive.")
+        return self._tracer.shape.prior.spectra.power(k) @ coefficients
+
     def xi_multipoles(
         self, params: Params, coefficients: Array, ells: Sequence[int], edges: ArrayLike
     ) -> Array:
         """The whole model, averaged over each bin's volume, of shape (len(ells), n_bins)."""
-        multipoles = self.prepare(ells, edges)(self._tracer.distortion(params))
+        multipoles = self.prepare("xi", ells, edges)(self._tracer.distortion(params))
         return (coefficients @ multipoles).reshape(len(ells), -1)
 
-    def prepare(self, ells: Sequence[int], edges: ArrayLike) -> CorrelationMultipoles:
-        bins = _bins(ells, edges)
+    def pk_multipoles(
+        self, params: Params, coefficients: Array, ells: Sequence[int], edges: ArrayLike
+    ) -> Array:
+        """As `xi_multipoles`, in bins of k and without a window."""
+        multipoles = self.prepare("pk", ells, edges)(self._tracer.distortion(params))
+        return (coefficients @ multipoles).reshape(len(ells), -1)
+
+    def prepare(self, observable: str, ells: Sequence[int], edges: ArrayLike) -> Multipoles:
         self._tracer.require_multipoles(ells)
-        key = (tuple(ells), bins.edges.tobytes())
+        key = observable, _bins(ells, edges)
         if key not in self._prepared:
-            self._prepared[key] = self._tracer.multipoles(bins, self._limits)
+            self._prepared[key] = self._tracer.multipoles(*key, None, self._limits)
         return self._prepared[key]
 
 

@@ -14,7 +14,7 @@ from cobaya_bisq.inference.options import SamplerOptions
 from cobaya_bisq.inputs import params as blocks
 from cobaya_bisq.inputs.configuration import Configuration, refuse_unbatched
 from cobaya_bisq.plugin.component import Component, logged
-from cobaya_bisq.plugin.likelihood import XiLikelihood
+from cobaya_bisq.plugin.likelihood import JointLikelihood, PkLikelihood, XiLikelihood
 from cobaya_bisq.plugin.theory import BasisTheory
 from cobaya_bisq.result.chain import Chain
 from cobaya_bisq.result.result import Result
@@ -22,7 +22,7 @@ from cobaya_bisq.result.storage import write_samples
 
 
 class ImportanceSampler(Component, Sampler):
-    """Weighted samples and the evidence, for BasisTheory and XiLikelihood alone.
+    """Weighted samples and the evidence, for BasisTheory and its own likelihoods alone.
 
     `products()` holds the "sample", "logZ" and "logZstd", and the whole "result". Under MPI the
     first rank does the work.
@@ -58,7 +58,7 @@ class ImportanceSampler(Component, Sampler):
         model = self.model
         with logged(self.log):
             self._settings = SamplerOptions.pick(vars(self))
-            ours = (BasisTheory, XiLikelihood)
+            ours = (BasisTheory, XiLikelihood, PkLikelihood, JointLikelihood)
             refuse_unbatched(
                 [each.get_name() for each in model.components if type(each) not in ours]
             )

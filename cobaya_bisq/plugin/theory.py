@@ -23,7 +23,7 @@ from cobaya_bisq.parallel import one_thread
 from cobaya_bisq.plugin import caller
 from cobaya_bisq.plugin.component import STOP_AT_ERROR, Component, logged
 from cobaya_bisq.plugin.priors import start_at_peaks, use_closed_forms
-from cobaya_bisq.plugin.products import PRODUCTS, Products
+from cobaya_bisq.plugin.products import MULTIPOLES, PRODUCTS, Products
 from cobaya_bisq.plugin.record import Record
 from cobaya_bisq.plugin.safeguards import (
     SettingsBackup,
@@ -41,7 +41,8 @@ class BasisTheory(Component, Theory):
 
     With `weights: sampled`, any likelihood may require `xi_lin`, `xi_smeared` or `xi_multipoles`
     and call `get_xi_lin(r)`, `get_xi_smeared(s, sigma)` or `get_xi_multipoles(ells, edges)` on its
-    provider. A `prefix` goes before each name: `get_low_xi_lin`.
+    provider; likewise `get_pk_lin(k)` and `get_pk_multipoles(ells, edges)`. A `prefix` goes before
+    each name: `get_low_xi_lin`.
     """
 
     _options = (ModelOptions,)
@@ -88,7 +89,7 @@ class BasisTheory(Component, Theory):
         self._backup = SettingsBackup()
         self.posterior: Posterior | None = None
         self._comparisons: dict[str, Mapping[str, Any]] = {}
-        self._requests: list[tuple[str, Mapping[str, Any]]] = []
+        self._requests: list[tuple[str, str, Mapping[str, Any]]] = []
         self._offers = {
             prefixed(prefix, product): (prefix, product)
             for prefix in self.bao.tracers
@@ -181,17 +182,17 @@ class BasisTheory(Component, Theory):
 
     def _accept(self, name: str, request: Mapping[str, Any]) -> None:
         prefix, product = self._offers[name]
-        if product in (LOG_LIKELIHOOD, "xi_multipoles"):
+        if product == LOG_LIKELIHOOD or product in MULTIPOLES:
             self.bao.tracers[prefix].require_multipoles()
         if product == LOG_LIKELIHOOD:
             self._comparisons[request["name"]] = request
         elif self.bao.options.weights == "marginalised":
             raise BisqError(
-                f"Only XiLikelihood can marginalise the weights, and {name} was asked for "
+                f"Only our own likelihoods can marginalise the weights, and {name} was asked for "
                 "elsewhere. Set `weights: sampled`."
             )
-        elif product == "xi_multipoles" and "edges" in request:
-            self._requests.append((prefix, request))
+        elif product in MULTIPOLES and "edges" in request:
+            self._requests.append((prefix, MULTIPOLES[product], request))
 
     def _set_up(self, model: Any) -> None:
         info = model.info()
@@ -205,8 +206,8 @@ class BasisTheory(Component, Theory):
             prefix: Products(tracer, priors.restricted(tracer.default_priors).limits)
             for prefix, tracer in self.bao.tracers.items()
         }
-        for prefix, request in self._requests:
-            self._products[prefix].prepare(request.get("ells", [0]), request["edges"])
+        for prefix, observable, request in self._requests:
+            self._products[prefix].prepare(observable, request.get("ells", [0]), request["edges"])
         # A minimiser searches without derived parameters, unless another component needs them.
         self._may_be_minimising = bool(model.requires_derived)
         if self.posterior is not None:
@@ -232,7 +233,7 @@ class BasisTheory(Component, Theory):
         elif not self._record.has_settings(fingerprints):
             raise BisqError(
                 "`post` can recompute this theory only with the chain's own options and "
-                "XiLikelihoods, on which its weights depend. Remove and add those likelihoods "
+                "likelihoods, on which its weights depend. Remove and add those likelihoods "
                 "unchanged, or run a new chain."
             )
 

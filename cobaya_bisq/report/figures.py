@@ -8,12 +8,18 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from cobaya_bisq.analysis.curves import departure, fitted_data, linear_correlation
+from cobaya_bisq.analysis.curves import (
+    departure,
+    fitted_data,
+    fitted_separations,
+    linear_correlation,
+)
 from cobaya_bisq.analysis.diagnostics import measured_modes
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.inference.parameters import PARAMETERS
 from cobaya_bisq.inference.tracer import Tracer
+from cobaya_bisq.inspection import AXES
 from cobaya_bisq.result.result import Result, columns_of
 from cobaya_bisq.result.storage import quietly
 from cobaya_bisq.result.summary import Summary, flag_of
@@ -46,7 +52,7 @@ class Series(NamedTuple):
     @property
     def has_departure(self) -> bool:
         prior = self.tracer.shape.prior
-        return self.has_curves and prior.n_modes > 0 and not prior.is_flat
+        return self.has_curves and self.tracer.is_lead and prior.n_modes > 0 and not prior.is_flat
 
     @property
     def has_data(self) -> bool:
@@ -103,27 +109,28 @@ def triangle_figure(results: Results, names: Sequence[str] = TRIANGLE) -> Figure
 def fit_figure(results: Results) -> Figure:
     """For each sample and multipole: the data, the best fit, its 68% band, and the residuals."""
     fits = [(s, fitted_data(s.result, s.tracer)) for s in _with_data(results)]
+    panels = [(s, fit, key) for s, fit in fits for key in fit.measurement.points.statistics]
     columns = max(len(fit.measurement.ells) for _, fit in fits)
-    figure = Figure(figsize=(5 * columns, 4 * len(fits)), layout="constrained")
-    grid = figure.add_gridspec(2 * len(fits), columns, height_ratios=[3, 1] * len(fits))
-    for row, (series, (m, best, draws)) in enumerate(fits):
-        for column, ell in enumerate(m.ells):
-            part = slice(column * len(m.s), (column + 1) * len(m.s))
-            values, errors = m.values[part], m.errors[part]
+    figure = Figure(figsize=(5 * columns, 4 * len(panels)), layout="constrained")
+    grid = figure.add_gridspec(2 * len(panels), columns, height_ratios=[3, 1] * len(panels))
+    for row, (series, (m, best, draws), key) in enumerate(panels):
+        axes = AXES[key.observable]
+        multipoles = [(own[2], rows) for own, rows in m.points.multipoles.items() if own[:2] == key]
+        for column, (ell, part) in enumerate(multipoles):
+            x, values, errors = m.points.centre[part], m.values[part], m.errors[part]
+            weight = x**axes.power
             top = figure.add_subplot(grid[2 * row, column])
             bottom = figure.add_subplot(grid[2 * row + 1, column], sharex=top)
-            top.errorbar(
-                m.s, m.s**2 * values, m.s**2 * errors, fmt="k.", lw=0.8, label=series.label
-            )
-            top.plot(m.s, m.s**2 * best[part], color=series.colour, label="best fit")
+            top.errorbar(x, weight * values, weight * errors, fmt="k.", lw=0.8, label=series.label)
+            top.plot(x, weight * best[part], color=series.colour, label="best fit")
             if series.has_curves:
-                _band(top, m.s, m.s**2 * draws[:, part], 68, series.colour, "68%")
-            top.set_ylabel(rf"$s^2\xi_{ell}(s)$ {_SQUARED}")
+                _band(top, x, weight * draws[:, part], 68, series.colour, "68%")
+            top.set_ylabel(axes.y.replace("ELL", str(ell)))
             top.tick_params(labelbottom=False)
             bottom.axhspan(-1, 1, color="0.9")
-            bottom.plot(m.s, (values - best[part]) / errors, "k.")
+            bottom.plot(x, (values - best[part]) / errors, "k.")
             reach = max(3, 1.15 * np.abs((values - best[part]) / errors).max())
-            bottom.set(xlabel=f"$s$ {_UNIT}", ylabel=r"residual / $\sigma$", ylim=(-reach, reach))
+            bottom.set(xlabel=axes.x, ylabel=r"residual / $\sigma$", ylim=(-reach, reach))
             if column == 0:
                 top.legend(frameon=False)
     return figure
@@ -131,7 +138,7 @@ def fit_figure(results: Results) -> Figure:
 
 def correlation_figure(results: Results) -> Figure:
     """r²ξ_lin in the data's coordinates, with its dip, linear point and peak where detected."""
-    every = [series for series in series_of(results) if series.has_curves]
+    every = [series for series in series_of(results) if series.has_curves and series.tracer.is_lead]
     if not every:
         raise BisqError("These results have no curve to draw. Their `problems` say why.")
     figure = Figure(figsize=(7, 4.4), layout="constrained")
@@ -198,7 +205,7 @@ def departure_figure(results: Results) -> Figure:
 
 def modes_figure(results: Results, count: int = 4) -> Figure:
     """The shapes that each sample's data measure, each drawn at the size of its 1σ error."""
-    every = list(_with_data(results))
+    every = [series for series in _with_data(results) if series.tracer.is_lead]
     figure = Figure(figsize=(10, 3.4 * len(every)), layout="constrained")
     panels = figure.subplots(len(every), 2, squeeze=False, width_ratios=[3, 2])
     for series, (shapes, bars) in zip(every, panels, strict=True):
@@ -226,12 +233,8 @@ def _with_data(results: Results) -> Iterator[Series]:
 
 
 def _fitted_range(series: Series) -> Array:
-    ends = (50.0, 150.0)
-    if series.has_data:
-        prefix = series.tracer.prefix
-        edges = series.result.configuration.posterior.observation_of(prefix).bins(prefix).edges
-        ends = (edges.min(), edges.max())
-    return np.linspace(*ends, 201)
+    edges = fitted_separations(series.result, series.tracer).edges
+    return np.linspace(edges.min(), edges.max(), 201)
 
 
 def _band(

@@ -11,7 +11,6 @@ from cobaya_bisq.errors import BisqError
 from cobaya_bisq.inference.options import ModelOptions, SamplerOptions
 from cobaya_bisq.inputs.completion import complete
 from cobaya_bisq.inputs.configuration import (
-    LIKELIHOOD,
     THEORY,
     Configuration,
     as_block,
@@ -19,7 +18,8 @@ from cobaya_bisq.inputs.configuration import (
     importance_block,
     refuse_unbatched,
 )
-from cobaya_bisq.inputs.source import OPTIONS
+from cobaya_bisq.inputs.source import JOINT, OBSERVABLES, OPTIONS
+from cobaya_bisq.measurement import Measurement, ReadOptions
 from cobaya_bisq.options import refuse_unknown
 from cobaya_bisq.result import THRESHOLD
 from cobaya_bisq.result.result import Result
@@ -43,10 +43,13 @@ def fit(
 ) -> Result:
     """Fit BAO data by importance sampling.
 
-    `options` are those of BasisTheory, XiLikelihood and ImportanceSampler, by their YAML names,
-    and `params` and `prior` are Cobaya's blocks. `data` may be files, arrays or a Measurement:
+    `options` are those of BasisTheory, the likelihoods and ImportanceSampler, by their YAML
+    names, and `params` and `prior` are Cobaya's blocks. `data` may be files, arrays or a
+    Measurement:
 
         fit(data="xi.txt", covariance="cov.txt", s_range=[50, 150], reconstruction="recsym")
+
+    `observables` is ["xi"], ["pk"] or both. Without it, a `k_range` stands for P(k).
 
     `info` is a whole Cobaya input, as a mapping or a YAML file. Options given beside it replace
     its own, in every theory and every likelihood. `name` labels the result in tables and figures,
@@ -55,7 +58,8 @@ def fit(
     refuse_unknown(options, dict.fromkeys([*_OF_THEORY, *_OF_LIKELIHOOD, *_OF_SAMPLER]))
     whole = read_input(info) if info is not None else {}
     if info is None:
-        whole = {"theory": {THEORY: {"weights": "marginalised"}}, "likelihood": {LIKELIHOOD: {}}}
+        kind, options = _likelihood_for(options)
+        whole = {"theory": {THEORY: {"weights": "marginalised"}}, "likelihood": {kind: {}}}
     for kind, names in (("theory", _OF_THEORY), ("likelihood", _OF_LIKELIHOOD)):
         if given := {key: options[key] for key in names if key in options}:
             whole[kind] = {key: (own or {}) | given for key, own in (whole.get(kind) or {}).items()}
@@ -66,6 +70,20 @@ def fit(
     sampler = sampler_options(whole, {key: options[key] for key in _OF_SAMPLER if key in options})
     name = name or Path(whole.get("output") or "fit").name
     return Result.draw(configured(whole), sampler, name, threshold, allow)
+
+
+def _likelihood_for(options: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+    """Its class, and the options that are left for it."""
+    given = {name: value for name, value in options.items() if value is not None}
+    observables = ReadOptions.parse({"observables": given.get("observables")}).observables
+    if observables is None and isinstance(given.get("data"), Measurement):
+        observables = tuple(given["data"].observables)
+    elif observables is None and "k_range" in given:
+        observables = ("xi", "pk") if "s_range" in given else ("pk",)
+    for kind, own in OBSERVABLES.items():
+        if own == (observables or ("xi",)):
+            return kind, {name: value for name, value in given.items() if name != "observables"}
+    return JOINT, given | {"observables": given.get("observables") or list(observables or ())}
 
 
 def configured(info: Mapping[str, Any]) -> Configuration:

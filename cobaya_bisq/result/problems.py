@@ -42,7 +42,8 @@ def of_fit(goodness: Goodness, needs_features: bool) -> Iterator[Problem]:
             f"BAD FIT: χ² = {goodness.chi2:.1f} for {goodness.dof:.1f} degrees of freedom "
             f"(p = {goodness.p_value:.2g}), so no error means anything. The data scatter "
             f"{np.sqrt(goodness.chi2 / goodness.dof):.2g} times more than the covariance says. "
-            "Check its scale and order, `n_mocks`, `units`, `reconstruction` and `s_range`.",
+            "Check its scale and order, `n_mocks`, `units`, `reconstruction`, the cuts and any "
+            "window.",
             QUOTED,
         )
 
@@ -51,9 +52,9 @@ def of_position(tracer: Tracer, r_d: float) -> Problem:
     """For data whose feature lies at an `r_d` that the prior does not allow."""
     is_mpc = 1.3 < r_d / tracer.r_drag < 1.7
     remedy = (
-        "The separations are probably in Mpc: set `units: Mpc` and `h`."
+        "The lengths are probably in Mpc: set `units: Mpc` and `h`."
         if is_mpc
-        else "Check the unit of the separations and `units`, or else widen that prior."
+        else "Check the unit of s or k and `units`, or else widen that prior."
     )
     sentence = f"WRONG UNITS OR PRIOR: the feature lies near r_d = {r_d:.0f}, outside its prior."
     return Problem("units", f"{sentence} {remedy}", QUOTED)

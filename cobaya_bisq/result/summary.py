@@ -147,7 +147,7 @@ class Summary:
     @property
     def verdict(self) -> str:
         if self.detection is None:
-            found = "No XiLikelihood, so no test for a feature"
+            found = "No likelihood of ours, so no test for a feature"
         elif any(each.name in ("units", "bad_fit") and not each.allowed for each in self.problems):
             return "The model does not describe these data, so there is no test for a feature."
         else:
@@ -197,7 +197,7 @@ def measures_alpha_ap(configuration: Configuration, tracer: Tracer) -> bool:
         & posterior.priors.behind([name])
     ]
     return not sharing or any(
-        posterior.observation_of(p).measurements[p].ells != (0,) for p in sharing
+        posterior.observation_of(p).points_of(p).ells != (0,) for p in sharing
     )
 
 
@@ -235,5 +235,5 @@ def _truth(configuration: Configuration, tracer: Tracer) -> dict[str, float]:
     source = configuration.source_of(tracer)
     if source is None or not source.files:
         return {}
-    is_alone = len(configuration.posterior.observation_of(tracer.prefix).measurements) == 1
+    is_alone = len(configuration.posterior.observation_of(tracer.prefix).prefixes) == 1
     return stored_truth(source.files[0]) if is_alone else {}

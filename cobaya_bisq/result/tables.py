@@ -52,6 +52,8 @@ def cells(columns: Summaries, latex: bool = False) -> dict[str, list[str]]:
     def cell(summary: Summary, base: str) -> str:
         if base not in summary.constraints:
             return "withheld" if base in summary.withheld else "--" if latex else "–"
+        if PARAMETERS[base].owner == "geometry" and not summary.tracer.is_lead:
+            return "shared"
         truth = f" (truth {summary.truth[base]:.4g})" if base in summary.truth else ""
         return (
             interval(summary.constraints[base], latex)
@@ -79,9 +81,13 @@ def sampling_notes(result: "Result") -> list[str]:
 
 def notes(results: Sequence["Result"], columns: Summaries) -> list[str]:
     lines = [f"{result.prefix}: {note}" for result in results for note in sampling_notes(result)]
-    return lines + [
-        f"{name}: {note}" for name, summary in columns.items() for note in summary.notes
-    ]
+    said = set()
+    for name, summary in columns.items():
+        # Samples that share a geometry have one detection.
+        own = [(summary.tracer.shape, summary.tracer.geometry, note) for note in summary.notes]
+        lines += [f"{name}: {key[-1]}" for key in own if key not in said]
+        said.update(own)
+    return lines
 
 
 def as_frame(columns: Summaries) -> pd.DataFrame:

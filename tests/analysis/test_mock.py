@@ -7,7 +7,7 @@ from cobaya_bisq.basis import SHIPPED
 from cobaya_bisq.basis.scales import find_scales
 from cobaya_bisq.mocks.signal import Galaxies, exact_multipoles
 from cobaya_bisq.mocks.survey import Survey, gaussian_covariance, make_mock, stored_truth
-from cobaya_bisq.physics.correlation import Bins
+from cobaya_bisq.physics.bins import Bins
 from cobaya_bisq.physics.spectrum import fiducial_spectrum, without_wiggles
 from cobaya_bisq.training.ground_truth import compute_spectra, latin_hypercube
 

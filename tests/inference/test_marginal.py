@@ -44,7 +44,7 @@ def test_a_perfect_fit_is_no_failure():
 def test_the_likelihood_is_a_gaussian_in_what_the_broadband_cannot_reach(width):
     model = make_model({"weight_prior": width})
     posterior = posterior_of(model)
-    tracer, m = posterior.tracers[""], posterior.observation_of("").measurements[""]
+    tracer, m = posterior.tracers[""], posterior.observation_of("").measurement
     broadband = block_diag(*[(m.s[:, None] / 100) ** np.array([0.0, -1, -2])] * 2)
     blind = null_space(broadband.T).T
 

@@ -73,9 +73,8 @@ def test_covariance(style, tmp_path):
 
 
 @pytest.mark.parametrize("style", STYLES)
-def test_long_files_which_pandas_reads_in_blocks(style, tmp_path, monkeypatch):
-    monkeypatch.setattr(text, "_HEAD_CHARACTERS", 1500)
-    monkeypatch.setattr(text, "_BLOCK_CHARACTERS", 5000)
+def test_long_files_of_which_only_the_head_is_studied(style, tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "_HEAD_BYTES", 1500)
     truth = survey().cut(s_range=[50, 100])
     path = restyle(writers.COVARIANCES["list by coordinates"](truth, tmp_path), style)
     assert_reads_as(Measurement.read(writers.named(truth), path), truth)

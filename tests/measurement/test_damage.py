@@ -10,7 +10,7 @@ from measurement import writers
 from measurement.writers import survey, table
 
 from cobaya_bisq import BisqError, Measurement
-from cobaya_bisq.measurement import containers, text
+from cobaya_bisq.measurement import sources, text
 
 TRUTH = survey()
 TEXT = [("data", layout) for layout in writers.TEXT_DATA]
@@ -112,8 +112,7 @@ def test_text_in_a_number_column(side, layout, tmp_path):
 
 @pytest.mark.parametrize("row", [b"0 2 52.5 oops 1e-7\n", b"0 2 52.5 1e-7\n", b"0 2 5 6 7 8\n"])
 def test_faults_deep_in_a_long_file_have_their_line(row, tmp_path, monkeypatch):
-    monkeypatch.setattr(text, "_HEAD_CHARACTERS", 1500)
-    monkeypatch.setattr(text, "_BLOCK_CHARACTERS", 9000)
+    monkeypatch.setattr(text, "_HEAD_BYTES", 1500)
     victim = Victim("covariance", "list by coordinates", tmp_path)
     victim.lines[500:500] = [b"\n", b"# a remark\n"]
     assert "line 1201:" in victim.error_with_line(1200, row)
@@ -122,12 +121,12 @@ def test_faults_deep_in_a_long_file_have_their_line(row, tmp_path, monkeypatch):
 @pytest.mark.parametrize(("side", "layout"), BINARY)
 def test_binary_files_cut_off(side, layout, tmp_path):
     source = (writers.DATA if side == "data" else writers.COVARIANCES)[layout](TRUTH, tmp_path)
-    sources = {"data": writers.named(TRUTH), "covariance": TRUTH.covariance, side: source}
+    given = {"data": writers.named(TRUTH), "covariance": TRUTH.covariance, side: source}
     content = source.read_bytes()
     for length in (3, 6, 40, len(content) // 2, len(content) - 8):
         source.write_bytes(content[:length])
         with pytest.raises(BisqError, match=rf"{source.name}.*cut off"):
-            Measurement.read(**sources)
+            Measurement.read(**given)
 
 
 @pytest.mark.parametrize("layout", writers.BINARY_DATA)
@@ -211,10 +210,10 @@ def test_limits(tmp_path, monkeypatch):
         (data, tmp_path / "index.txt"),
         (data, table(tmp_path / "s.txt", [s, s, s], "s1 s2 cov")),
     ]
-    for sources in too_long:
+    for given in too_long:
         with pytest.raises(BisqError, match="over the limit of 5,000"):
-            Measurement.read(*sources)
+            Measurement.read(*given)
 
-    monkeypatch.setattr(containers, "MAX_FILE_BYTES", 1000)
+    monkeypatch.setattr(sources, "MAX_FILE_BYTES", 1000)
     with pytest.raises(BisqError, match="unpacks to"):
         Measurement.read(data, writers.COVARIANCES["npz"](TRUTH, tmp_path))

@@ -42,6 +42,6 @@ def test_every_option_is_documented():
 
 def test_every_documented_column_name_is_known():
     table = PAGE.split("| Meaning | Names |")[1].split("\n\n")[0]
-    kinds = {"s", "s_avg"}, {"s_low", "s_high"}, {"xi"}, {"xi", "ell"}, {"err", "var"}
+    kinds = {"centre", "mean"}, {"low", "high"}, {"value"}, {"value", "ell"}, {"err", "var"}
     for row, expected in zip(table.splitlines()[2:], kinds, strict=True):
         assert {role_of(name).kind for name in re.findall("`(.*?)`", row)} == expected

@@ -4,7 +4,7 @@ from measurement import writers
 from measurement.writers import assert_reads_as, random_truth, saved, survey, table
 
 from cobaya_bisq import BisqError, Measurement
-from cobaya_bisq.measurement import absolute, input_files, read_joint, read_mocks
+from cobaya_bisq.measurement import absolute, input_files, read_mocks
 
 TRUTH = survey().cut(s_range=[50, 110])
 MOCKS = TRUTH.mocks(40)
@@ -24,10 +24,10 @@ def one_file_each(folder):
     return folder / "mocks"
 
 
-def one_file_for_each_multipole(folder):
+def one_file_for_each_multipole(folder, named=True):
     for number, poles in enumerate(POLES):
         for ell, pole in zip(TRUTH.ells, poles, strict=True):
-            table(folder / f"z3_mock{number}_xi{ell}.dat", [TRUTH.s, pole])
+            table(folder / f"z3_mock{number}_xi{ell}.dat", [TRUTH.s, pole], f"s xi{ell}" * named)
     return str(folder / "*.dat")
 
 
@@ -125,6 +125,17 @@ def test_multipoles_of_different_mocks_are_not_paired(tmp_path):
         Measurement.read(DATA, pattern)
 
 
+def test_unnamed_files_of_mocks_need_a_pattern_for_each_multipole(tmp_path):
+    pattern = one_file_for_each_multipole(tmp_path, named=False)
+    with pytest.raises(BisqError, match=r"speak of the multipoles \[2\].*`covariance_ells`"):
+        Measurement.read(DATA, pattern)
+    with pytest.raises(BisqError, match="a pattern for each multipole"):
+        Measurement.read(DATA, pattern, covariance_ells=[0, 2])
+    patterns = [tmp_path / "*_xi2.dat", tmp_path / "*_xi0.dat"]
+    read = Measurement.read(DATA, patterns, covariance_ells=[2, 0])
+    np.testing.assert_array_equal(read.mocks, MOCKS)
+
+
 class TestJoint:
     north, south = survey(seed=2), random_truth(3, (0, 2), np.arange(40, 141, 10))
     mocks = np.hstack([north.mocks(200), south.mocks(200)])
@@ -139,7 +150,7 @@ class TestJoint:
         stacks = {"north": self.mocks[:, :40], "south": self.mocks[:, 40:]}
         return {
             "square": table(folder / "joint.txt", self.whole),
-            "inverse": table(folder / "invcov.txt", np.linalg.inv(self.whole)),
+            "inverse": saved(folder / "inverse.npz", precision=np.linalg.inv(self.whole)),
             "list": writers.long_list(folder / "list.txt", self.whole, [np.arange(60), self.s]),
             "mocks": self.mocks,
             "paired mocks": stacks,
@@ -152,8 +163,9 @@ class TestJoint:
         expected = 2 * self.whole[self.kept][:, self.kept]
         for layout, source in self.sources(tmp_path).items():
             options = {"s_range": [70, 120], "covariance_scale": 2}
-            samples, covariance = read_joint(dict(self.data), source, **options)
-            np.testing.assert_allclose(covariance, expected, rtol=1e-8)
+            both = Measurement.read(dict(self.data), source, **options)
+            samples = {name: both.only([name]) for name in both.samples}
+            np.testing.assert_allclose(both.covariance, expected, rtol=1e-8)
             np.testing.assert_allclose(samples["north"].covariance, expected[:20, :20], rtol=1e-8)
             np.testing.assert_allclose(samples["south"].covariance, expected[20:, 20:], rtol=1e-8)
             assert samples["south"].s.tolist() == [75, 85, 95, 105, 115]
@@ -163,12 +175,12 @@ class TestJoint:
         twins = {"a": writers.named(self.north), "b": writers.named(self.north)}
         for layout in ("square", "list by coordinates", "lsstypes"):
             with pytest.raises(BisqError, match=r"cov\."):
-                read_joint(twins, writers.COVARIANCES[layout](self.north, tmp_path))
+                Measurement.read(twins, writers.COVARIANCES[layout](self.north, tmp_path))
 
     def test_the_whole_must_be_positive_definite(self):
         twins = {"a": writers.named(self.north), "b": writers.named(self.north)}
         with pytest.raises(BisqError, match="not positive definite"):
-            read_joint(twins, np.kron([[1, 1.1], [1.1, 1]], self.north.covariance))
+            Measurement.read(twins, np.kron([[1, 1.1], [1.1, 1]], self.north.covariance))
 
 
 def test_input_files_and_absolute_paths(tmp_path, monkeypatch):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from cobaya_bisq import BisqError, Measurement
-from cobaya_bisq.measurement import read_mocks
+from cobaya_bisq.measurement import input_files, read_mocks
 
 FORMATS = [
     (data, covariance)
@@ -34,10 +34,11 @@ def test_boss(zbin, find):
     paths = [find(f"boss_dr12/*zbin{zbin}*_{pole}_*") for pole in ("monopole", "quadrupole")]
     covariance = find(f"boss_dr12/*zbin{zbin}_covariance*")
     rows = np.vstack([np.loadtxt(path) for path in paths])
-    for listed in (paths, paths[::-1]):
-        assert_holds(
-            Measurement.read(listed, covariance), rows[:36, 0], rows[:, 1], np.loadtxt(covariance)
-        )
+    for listed, ells in ((paths, None), (paths[::-1], [2, 0])):
+        read = Measurement.read(listed, covariance, data_ells=ells)
+        assert_holds(read, rows[:36, 0], rows[:, 1], np.loadtxt(covariance))
+    with pytest.raises(BisqError, match="`data_ells`"):
+        Measurement.read(paths[::-1], covariance)
     monopole = Measurement.read(paths[0], covariance)
     assert_holds(monopole, rows[:36, 0], rows[:36, 1], np.loadtxt(covariance)[:36, :36])
     for other in {1, 2, 3} - {zbin}:
@@ -103,3 +104,30 @@ def test_formats_hold_the_same_measurement(data, covariance, find, original):
     np.testing.assert_allclose(read.covariance, original.covariance, rtol=1e-12)
     # pycorr wrote its multipoles from bins in μ, which moved them slightly.
     assert np.abs((read.values - original.values) / original.errors).max() < 1e-3
+
+
+def test_the_spellings_and_the_text_form_of_lsstypes(find):
+    now = Measurement.read(find("formats/*spelling_now.h5"))
+    for name in ("866018a", "bc6a607"):
+        older = Measurement.read(find(f"formats/*spelling_{name}.h5"))
+        np.testing.assert_allclose(older.values, now.values, rtol=1e-14)
+        np.testing.assert_array_equal(older.covariance, now.covariance)
+        np.testing.assert_array_equal(older.windows["", "xi"].matrix, now.windows["", "xi"].matrix)
+    folder = find("formats/lsstypes_text_poles")
+    text = Measurement.read(folder, find("formats/*spelling_now.h5"))
+    values = [np.loadtxt(folder / ell / "value.txt")[12:38] for ell in "02"]
+    np.testing.assert_array_equal(text.values, np.ravel(values))
+    np.testing.assert_array_equal(text.edges, now.edges)
+    assert len(input_files(folder)) == len(list(folder.rglob("*.txt")))
+
+
+def test_eboss_power_is_the_same_in_both_forms(find):
+    paths = [find(f"eboss_dr16_lrg_pk/{name}") for name in ("*postrecon.ecsv", "ezmock*")]
+    rows = np.loadtxt(paths[0], skiprows=9)
+    published = Measurement.read(*paths, observables="pk")
+    np.testing.assert_array_equal(published.values, rows[rows[:, 0] == 0, 3])
+    np.testing.assert_allclose(published.edges, 0.01 * np.c_[0:32, 1:33], atol=1e-5)
+    # Its shot noise is already subtracted, and must not be again.
+    converted = Measurement.read(find("formats/lsstypes_spectrum*"))
+    np.testing.assert_allclose(converted.values, published.values, rtol=1e-12)
+    np.testing.assert_allclose(converted.covariance, published.covariance, rtol=1e-12)

@@ -8,7 +8,7 @@ from measurement import writers
 from measurement.writers import assert_reads_as, random_truth, survey, table
 
 from cobaya_bisq import BisqError, Measurement
-from cobaya_bisq.measurement import ReadOptions, Window
+from cobaya_bisq.measurement import Points, ReadOptions
 
 TRUTH = survey()
 DATA, COVARIANCE = writers.named(TRUTH), TRUTH.covariance
@@ -24,7 +24,6 @@ def changed(index, value):
     ("matrix", "message"),
     [
         (changed((3, 4), 1e-6), "is not symmetric.*row 4 and row 5"),
-        (np.triu(COVARIANCE), "is not symmetric"),
         (changed(([3, 4], [4, 3]), 1e-4), "is not positive definite.*smallest eigenvalue"),
         (changed((3, 3), -1e-6), r"is not positive definite.*ξ0 at s = 67\.5"),
         (np.cov(TRUTH.mocks(40).T), "is not positive definite"),
@@ -54,7 +53,7 @@ def test_a_name_alone_does_not_invert(tmp_path):
     assert_reads_as(
         Measurement.read(DATA, table(tmp_path / "high_precision.txt", COVARIANCE)), TRUTH
     )
-    with pytest.raises(BisqError, match="could be either"):
+    with pytest.raises(BisqError, match=r"speak of an inverse.*`covariance_kind: inverse`"):
         Measurement.read(DATA, table(tmp_path / "inv_cov.txt", 0.5 * np.eye(40)))
 
 
@@ -106,14 +105,11 @@ def test_values_that_are_s2_xi(layout, tmp_path):
     [
         ("s s2xi0 s2xi2", "s²ξ"),
         ("s s^2*xi_0 s^2*xi_2", "s²ξ"),
-        ("k P0 P2", "does not belong to multipoles"),
-        ("s mu xi", "does not belong to multipoles"),
-        ("s xi_perp xi_par", "none is known as ξ"),
-        ("smid corr(s,[0.00,0.50]) corr(s,[0.50,1.00])", "none is known as ξ"),
+        ("k P0 P2", "look like separations"),
+        ("rp pi xi", "a projected function"),
         ("s xi0_pre xi0_post", "same multipole"),
-        ("s_low xi0 xi2", "bin centre"),
+        ("n xi0 xi2", "bin centre"),
         ("s xi0 err0 xi2", "3 columns, but the header names 4"),
-        ("the two wedges of the sample", "`columns`"),
         ("the quadrupole, then the monopole", "`data_ells`"),
     ],
 )
@@ -144,7 +140,7 @@ def test_titles_are_not_headers(tmp_path):
 
 def test_a_power_spectrum_without_a_header():
     with pytest.raises(BisqError, match="wavenumbers"):
-        Measurement.read((TRUTH.s / 500, 1e6 * TRUTH.poles), 1e12 * COVARIANCE)
+        Measurement.read((TRUTH.s / 500, 1e6 * TRUTH.poles), 1e12 * COVARIANCE, observables="xi")
 
 
 def test_rounded_errors_do_not_contradict(tmp_path):
@@ -237,7 +233,7 @@ def test_a_rascalc_name_that_contradicts_the_size(tmp_path):
 
 
 def test_the_constructor_validates_and_freezes():
-    good = {"s": TRUTH.s, "edges": TRUTH.pairs, "ells": [0, 2], "values": TRUTH.values}
+    good = {"points": Points.grid("xi", [0, 2], TRUTH.pairs), "values": TRUTH.values}
     good["covariance"] = COVARIANCE
     measurement = Measurement(**good)
     assert_reads_as(measurement, TRUTH)
@@ -245,17 +241,12 @@ def test_the_constructor_validates_and_freezes():
     with pytest.raises(ValueError, match="read-only"):
         measurement.covariance[0, 0] = 1
     with pytest.raises(dataclasses.FrozenInstanceError):
-        measurement.ells = (0,)
+        measurement.values = TRUTH.values
     for name, value in [
         ("values", TRUTH.values[1:]),
         ("values", np.r_[np.nan, TRUTH.values[1:]]),
-        ("values", ["many"] * 40),
-        ("edges", TRUTH.pairs + 3),
-        ("ells", [0, 0]),
         ("covariance", -COVARIANCE),
         ("covariance", np.triu(COVARIANCE)),
-        ("mocks", np.ones((50, 39))),
-        ("window", Window(np.eye(20), (0,), TRUTH.pairs)),
     ]:
         with pytest.raises(BisqError, match=f"`{name}`"):
             Measurement(**{**good, name: value})

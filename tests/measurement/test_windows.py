@@ -30,10 +30,11 @@ def test_the_cut_window_predicts_what_the_whole_one_does(separate, tmp_path):
         sources = [writers.lsstypes_likelihood(tmp_path / "like.h5", TRUTH, window, THEORY)]
     read = Measurement.read(*sources, ells=[2], s_range=[80, 120])
     assert_reads_as(read, TRUTH.cut([2], [80, 120]))
-    assert read.window.ells == (0, 2, 4)
-    assert (read.window.edges.min(), read.window.edges.max()) == (79, 121)
+    (cut,) = read.windows.values()
+    assert set(cut.ell) == {0, 2, 4}
+    assert (cut.edges.min(), cut.edges.max()) == (79, 121)
     kept = (TRUTH.flat_ell == 2) & (np.abs(TRUTH.flat_s - 100) < 20)
-    predicted = read.window.matrix @ THEORY.cut(s_range=[79, 121]).values
+    predicted = cut.matrix @ THEORY.cut(s_range=[79, 121]).values
     np.testing.assert_allclose(predicted, (window @ THEORY.values)[kept])
 
 
@@ -42,9 +43,10 @@ def test_an_identity_window_asks_only_for_the_fit_range(tmp_path):
     same = (TRUTH.flat_s[:, None] == theory.flat_s) & (TRUTH.flat_ell[:, None] == theory.flat_ell)
     path = writers.lsstypes_likelihood(tmp_path / "like.h5", TRUTH, 1.0 * same, theory)
     read = Measurement.read(path, ells=[0], s_range=[80, 120])
-    assert read.window.ells == (0,)
-    np.testing.assert_array_equal(read.window.edges, read.edges)
-    np.testing.assert_array_equal(read.window.matrix, np.eye(8))
+    (cut,) = read.windows.values()
+    assert set(cut.ell) == {0}
+    np.testing.assert_array_equal(cut.edges, read.edges)
+    np.testing.assert_array_equal(cut.matrix, np.eye(8))
 
 
 def test_windows_that_cannot_be_used(tmp_path):
@@ -53,7 +55,7 @@ def test_windows_that_cannot_be_used(tmp_path):
     path = writers.lsstypes_likelihood(tmp_path / "like.h5", TRUTH, window, THEORY)
     with pytest.raises(BisqError, match=r"not finite for ξ0 at s = 67\.5"):
         Measurement.read(path)
-    assert Measurement.read(path, s_range=[70, 150]).window.matrix.shape[0] == 32
+    assert Measurement.read(path, s_range=[70, 150]).windows["", "xi"].matrix.shape[0] == 32
     with pytest.raises(BisqError, match=r"such as P\(k\)"):
         Measurement.read(
             writers.lsstypes_likelihood(path, TRUTH, mixing_window(), {"spectrum": THEORY})
@@ -76,6 +78,6 @@ def test_one_of_several_observables(tmp_path):
         Measurement.read(data, covariance)
     assert_reads_as(Measurement.read(data, covariance, data_key="LRG", covariance_key="LRG"), TRUTH)
     with pytest.raises(BisqError, match="no multipoles of ξ"):
-        Measurement.read(lsstypes(data, {"spectrum": other}), TRUTH.covariance)
+        Measurement.read(lsstypes(data, {"spectrum": other}), TRUTH.covariance, observables="xi")
     with pytest.raises(BisqError, match="a covariance, not a measurement"):
         Measurement.read(covariance, data)

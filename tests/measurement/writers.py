@@ -77,6 +77,18 @@ def random_truth(seed, ells=None, edges=None):
     return Truth(edges, ells, poles + 0.3 * rng.normal(size=poles.shape) / s, covariance)
 
 
+def spectrum(ells=(0, 2), seed=1, edges=None):
+    """P(k) in thirty bins of 0.01 h/Mpc, with a positive quadrupole."""
+    edges = np.linspace(0.01, 0.31, 31) if edges is None else edges
+    truth = random_truth(seed, ells, edges)
+    shape = 1e3 / (truth.s + 0.02)
+    sigma = np.concatenate([np.sqrt(2 * ell + 1) * shape * 0.003 / truth.s for ell in ells])
+    covariance = truth.covariance * np.outer(*[sigma / truth.errors.ravel()] * 2)
+    noise = np.random.default_rng(seed).normal(size=truth.poles.shape)
+    poles = np.array([shape * 0.4 ** (ell // 2) for ell in ells]) * (1 + 0.02 * noise)
+    return Truth(edges, ells, poles, covariance)
+
+
 def survey(ells=(0, 2), seed=1):
     """Twenty bins of 5 Mpc/h from 50 to 150."""
     return random_truth(seed, ells, np.arange(50, 151, 5))
@@ -130,7 +142,8 @@ def write_poles(group, truth, leaf="count2_correlation_pole"):
     group["labels_names"] = "ells"
     group["labels_values"] = [str(ell) for ell in truth.ells]
     for ell, pole in zip(truth.ells, truth.poles, strict=True):
-        content = {"name": leaf, "meta/ell": ell, "s": truth.weighted_s, "s_edges": truth.pairs}
+        x = "k" if "spectrum" in leaf else "s"
+        content = {"name": leaf, "meta/ell": ell, x: truth.weighted_s, f"{x}_edges": truth.pairs}
         for key, value in {**content, "value": pole}.items():
             group[f"{ell}/{key}"] = value
 
@@ -190,7 +203,7 @@ TEXT_DATA = {
         for ell, xi, error in zip(t.ells, t.poles, t.errors, strict=True)
     ],
     "file per multipole, named and reversed": lambda t, d: [
-        table(d / f"xi_{POLES[ell]}.txt", [t.s, xi])
+        table(d / f"xi_{POLES[ell]}.txt", [t.s, xi], f"s {POLES[ell]}")
         for ell, xi in zip(t.ells, t.poles, strict=True)
     ][::-1],
     "wide": lambda t, d: table(d / "xi.txt", [t.s, *t.poles], "s " + names("xiL", t)),
@@ -307,7 +320,6 @@ WITH_COORDINATES = TEXT_WITH_COORDINATES | {
 TEXT_WITHOUT_COORDINATES = {
     "square": lambda t, d: table(d / "cov.txt", t.covariance),
     "square, from pandas": lambda t, d: csv(d / "cov.csv", pd.DataFrame(t.covariance)),
-    "square inverse": lambda t, d: table(d / "inv_cov.txt", np.linalg.inv(t.covariance)),
     "list from 0": lambda t, d: long_list(d / "cov.txt", t.covariance, [index(t)]),
     "list from 1": lambda t, d: long_list(d / "cov.txt", t.covariance, [index(t, 1)], "i j C_ij"),
     "upper list": lambda t, d: long_list(d / "cov.txt", t.covariance, [index(t)], part=np.triu),

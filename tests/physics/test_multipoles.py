@@ -8,7 +8,8 @@ from scipy.integrate import quad, simpson
 from scipy.special import eval_legendre, spherical_jn
 
 from cobaya_bisq import Basis, BisqError
-from cobaya_bisq.physics.correlation import Bins, CorrelationMultipoles
+from cobaya_bisq.physics.bins import Bins
+from cobaya_bisq.physics.correlation import CorrelationMultipoles
 from cobaya_bisq.physics.power import Distortion
 from cobaya_bisq.physics.quadrature import RadialFunctions
 from cobaya_bisq.physics.spectrum import fiducial_spectrum

@@ -1,0 +1,118 @@
+"""A data vector is a list of points: the sample, observable, multipole and bin of each value."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from cobaya_bisq.arrays import Array, Indices
+from cobaya_bisq.errors import BisqError
+
+MAX_POINTS = 5000
+# Of each observable, in the order in which a data vector holds them.
+SYMBOL = {"xi": "ξ", "pk": "P"}
+SCALE = {"xi": "s", "pk": "k"}
+UNIT = {"xi": "Mpc/h", "pk": "h/Mpc"}
+
+
+class Statistic(NamedTuple):
+    """One observable of one sample."""
+
+    sample: str
+    observable: str
+
+
+@dataclass(frozen=True, eq=False)
+class Points:
+    """While a file is read, a row that is no point has a NaN `centre`, unknown `edges` are NaN,
+    and `ell` counts down from −1 over blocks that nothing names."""
+
+    sample: NDArray[np.str_]
+    observable: NDArray[np.str_]
+    ell: Indices
+    centre: Array
+    edges: Array
+
+    @classmethod
+    def of(
+        cls, observable: Any, ell: Any, centre: Array, edges: ArrayLike = np.nan, sample: Any = ""
+    ) -> Self:
+        """All but `centre` may be one value for every point."""
+        labels = (np.full(len(centre), each) for each in (sample, observable, ell))
+        return cls(*labels, np.array(centre, float), np.full((len(centre), 2), edges, float))  # type: ignore[call-arg]
+
+    @classmethod
+    def grid(cls, observable: str, ells: Sequence[int], edges: Array, centre: Any = None) -> Self:
+        """The same bins for each multipole, one multipole after another."""
+        centre = edges.mean(axis=1) if centre is None else centre
+        return cls.join([cls.of(observable, ell, centre, edges) for ell in ells])
+
+    @classmethod
+    def join(cls, lists: Sequence[Self]) -> Self:
+        return cls(*map(np.concatenate, zip(*(each.columns for each in lists), strict=True)))
+
+    @property
+    def columns(self) -> tuple[Any, ...]:
+        return self.sample, self.observable, self.ell, self.centre, self.edges
+
+    def __len__(self) -> int:
+        return len(self.centre)
+
+    def __getitem__(self, rows: Any) -> Self:
+        return type(self)(*(column[rows] for column in self.columns))
+
+    def of_sample(self, name: str) -> Self:
+        return replace(self, sample=np.full(len(self), name))
+
+    @cached_property
+    def multipoles(self) -> dict[tuple[str, str, int], Indices]:
+        """The rows of each sample, observable and multipole, by rising centre."""
+        found: dict[tuple[str, str, int], list[int]] = {}
+        keys = [*zip(*(column.tolist() for column in self.columns[:3]), strict=True)]
+        for row in np.flatnonzero(np.isfinite(self.centre)).tolist():
+            found.setdefault(keys[row], []).append(row)
+        return {k: np.array(own)[self.centre[own].argsort(stable=True)] for k, own in found.items()}
+
+    @cached_property
+    def statistics(self) -> dict[Statistic, Indices]:
+        """The rows of each, in the list's own order."""
+        keys = dict.fromkeys(Statistic(*key[:2]) for key in self.multipoles)
+        return {k: np.flatnonzero((self.sample == k[0]) & (self.observable == k[1])) for k in keys}
+
+    @property
+    def ells(self) -> tuple[int, ...]:
+        """The multipoles in order of appearance."""
+        return tuple(dict.fromkeys(key[2] for key in self.multipoles))
+
+    def describe(self, row: int) -> str:
+        sample, observable, ell, centre, _ = (column[row] for column in self.columns)
+        if np.isnan(centre):
+            return f"row {row + 1}"
+        return f"{_name(sample, observable, ell)} at {SCALE[observable]} = {centre:g}"
+
+    def summary(self) -> str:
+        spans: dict[str, list[str]] = {}
+        for key, rows in self.multipoles.items():
+            low, high = self.centre[rows[[0, -1]]]
+            span = f"{len(rows)} bins centred on {low:g} to {high:g}"
+            spans.setdefault(span, []).append(_name(*key))
+        return "; ".join(f"{', '.join(n)} in {span}" for span, n in spans.items()) or "nothing"
+
+
+def _name(sample: str, observable: str, ell: int) -> str:
+    return SYMBOL[observable] + (f"{ell}" if ell >= 0 else "") + f" of {sample}" * bool(sample)
+
+
+def usual_ells(count: int) -> tuple[int, ...]:
+    return tuple(range(0, 2 * count, 2))
+
+
+def require_within_limit(size: int, name: str) -> None:
+    if size > MAX_POINTS:
+        raise BisqError(
+            f"{name}: {size:,} points are over the limit of {MAX_POINTS:,} in a data vector. "
+            "Use wider bins, or save only those that you fit."
+        )
