@@ -3,6 +3,7 @@
 import pytest
 from runs import make_fit, make_model, moments, posterior_of
 
+from cobaya_bisq import fit
 from cobaya_bisq.inference.detection import Detector
 
 CUTS = {"ells": [0, 2], "s_range": [50, 150]}
@@ -57,3 +58,75 @@ def test_nseries_before_reconstruction(shared):
     mean, width = moments(make_fit(theory, files | CUTS).rows, "r_lp")
     assert mean == pytest.approx(96.65, rel=0.003)
     assert width < 0.006 * 96.65
+
+
+POWER = {"ells": [0, 2], "k_range": [0.02, 0.3], "n_mocks": 1000}
+EBOSS = {"reconstruction": "reciso", "smoothing": 15, "fiducial": "boss", "z_eff": 0.698}
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("published", [(17.80, 0.34), (19.18, 0.39), (94.2, 1.1)]),
+        ("lsstypes", [(17.80, 0.34), (19.18, 0.39), (94.2, 1.1)]),
+        ("with xi", [(17.79, 0.34), (19.22, 0.38), (94.3, 1.1)]),
+    ],
+)
+def test_eboss_lrg_power(source, expected, shared):
+    """Against an independent calculation of this model."""
+    folder = shared / "data" / "eboss_dr16_lrg_pk"
+    files = {"data": f"{folder}/*postrecon*", "covariance": f"{folder}/ez*"}
+    files |= {"window": f"{folder}/Window*", "observables": ["pk"]}
+    if source == "lsstypes":
+        files = {"data": shared / "data" / "formats" / "lsstypes_spectrum_likelihood.h5"}
+    if source == "with xi":
+        files |= {"observables": ["xi", "pk"], "s_range": [50, 150]}
+    result = fit(**files, **POWER, **EBOSS)
+    assert result.problems == []
+    for name, (value, error) in zip(("DM_over_rd", "DH_over_rd", "r_lp"), expected, strict=True):
+        found = result.summaries[""].constraints[name]
+        assert found.median == pytest.approx(value, abs=0.3 * error)
+        assert found.width == pytest.approx(error, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"desi_tracer": "LRG1", "broadband": "desi", "weight_prior": 0}]
+)
+def test_desi_lrg1(options, shared):
+    """DESI 2024 III (arXiv:2404.03000)."""
+    folder = shared / "data" / "desi_dr1_lrg1"
+    files = {"data": f"{folder}/*xi0.txt", "covariance": f"{folder}/*cov.txt", "s_range": [50, 150]}
+    result = fit(**files, reconstruction="recsym", fiducial="desi", z_eff=0.51, **options)
+    assert result.problems == []
+    found = result.summaries[""].constraints["DV_over_rd"]
+    print(f"D_V/r_d = {found.median:.3f} ± {found.width:.3f}")
+    assert found.median == pytest.approx(12.57, abs=0.5 * found.width)
+
+
+@pytest.mark.parametrize(
+    ("files", "desilike"),
+    [
+        (
+            {"data": "eboss_dr16_lrg/Data*", "covariance": "eboss_dr16_lrg/Cov*"},
+            [(0.9910, 0.0103), (0.9273, 0.0301)],
+        ),
+        ({"data": "formats/lsstypes_spectrum*"}, [(0.9872, 0.0105), (0.9342, 0.0297)]),
+    ],
+)
+def test_desis_baseline_against_desilike(files, desilike, shared):
+    """Its values are those that benchmarks/against_desilike.py prints."""
+    files = {name: f"{shared}/data/{pattern}" for name, pattern in files.items()}
+    cuts = CUTS if "covariance" in files else {"k_range": [0.02, 0.3]}
+    baseline = {"desi_tracer": "LRG", "broadband": "desi", "weight_prior": 0, "fiducial": "desi"}
+    found = fit(**files, **cuts, **EBOSS | baseline, n_effective=10_000).summaries[""].constraints
+    for name, (value, error) in zip(("alpha_iso", "alpha_ap"), desilike, strict=True):
+        assert found[name].median == pytest.approx(value, abs=0.15 * error)
+        assert found[name].width == pytest.approx(error, rel=0.1)
+
+
+@pytest.mark.parametrize("name", ["spelling_866018a", "spelling_bc6a607", "monopole_likelihood"])
+def test_the_layouts_of_desis_release(name, shared):
+    """They hold a model without noise."""
+    result = fit(data=shared / "data" / "formats" / f"lsstypes_{name}.h5", reconstruction="recsym")
+    found = result.summaries[""].constraints["r_d"]
+    assert found.median == pytest.approx(99.0, abs=0.2 * found.width)

@@ -9,9 +9,9 @@ from cobaya_bisq.inference.tracer import Tracer
 from cobaya_bisq.measurement import Statistic
 from cobaya_bisq.physics.fourier import SpectrumMultipoles
 
-# Outside its basis, a free shape is held at the reference's. Other cosmologies differ from that
-# by about this share.
-_SCATTER = 0.3
+# Outside its basis, a free shape is held at the reference's. That of other cosmologies differs from
+# it by these shares, rms: at small k, which feel large r, and at large k, which feel small r.
+_SCATTER = ([0.1, 0.3], [0.15, 0.5])
 _TOLERATED = 0.5  # the length of that difference in the data's metric, which bounds any bias in σ
 
 
@@ -33,14 +33,15 @@ def require_power_within_basis(tracer: Tracer, observation: Observation, priors:
     beyond, whole = multipoles(typical._replace(q=1.0, alpha_ap=1.0, amplitude=1.0))
     errors = observation.measurement.errors[rows]
     # At small k, where neither smearing nor shot noise matters much.
-    weights = whole / errors**2 * np.exp(-((bins.edges.mean(axis=1) / 0.08) ** 2))
+    k = bins.edges.mean(axis=1)
+    weights = whole / errors**2 * np.exp(-((k / 0.08) ** 2))
     missed = abs(weights @ observation.values[rows] / (weights @ whole)) * beyond
-    missed *= 1 if prior.is_flat else _SCATTER
+    missed *= 1 if prior.is_flat else np.interp(k, *_SCATTER)
     length = np.linalg.norm(observation.whiten(observation.placed({key: missed})))
     if length > _TOLERATED:
         raise BisqError(
             "These bins of P(k), through any window, measure ξ_lin outside the basis's range of "
             "{:g} to {:g} Mpc/h, ".format(*prior.basis.r_range)
             + f"which could move a result by up to {length:.1f}σ. Narrow `k_range`, as to "
-            "[0.02, 0.3]; use `broadband: spline`; or use a basis with a wider range."
+            "[0.02, 0.3]; use `broadband: spline`; or use the default basis and its prior."
         )

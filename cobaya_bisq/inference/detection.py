@@ -131,7 +131,9 @@ class Detector:
         for observation in self._observations:
             for key in observation.statistics_of(prefix):
                 rows, errors = observation.statistics[key], observation.measurement.errors
-                both = np.array([observation.values[rows], self._multipoles[prefix][key](typical)[1]])
+                both = np.array(
+                    [observation.values[rows], self._multipoles[prefix][key](typical)[1]]
+                )
                 squares += np.sum((both / errors[rows]) ** 2, axis=1)
         has_power = any(key.observable == "pk" for key in self._multipoles[prefix])
         return (2 if has_power else 1e4) * float(np.sqrt(squares[0] / squares[1]))

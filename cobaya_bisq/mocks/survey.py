@@ -107,25 +107,11 @@ def make_mock(survey: Survey, spectrum: Spectrum | None = None) -> Mock:
     points = Points.grid(survey.observable, sorted(survey.ells), edges)
     bins = Bins(points.ell, points.edges)
 
-    before = survey.reconstruction == "none"
-    factor, f = growth(spectrum.parameters["Omega_m"], survey.z)
-    truth = {"alpha_ap": survey.alpha_ap, "beta": f / survey.bias}
+    galaxies = galaxies_of(survey, spectrum)
+    truth = {"alpha_ap": survey.alpha_ap, "beta": galaxies.beta}
     if survey.wiggles:
         scales = np.array([spectrum.r_drag, *true_scales(spectrum)]) / survey.q
         truth |= dict(zip(("r_d", *SCALES), scales.tolist(), strict=True))
-    shift, ap_shift = 0.0, 0.0
-    if before:
-        coupling = ModeCoupling(spectrum.k, spectrum.power, spectrum.r_drag)
-        shift, ap_shift = (factor**2 * own for own in coupling.shifts(survey.bias, f=f))
-    galaxies = Galaxies(
-        amplitude=(survey.bias * factor) ** 2,
-        beta=f / survey.bias,
-        sigma_perp=(6 if before else 3) if survey.sigma_perp is None else survey.sigma_perp,
-        sigma_par=(10 if before else 5) if survey.sigma_par is None else survey.sigma_par,
-        smoothing=survey.smoothing if survey.reconstruction == "reciso" else None,
-        sigma_s=survey.sigma_s,
-    ).dilated(survey.q * np.exp(shift), survey.alpha_ap * np.exp(ap_shift))
-
     measured = spectrum if survey.wiggles else without_wiggles(spectrum)
     values = exact_multipoles(measured, galaxies, bins.ell, bins.edges, survey.observable)
     gaussian = power_covariance if is_power else gaussian_covariance
@@ -135,6 +121,22 @@ def make_mock(survey: Survey, spectrum: Spectrum | None = None) -> Mock:
         noise = np.random.default_rng(survey.seed).standard_normal(len(values))
         measurement = replace(measurement, values=values + np.linalg.cholesky(covariance) @ noise)
     return Mock(measurement, {n: round(v, 4) for n, v in truth.items() if v == v}, survey)
+
+
+def galaxies_of(survey: Survey, spectrum: Spectrum) -> Galaxies:
+    before, shift, ap_shift = survey.reconstruction == "none", 0.0, 0.0
+    factor, f = growth(spectrum.parameters["Omega_m"], survey.z)
+    if before:
+        coupling = ModeCoupling(spectrum.k, spectrum.power, spectrum.r_drag)
+        shift, ap_shift = (factor**2 * own for own in coupling.shifts(survey.bias, f=f))
+    return Galaxies(
+        amplitude=(survey.bias * factor) ** 2,
+        beta=f / survey.bias,
+        sigma_perp=(6 if before else 3) if survey.sigma_perp is None else survey.sigma_perp,
+        sigma_par=(10 if before else 5) if survey.sigma_par is None else survey.sigma_par,
+        smoothing=survey.smoothing if survey.reconstruction == "reciso" else None,
+        sigma_s=survey.sigma_s,
+    ).dilated(survey.q * np.exp(shift), survey.alpha_ap * np.exp(ap_shift))
 
 
 def true_scales(spectrum: Spectrum) -> Scales:

@@ -64,7 +64,9 @@ def galaxies(d, **more):
 def test_a_periodic_box(d, smoothing):
     exact = binned(lambda across, along: power(d, across, along, smoothing))
     assert worst(SpectrumMultipoles(TEMPLATE.spectra, BINS, smoothing=smoothing)(d), exact) < 3e-4
-    mock = exact_multipoles(fiducial_spectrum(), galaxies(d, smoothing=smoothing), BINS.ell, BINS.edges, "pk")
+    mock = exact_multipoles(
+        fiducial_spectrum(), galaxies(d, smoothing=smoothing), BINS.ell, BINS.edges, "pk"
+    )
     assert worst(mock, exact) < 1e-5
 
 
@@ -96,7 +98,9 @@ def test_a_gaussian_window_is_a_convolution(d):
 def test_the_window_of_eboss_in_both_forms(d, shared):
     folder = shared / "data" / "eboss_dr16_lrg_pk"
     cuts = {"observables": "pk", "k_range": [0.02, 0.3]}
-    table = Measurement.read(f"{folder}/*postrecon*", f"{folder}/ez*", window=f"{folder}/Win*", **cuts)
+    table = Measurement.read(
+        f"{folder}/*postrecon*", f"{folder}/ez*", window=f"{folder}/Win*", **cuts
+    )
     matrix = Measurement.read(shared / "data/formats/lsstypes_spectrum_likelihood.h5", **cuts)
     bins = Bins(table.points.ell, table.points.edges)
     (by_table,), (by_matrix,) = (
@@ -120,11 +124,14 @@ def test_a_matrix_that_reaches_far_beyond_the_basis(d):
     values = power(d, k[:, None] * np.sqrt(1 - MU**2), k[:, None] * MU)
     poles = [(2 * ell + 1) * values @ (eval_legendre(ell, MU) * DMU) for ell in (0, 2, 4)]
     window = WindowMatrix(matrix, theory.ell, theory.edges)
-    assert worst(SpectrumMultipoles(TEMPLATE.spectra, BINS, window)(d), matrix @ np.ravel(poles)) < 1e-3
+    assert (
+        worst(SpectrumMultipoles(TEMPLATE.spectra, BINS, window)(d), matrix @ np.ravel(poles))
+        < 1e-3
+    )
 
 
 def desi_power(d, across, along):
-    """Equation 4.4 of DESI 2024 III (arXiv:2404.03000)."""
+    """As in desilike's DampedBAOWigglesPowerSpectrumMultipoles."""
     smooth = without_wiggles(fiducial_spectrum()).power_at
     k, q_perp = np.hypot(across, along), d.q * d.alpha_ap ** (-1 / 3)
     true_k = np.hypot(across / q_perp, along / (q_perp * d.alpha_ap))
@@ -173,4 +180,6 @@ def test_the_splines_of_desi():
     bessel = k**2 * spherical_jn(2, k * s[:, None])
     transforms = [-simpson(bessel * cubic_b_spline(k / spacing - n), x=k) for n in (0, 1)]
     powers = np.kron(np.eye(2), [s**0, (s / 100) ** 2])
-    np.testing.assert_allclose(terms, np.r_[powers, np.c_[np.zeros((2, 26)), transforms]], 1e-6, 1e-12)
+    np.testing.assert_allclose(
+        terms, np.r_[powers, np.c_[np.zeros((2, 26)), transforms]], 1e-6, 1e-12
+    )

@@ -1,0 +1,153 @@
+"""Whole fits of P(k), against the truth of mocks that share no operator with them."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.stats import norm
+
+from cobaya_bisq import BisqError, Chain, fit
+from cobaya_bisq.cli import main
+from cobaya_bisq.inference.detection import Detector
+from cobaya_bisq.measurement import Statistic, WindowMatrix, WindowMultipoles
+from cobaya_bisq.mocks.signal import exact_multipoles
+from cobaya_bisq.mocks.survey import Survey, galaxies_of, make_mock, power_covariance
+from cobaya_bisq.physics.bins import Bins
+from cobaya_bisq.physics.spectrum import fiducial_spectrum
+from cobaya_bisq.report import fit_figure
+from cobaya_bisq.result.fit import configured
+
+RECISO = {"reconstruction": "reciso", "smoothing": 15}
+S = np.arange(1.0, 3000, 2)
+Q = np.exp(-S / 450) * (S / 450) ** np.c_[0:3] * np.c_[[0.9, -0.9, 0.3]]
+K = np.geomspace(1e-4, 3, 600)
+
+
+def mock_of(window=None, **settings):
+    usual = {"k_range": (0.02, 0.3), "volume": 25, "noise": False, "q": 1.03, "alpha_ap": 0.97}
+    survey = Survey(observable="pk", **usual | settings)
+    mock, spectrum = make_mock(survey), fiducial_spectrum()
+    data, points = mock.measurement, mock.measurement.points
+    if window == "matrix":  # with long tails, far beyond what the basis holds
+        rows = np.gradient(K) / (1 + ((data.k[:, None] - K) / 0.004) ** 2)
+        matrix = np.kron([[1, 0.05, 0], [0.2, 1, 0.1]], rows / rows.sum(axis=1)[:, None])
+        window = WindowMatrix(matrix, np.repeat([0, 2, 4], len(K)), np.tile(np.c_[K, K], (3, 1)))
+    elif window:
+        window = WindowMultipoles(S, np.array([0, 2, 4]), Q)
+    if window:
+        galaxies = galaxies_of(survey, spectrum)
+        values = exact_multipoles(spectrum, galaxies, points.ell, points.edges, "pk", window)
+        data = replace(data, values=values, windows={Statistic("", "pk"): window})
+    return data, mock.truth
+
+
+@pytest.mark.parametrize(
+    ("settings", "options"),
+    [
+        ({}, {}),
+        ({"window": "multipoles", "ells": (0, 2, 4)}, {}),
+        ({"window": "matrix"}, {}),
+        ({"window": "multipoles", "ells": (0,), "alpha_ap": 1}, {}),
+        ({"sigma_s": 4}, {}),
+        ({"sigma_s": 4}, {"broadband": "desi"}),
+        ({}, {"broadband": [-1, 0, 1]}),
+        ({"reconstruction": "none"}, {"reconstruction": "none", "smoothing": None, "z_eff": 0.6}),
+        ({"k_range": (0, 0.5)}, {"reduce": "auto"}),
+    ],
+    ids=str,
+)
+def test_the_truth_returns(settings, options):
+    data, truth = mock_of(**settings)
+    result = fit(data=data, **RECISO | options, n_effective=1000)
+    assert result.problems == []
+    summary = result.summaries[""]
+    assert summary.goodness.chi2 < 2
+    for name in {"r_lp", "r_d", "alpha_ap"} & summary.constraints.keys():
+        found = summary.constraints[name]
+        assert found.median == pytest.approx(truth[name], abs=0.5 * found.width), name
+
+
+def test_the_spline_absorbs_shot_noise_that_was_left_in():
+    data, _ = mock_of("multipoles")
+    noisy = replace(data, values=data.values + 3000 * (data.points.ell == 0))
+    first, second = (
+        fit(data=own, **RECISO).summaries[""].constraints["r_d"] for own in (data, noisy)
+    )
+    assert second.median == pytest.approx(first.median, abs=0.05 * first.width)
+
+
+@pytest.mark.parametrize(
+    ("k_range", "options"), [((0.02, 0.6), {"broadband": []}), ((0.02, 0.3), {"basis": "bao9"})]
+)
+def test_data_that_reach_beyond_the_basis_are_refused(k_range, options):
+    with pytest.raises(BisqError, match=r"outside the basis's range.*`k_range`"):
+        fit(data=mock_of(k_range=k_range)[0], **RECISO, **options)
+
+
+@pytest.mark.parametrize("volume", [2.5, 100])
+def test_detections_without_wiggles_are_no_more_common_than_claimed(volume):
+    data, _ = mock_of(wiggles=False, volume=volume, sigma_s=3)
+    info = {
+        "theory": {"cobaya_bisq.BasisTheory": RECISO},
+        "likelihood": {"cobaya_bisq.PkLikelihood": {"data": data}},
+    }
+    detector = Detector(configured(info).posterior, "")
+    mocks = np.random.default_rng(0).multivariate_normal(data.values, data.covariance, 4000)
+    for share in (0.1, 0.02):
+        level = np.quantile(detector.delta_chi2(mocks), 1 - share)
+        assert 0.8 * share < norm.sf(detector.significance(level)) < 2 * share
+
+
+def test_the_covariance_of_a_box_against_gaussian_fields():
+    side, cells, density, rng = 400.0, 32, 3e-4, np.random.default_rng(0)
+    k = 2 * np.pi * np.array(np.meshgrid(*[np.fft.fftfreq(cells, side / cells)] * 3))
+    size = np.linalg.norm(k, axis=0)
+    inside = (size > 0.1) & (size < 0.16)
+    mu, galaxies = (
+        k[2][inside] / size[inside],
+        galaxies_of(Survey(sigma_perp=0, sigma_par=0), fiducial_spectrum()),
+    )
+    power = galaxies.power(fiducial_spectrum(), size[inside], mu) + 1 / density
+    fields = (np.fft.fftn(rng.standard_normal([cells] * 3))[inside] for _ in range(1500))
+    modes = np.array([np.abs(field) ** 2 * power / cells**3 for field in fields])
+    poles = [modes.mean(axis=1), (modes * 2.5 * (3 * mu**2 - 1)).mean(axis=1)]
+    bins = Bins.grid((0, 2), np.array([[0.1, 0.16]]))
+    expected = power_covariance(fiducial_spectrum(), bins, galaxies, side**3 / 1e9, density)
+    errors = np.sqrt(expected.diagonal())
+    np.testing.assert_allclose((np.cov(poles) - expected) / np.outer(errors, errors), 0, atol=0.1)
+
+
+def test_from_a_mock_to_a_report_an_export_and_a_calibration(in_tmp, capsys):
+    assert main(["mock", "box", "-o", "observable=pk", "-o", "volume=10"]) == 0
+    np.savetxt("window.txt", np.c_[S, np.exp(-S / 3000)])
+    starter = "box/pk.txt -c box/covariance.txt -w window.txt --yaml fit.yaml --fiducial boss"
+    assert (
+        main(["inspect", *f"{starter} --z-eff 0.6 --reconstruction reciso --smoothing 15".split()])
+        == 0
+    )
+    result = fit("fit.yaml")
+    result.save("chains/fit")
+    assert [axes.get_ylabel()[:8] for axes in fit_figure(result).axes[::2]] == [
+        "$kP_{0}(",
+        "$kP_{2}(",
+    ]
+    for command in ("report chains/fit", "export chains/fit", "export chains/fit --xi"):
+        assert main(command.split()) == 0
+    assert main(["calibrate", "fit.yaml", "-n", "2", "--fiducial", "--workers", "1"]) == 0
+    assert "100.0% are detections" in capsys.readouterr().out
+    np.savetxt("window.txt", np.c_[S, np.exp(-S / 2000)])
+    with pytest.raises(BisqError, match=r"window\.txt has changed"):
+        Chain("chains/fit")
+
+
+def test_arrays_with_a_window_are_saved_with_the_chain(tmp_path):
+    data, _ = mock_of("multipoles")
+    arrays = {"data": (data.k, *np.split(data.values, 2)), "covariance": data.covariance}
+    result = fit(
+        **arrays, window=np.c_[S, Q.T], observables=["pk"], rebin=2, **RECISO, n_effective=300
+    )
+    result.save(tmp_path / "fit")
+    stored = Chain(tmp_path / "fit")
+    assert stored.summaries[""].goodness == pytest.approx(result.summaries[""].goodness, rel=1e-6)
+    with pytest.raises(BisqError, match=r"PkLikelihood or `observables: \[pk\]`"):
+        fit(**arrays, **RECISO)
