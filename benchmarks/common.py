@@ -93,6 +93,18 @@ def nseries() -> dict[str, Any]:
     return fit_of(files | cuts, 0.56, reconstruction="none", smoothing=None)
 
 
+def eboss() -> dict[str, dict[str, Any]]:
+    """The same galaxies in each observable, from the published files in $BISQ_SHARED/data."""
+    folder = Path(os.environ["BISQ_SHARED"]) / "data" / "eboss_dr16_lrg_pk"
+    files = {"data": f"{folder}/*postrecon*", "covariance": f"{folder}/ez*", "ells": [0, 2]}
+    xi, pk = {"s_range": [50, 150]}, {"k_range": [0.02, 0.3], "window": f"{folder}/Window*"}
+    kinds = {"xi": ("Xi", xi), "pk": ("Pk", pk), "both": ("Joint", xi | pk)}
+    return {
+        name: fit_of({}, 0.698) | {"likelihood": {f"cobaya_bisq.{kind}Likelihood": files | cuts}}
+        for name, (kind, cuts) in kinds.items()
+    }
+
+
 def posteriors() -> dict[str, dict[str, Any]]:
     """Fits whose posteriors differ in kind."""
     on_boss = boss()["likelihood"][LIKELIHOOD]

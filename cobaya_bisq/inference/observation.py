@@ -63,8 +63,8 @@ class Observation:
         transform, kept = orthonormal_transform(white)
         if len(kept) < len(terms) or len(terms) >= len(self.values):
             raise BisqError(
-                f"The `broadband` repeats a term, or its {len(terms)} terms leave nothing to fit "
-                f"in {measurement.points.summary()}. Widen the range or use fewer terms."
+                f"The `broadband` repeats a term or, with {len(terms)} of them, leaves nothing to "
+                f"fit in {measurement.points.summary()}. Widen the range or use fewer terms."
             )
         self._broadband, self._white_broadband = transform @ terms, transform @ white
         self.n_broadband = len(terms)

@@ -18,13 +18,12 @@ from cobaya_bisq.measurement.model import require_symmetric, valid_covariance
 from cobaya_bisq.measurement.names import COORDINATES, role_of
 from cobaya_bisq.measurement.options import ReadOptions
 from cobaya_bisq.measurement.points import MAX_POINTS, Points, require_within_limit, usual_ells
+from cobaya_bisq.measurement.sets import read_set
 from cobaya_bisq.measurement.sources import Arrays, files_of, opened
 from cobaya_bisq.measurement.text import Table
 from cobaya_bisq.measurement.vectors import (
     MOST_MULTIPOLES,
     Vector,
-    are_tables,
-    read_set,
     read_vector,
     whole_numbers,
 )
@@ -56,7 +55,12 @@ class Matrix:
     @property
     def variances(self) -> Array:
         with np.errstate(invalid="ignore"):
-            return self.values.var(axis=0) if self.kind == "mocks" else self.values.diagonal()
+            is_set = self.kind == "mocks"
+            return (
+                self.values.var(axis=0, ddof=len(self.values) > 1)
+                if is_set
+                else self.values.diagonal()
+            )
 
     def describe(self, row: int) -> str:
         return self.points.describe(row) if self.points else f"row {row + 1}"
@@ -184,7 +188,7 @@ def _from_arrays(arrays: Arrays, options: ReadOptions) -> Matrix:
 def _from_table(table: Table, options: ReadOptions) -> Matrix:
     name, values, are_mocks = table.name, table.numbers, options.covariance_kind == "mocks"
     names.require_unit(table.comments, options.units, name)
-    if are_tables(values):
+    if table.is_a_stack:
         return Matrix.of_mocks(read_set([table], options.covariance_side()))
     if values.ndim == 3 and min(values.shape[1:]) <= MOST_MULTIPOLES:
         poles = values.swapaxes(1, 2) if values.shape[1] > values.shape[2] else values

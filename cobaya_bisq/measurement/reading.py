@@ -1,55 +1,49 @@
 """From sources to a Measurement: read, match, cut, check and merge."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from cobaya_bisq.arrays import Array, Indices
+from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.measurement import bins, plausibility
+from cobaya_bisq.measurement import bins, cuts, plausibility
 from cobaya_bisq.measurement.covariances import Matrix, read_matrix
-from cobaya_bisq.measurement.lsstypes import Content, read_lsstypes
-from cobaya_bisq.measurement.model import Measurement, Window, valid_covariance
-from cobaya_bisq.measurement.names import COORDINATES, role_of
+from cobaya_bisq.measurement.model import Measurement, valid_covariance
 from cobaya_bisq.measurement.options import ReadOptions
 from cobaya_bisq.measurement.placing import chosen, place
-from cobaya_bisq.measurement.points import SCALE, SYMBOL, Points, Statistic, require_within_limit
-from cobaya_bisq.measurement.sources import files_of, is_paths, numbers, opened
-from cobaya_bisq.measurement.vectors import Vector, read_set, read_vector, with_ells
-from cobaya_bisq.measurement.windows import on_theory, read_window
+from cobaya_bisq.measurement.points import SCALE, SYMBOL, Points, require_within_limit
+from cobaya_bisq.measurement.sets import read_set, read_vectors, with_ells
+from cobaya_bisq.measurement.sources import files_of, is_keyed, numbers, opened
+from cobaya_bisq.measurement.text import Table
+from cobaya_bisq.measurement.vectors import Vector
+from cobaya_bisq.measurement.windows import read_windows
 from cobaya_bisq.options import entry
 
 _MOST_COLUMNS = 12  # of a tuple of arrays
 
 
-def read(data: Any, covariance: Any, options: ReadOptions) -> Measurement:
+def read(given: Any, covariance: Any, options: ReadOptions) -> Measurement:
     # By sample, or by observable for one sample.
-    sources = data if _is_keyed(data) else {"": data}
+    sources = given if is_keyed(given) else {"": given}
     samples = {key: "" if sources.keys() <= SYMBOL.keys() else str(key) for key in sources}
     vectors = {key: _read_data(sources[key], samples[key], options) for key in sources}
-    whole = Vector.join([*vectors.values()])
-    require_within_limit(len(whole.points), whole.name)
-    held, whole = whole.points.summary(), _with_wanted_observables(whole, options)
-    bins.require_distinct(whole.points, whole.place)
-    stated = {o: getattr(options, f"{scale}_edges") for o, scale in SCALE.items()}
-    edges = {o: own and bins.pairs(np.array(own)) for o, own in stated.items()}
-    points, is_rough = bins.with_edges(whole.points, edges, whole.place)
-    whole = replace(whole, points=points)
+    uncut = Vector.join([*vectors.values()])
+    require_within_limit(len(uncut.points), uncut.name)
+    data = _with_edges(cuts.with_wanted_observables(uncut, options), options)
 
-    matrix, placed = _read_covariance(covariance, sources, vectors, whole, options)
-    kept = _select(whole, placed, matrix.name, options, is_rough)
-    fine = whole.points[kept]
-    rows = _rows_in(placed, matrix.name, fine, whole, is_rough)
-    plausibility.require_sound_values(whole, kept, options)
+    matrix, placed = _read_covariance(covariance, sources, vectors, data, options)
+    kept = cuts.select(data, placed, matrix.name, options)
+    fine = data.points[kept]
+    rows = cuts.rows_in(placed, matrix.name, fine, data)
+    plausibility.require_sound_values(data, kept, options)
     coarse = bins.merged(fine, lambda *key: entry(options.rebin, "rebin", *key) or 1)
 
     def finished(values: Array) -> Array:
         return bins.averaged(_in_our_units(values, fine, options), fine, coarse)
 
-    mocks = None
+    mocks, variances = None, matrix.variances[rows]
     if matrix.kind == "mocks":
         plausibility.require_sound_mocks(matrix.values[:, rows], matrix, fine, options)
         mocks = finished(matrix.values[:, rows] - _shot_noise(fine, options))
@@ -61,37 +55,20 @@ def read(data: Any, covariance: Any, options: ReadOptions) -> Measurement:
         cut = np.atleast_2d(np.cov(mocks, rowvar=False))
     else:
         cut = matrix.values[np.ix_(rows, rows)]
-        if not np.isfinite(cut).all() or cut.diagonal().min() <= 0:  # merging would hide where
+        if not np.isfinite(cut).all() or variances.min() <= 0:  # merging would hide where
             valid_covariance(cut, matrix.name, fine.describe)
         cut = finished(finished(cut).T)
-    windows = dict(_windows(sources, samples, whole, fine, coarse, options, is_rough))
-    unit = f", in Mpc and converted with h = {options.h:g}" if options.h else ""
-    provenance = {
-        "data": whole.name,
-        "data layout": whole.layout,
-        "data cover": held + unit,
-        "covariance": matrix.name,
-        "covariance layout": matrix.layout,
-        "covariance covers": placed.summary() + unit,
-        "matched by": "coordinates" if matrix.points else "position",
-    }
-    if is_rough:
-        provenance["bin widths"] = "estimated from uneven centres; `s_edges` or `k_edges` is exact"
-    if options.covariance_scale != 1:
-        provenance["covariance scale"] = f"{options.covariance_scale:g}"
+    files = [(samples[key], path) for key in sources for path in files_of(sources[key])]
     measurement = Measurement(
         _rescaled(coarse, options, 1),
-        finished(whole.values[kept] - _shot_noise(fine, options)),
+        finished(data.values[kept] - _shot_noise(fine, options)),
         options.covariance_scale * cut,
         mocks,
-        windows,
-        provenance,
+        read_windows(files, data, fine, coarse, options),
+        _provenance(replace(data, points=uncut.points), matrix, placed, options),
         _rescaled(fine, options, 1) if len(fine) > len(coarse) else None,
     )
-    errors = np.sqrt(
-        matrix.variances[rows] * (1 if mocks is None else len(mocks) / (len(mocks) - 1))
-    )
-    plausibility.require_sound_errors(errors, matrix.name, whole, kept, options)
+    plausibility.require_sound_errors(np.sqrt(variances), matrix.name, data, kept, options)
     return measurement
 
 
@@ -106,18 +83,10 @@ def read_mocks(source: Any, like: Measurement, key: str | None = None, **given: 
     points = _rescaled(fine, options, -1)
     target = Vector.of("the measurement", "", points, np.zeros(len(points)))
     matrix = read_matrix(source, options)
-    rows = _rows_in(place(matrix, target, options), matrix.name, points, target, False)
+    rows = cuts.rows_in(place(matrix, target, options), matrix.name, points, target)
     plausibility.require_sound_mocks(matrix.values[:, rows], matrix, points, options)
     mocks = _in_our_units(matrix.values[:, rows] - _shot_noise(points, options), points, options)
     return bins.averaged(mocks, fine, like.points.of_sample(""))
-
-
-def _is_keyed(source: Any) -> bool:
-    """Whether a mapping holds several sources, and not the named arrays of one."""
-    if not isinstance(source, Mapping) or not source:
-        return False
-    has_bins = any(role_of(str(key)).kind in COORDINATES for key in source)
-    return is_paths(source) or not has_bins
 
 
 def _items(source: Any) -> list[Any]:
@@ -136,14 +105,11 @@ def _items(source: Any) -> list[Any]:
 
 
 def _read_data(source: Any, sample: str, options: ReadOptions) -> Vector:
-    items, row = _items(source), options.data_row
-    side = options.data_side()
+    items, row, side = _items(source), options.data_row, options.data_side()
     if row is not None and len(items) > 1:
         vectors = [read_set(items, side)]
     else:
-        vectors = with_ells([v for item in items if (v := read_vector(item, side))], side)
-    if not vectors:
-        raise BisqError("`data` holds a window, and no measurement. List the multipoles too.")
+        vectors = with_ells(read_vectors(items, side), side)
     key = options.data_key
     vectors = [own[chosen(own.points, sample, key, own.name, "data")] for own in vectors]
     held = [own[1:] for vector in vectors for own in vector.points.multipoles]
@@ -166,6 +132,14 @@ def _read_data(source: Any, sample: str, options: ReadOptions) -> Vector:
     return Vector.of(data.places[row], data.layout, data.points, data.values[row])
 
 
+def _with_edges(data: Vector, options: ReadOptions) -> Vector:
+    bins.require_distinct(data.points, data.place)
+    stated = {own: getattr(options, f"{scale}_edges") for own, scale in SCALE.items()}
+    edges = {own: given and bins.pairs(np.array(given)) for own, given in stated.items()}
+    points, is_rough = bins.with_edges(data.points, edges, data.place)
+    return replace(data, points=points, is_rough=is_rough)
+
+
 def _read_covariance(
     source: Any,
     data: Mapping[str, Any],
@@ -174,28 +148,19 @@ def _read_covariance(
     options: ReadOptions,
 ) -> tuple[Matrix, Points]:
     """The matrix, and the point of each of its rows."""
-    first, is_set = next(iter(data.values())), options.data_row is not None
-    if source is None:
-        is_alone = all(
-            own is first or files_of(own) == files_of(first) != [] for own in data.values()
-        )
-        is_table = not isinstance(first, Mapping) and whole.layout != "lsstypes"
-        if not is_set and (
-            not is_alone or (is_table and not (files_of(first) and "arrays" in whole.layout))
-        ):
-            raise BisqError(f"{whole.name} holds no covariance. Give one as `covariance`.")
-        source = first if is_alone else data
-    if (is_set or whole.layout == "lsstypes") and (
-        source is first or source is data or files_of(source) == files_of(first) != []
-    ):
-        # What describes the data then describes the covariance too.
+    (first, *others), is_set = data.values(), options.data_row is not None
+    is_own = source is None or source is first or files_of(source) == files_of(first) != []
+    if is_own and (is_set or whole.layout == "lsstypes"):  # what describes the data describes it
+        names = {"key": "data_key", "columns": "columns", "ells": "data_ells"}
+        shared = {f"covariance_{name}": getattr(options, own) for name, own in names.items()}
         options = options.model_copy(
-            update={
-                "covariance_key": options.covariance_key or options.data_key,
-                "covariance_columns": options.covariance_columns or options.columns,
-                "covariance_ells": options.covariance_ells or options.data_ells,
-            }
+            update=shared | options.typed(include={*shared}, exclude_none=True)
         )
+    if source is None:
+        is_one = all(files_of(own) == files_of(first) != [] for own in others)
+        source = (first if is_one else data) if is_set else _items(first)[0]
+        if not is_set and (not is_one or isinstance(opened(source, "data"), Table)):
+            raise BisqError(f"{whole.name} holds no covariance. Give one as `covariance`.")
     if not (isinstance(source, Mapping) and source.keys() == data.keys()):
         matrix = read_matrix(source, options)
         return matrix, place(matrix, whole, options)
@@ -210,153 +175,6 @@ def _read_covariance(
             )
     matrix = Matrix.of_mocks(Vector.join(sets))
     return matrix, Points.join([each.points for each in sets])
-
-
-def _with_wanted_observables(data: Vector, options: ReadOptions) -> Vector:
-    """The rows of others keep their places, as a covariance may have them, but are no points."""
-    points, centre, fitted = data.points, data.points.centre.copy(), set()
-    for sample in dict.fromkeys(key.sample for key in points.statistics):
-        held = [observable for observable in SYMBOL if (sample, observable) in points.statistics]
-        wanted = entry(options.observables, "observables", sample) or held[:1]
-        fitted |= (wanted := set(held if wanted == "all" else wanted))
-        for observable in wanted - set(held):
-            raise BisqError(
-                f"{data.name} holds {points.summary()}, and no multipoles of {SYMBOL[observable]}. "
-                "Separations go with XiLikelihood or `observables: [xi]`, and wavenumbers with "
-                "PkLikelihood or `observables: [pk]`."
-            )
-        centre[(points.sample == sample) & ~np.isin(points.observable, [*wanted])] = np.nan
-    own = {"xi": ["s_range", "s_edges"], "pk": ["k_range", "k_edges", "shot_noise"]}
-    for option in [name for o in own.keys() - fitted for name in own[o] if getattr(options, name)]:
-        raise BisqError(f"`{option}` has no effect on what is fitted. Check `observables`.")
-    return replace(data, points=replace(points, centre=centre))
-
-
-def _select(
-    data: Vector, other: Points, name: str, options: ReadOptions, is_rough: bool
-) -> Indices:
-    """The points to fit, in the order of a Measurement. `other` are the covariance's."""
-    points, kept, samples = data.points, [], data.points.sample.tolist()
-    is_shared = bins.match(points, other, not is_rough) != bins.ABSENT
-    for own in sorted(points.statistics, key=lambda k: (samples.index(k[0]), k[1] != "xi")):
-        scale = SCALE[own.observable]
-        for ell in _ells(data, other, own, f"{scale}_range", options):
-            rows = points.multipoles[*own, ell]
-            stated = entry(getattr(options, f"{scale}_range"), f"{scale}_range", *own, ell)
-            if stated:
-                low, high = np.divide(stated, options.scale_of(own.observable))
-            else:
-                shared = points.centre[rows[is_shared[rows]]]
-                low, high = (shared[0], shared[-1]) if len(shared) else (0, np.inf)
-            kept.append(rows[bins.in_range(points.centre[rows], low, high)])
-            if not len(kept[-1]):
-                raise BisqError(
-                    f"`{scale}_range: {list(stated)}` is empty: {data.name} holds "
-                    f"{points.summary()}. Give a range that holds some of those centres."
-                )
-            end, theirs = (
-                points.edges[rows[-1], 1],
-                other.centre[other.multipoles.get((*own, ell), [])],
-            )
-            # Multipoles of one file that end apart are more likely damaged than meant so.
-            reach = high if stated else np.nanmax(points.edges[points.statistics[own]])
-            if np.any((theirs > end) & (theirs < reach)):
-                raise BisqError(
-                    f"{data.name} ends at {scale} = {end:g}, but the fit and {name} go on. Is the "
-                    f"file cut off? If not, end `{scale}_range` where the data do."
-                )
-    return np.concatenate(kept)
-
-
-def _ells(
-    data: Vector, other: Points, key: Statistic, option: str, options: ReadOptions
-) -> list[int]:
-    held, covered = (
-        {k[2] for k in each.multipoles if k[:2] == key} for each in (data.points, other)
-    )
-    ranges = entry(getattr(options, option), option, *key, is_keyed=_has_names)
-    wanted = entry(options.ells, "ells", *key) or (ranges if isinstance(ranges, dict) else ())
-    for ell in sorted(set(wanted) - held):
-        raise BisqError(
-            f"`ells` asks for {SYMBOL[key.observable]}{ell}, but {data.name} holds "
-            f"{data.points.summary()}. Change it, or say what the file holds with `columns` or "
-            "`data_ells`."
-        )
-    return sorted(wanted or {ell for ell in held & covered if ell % 2 == 0} or held)
-
-
-def _has_names(value: Any) -> bool:
-    return isinstance(value, Mapping) and any(isinstance(key, str) for key in value)
-
-
-def _rows_in(other: Points, name: str, points: Points, data: Vector, is_rough: bool) -> Indices:
-    """The rows of `other`, from the file `name`, for these points of the data."""
-    rows = bins.match(points, other, not is_rough)
-    if (worst := rows.min()) < 0:
-        cause = "has other bins at" if worst == bins.DIFFERENT else "does not cover"
-        raise BisqError(
-            f"{name} {cause} {points.describe(int(rows.argmin()))}: it holds {other.summary()}, "
-            f"while {data.name} holds {data.points.summary()}. Give files of the same bins and "
-            "unit, and keep the cuts to what both hold."
-        )
-    return rows
-
-
-def _windows(
-    sources: Mapping[str, Any],
-    samples: Mapping[str, str],
-    data: Vector,
-    fine: Points,
-    coarse: Points,
-    options: ReadOptions,
-    is_rough: bool,
-) -> Iterator[tuple[Statistic, Window]]:
-    """Those that are given, and those in the data's own lsstypes files."""
-    is_used = options.window is None
-    for key, rows in fine.statistics.items():
-        files = [f for n, own in sources.items() if samples[n] == key.sample for f in files_of(own)]
-        if options.data_row is not None:
-            files = files[options.data_row :][:1] or files
-        trees = [
-            f for f in files * ("lsstypes" in data.layout) if isinstance(opened(f, "data"), Path)
-        ]
-        found: list[tuple[str, Any]] = [
-            (str(path), own)
-            for path in trees
-            for own in read_lsstypes(path, "window").values()
-            if key.observable in own.points.observable
-        ]
-        theory = options.window_bins
-        # A plain window beside both observables is that of P(k).
-        is_for_power = key.observable == "xi" and "pk" in fine.observable
-        given = None
-        if _names_xi(options.window) or not is_for_power:
-            given = entry(options.window, "window", *key, is_keyed=_is_keyed)
-        if given is not None:
-            uncut = data.points[data.points.statistics[key]]
-            uncut = uncut[np.lexsort((uncut.centre, uncut.ell))]
-            found.append(read_window(given, entry(theory, "window_bins", *key), uncut, options))
-            is_used = True
-        if len(found) > 1:
-            raise BisqError(f"{found[0][0]} and {found[1][0]} each hold a window. Give one.")
-        for name, own in found:
-            if isinstance(own, Content):
-                assert own.theory is not None
-                is_own = chosen(own.points, key.sample, options.data_key, name, "data")
-                seen = own.points[is_own].of_sample(key.sample)
-                matrix = own.values[is_own][_rows_in(seen, name, fine[rows], data, is_rough)]
-                own = on_theory(
-                    name, matrix, own.theory, fine[rows], options.scale_of(key.observable)
-                )
-                merged = bins.averaged(own.matrix.T, fine[rows], coarse[coarse.statistics[key]])
-                own = replace(own, matrix=merged.T)
-            yield key, own
-    if not is_used:
-        raise BisqError("`window` has no effect on what is fitted. Check `observables`.")
-
-
-def _names_xi(window: Any) -> bool:
-    return isinstance(window, Mapping) and ("xi" in window or any(map(_names_xi, window.values())))
 
 
 def _shot_noise(points: Points, options: ReadOptions) -> Array:
@@ -375,3 +193,21 @@ def _rescaled(points: Points, options: ReadOptions, power: int) -> Points:
     """From the files' unit to ours, or back with a `power` of −1."""
     scale = np.where(points.observable == "xi", *map(options.scale_of, ("xi", "pk"))) ** power
     return replace(points, centre=scale * points.centre, edges=scale[:, None] * points.edges)
+
+
+def _provenance(
+    data: Vector, matrix: Matrix, placed: Points, options: ReadOptions
+) -> dict[str, str]:
+    unit = f", in Mpc and converted with h = {options.h:g}" if options.h else ""
+    notes = {
+        "data": data.name,
+        "data layout": data.layout,
+        "data cover": data.points.summary() + unit,
+        "covariance": matrix.name,
+        "covariance layout": matrix.layout,
+        "covariance covers": placed.summary() + unit,
+        "matched by": "coordinates" if matrix.points else "position",
+        "bin widths": "guessed from uneven centres; give `s_edges` or `k_edges`" * data.is_rough,
+        "covariance scale": f"{options.covariance_scale:g}" * (options.covariance_scale != 1),
+    }
+    return {heading: text for heading, text in notes.items() if text}

@@ -19,6 +19,8 @@ import numpy as np
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import UNREADABLE
+from cobaya_bisq.measurement.names import COORDINATES, role_of
+from cobaya_bisq.measurement.points import MAX_POINTS
 from cobaya_bisq.measurement.text import Table, read_text
 
 MAX_FILE_BYTES = 2**30
@@ -42,6 +44,13 @@ def is_paths(source: Any) -> bool:
         return bool(source) and all(own is None or is_paths(own) for own in source.values())
     items = source if isinstance(source, list | tuple) else [source]
     return bool(items) and all(isinstance(item, str | os.PathLike) for item in items)
+
+
+def is_keyed(source: Any) -> bool:
+    """Whether it maps samples or observables to sources, and not names to the arrays of one."""
+    if not isinstance(source, Mapping) or not source:
+        return False
+    return is_paths(source) or not any(role_of(str(key)).kind in COORDINATES for key in source)
 
 
 def files_of(source: Any) -> list[Path]:
@@ -112,20 +121,20 @@ def _require_small(path: Path, size: int) -> None:
         )
 
 
-def opened(source: Any, option: str) -> Table | Arrays | Path:
+def opened(source: Any, option: str, is_vector: bool = False) -> Table | Arrays | Path:
     """One Path, by its first bytes, or what was given from Python. lsstypes' stay Paths."""
     if isinstance(source, Table | Arrays):
         return source
     if not isinstance(source, Path):
         return _from_python(source, f"`{option}`")
-    if source.is_dir() or _load(source, partial(_first_bytes, source)) == b"\x89HDF":
+    if is_lsstypes(source):
         return source
     content = _load(source, partial(_unpacked, source))
     _require_small(source, len(content))
     if content.startswith(b"\x93NUM"):
         return _from_python(_load(source, lambda: np.load(io.BytesIO(content))), str(source))
     if not content.startswith(b"PK\x03\x04"):
-        return read_text(content, str(source))
+        return read_text(content, str(source), MAX_POINTS ** (1 if is_vector else 2))
     archive = _load(source, lambda: zipfile.ZipFile(io.BytesIO(content)))
     members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
     if not members:
@@ -136,6 +145,10 @@ def opened(source: Any, option: str) -> Table | Arrays | Path:
         return _load(source, lambda: np.load(io.BytesIO(archive.read(members[index]))))
 
     return Arrays(str(source), [member.filename[:-4] for member in members], member)
+
+
+def is_lsstypes(path: Path) -> bool:
+    return path.is_dir() or _load(path, partial(_first_bytes, path)) == b"\x89HDF"
 
 
 def _first_bytes(path: Path) -> bytes:

@@ -6,7 +6,7 @@ import io
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import mode
 from typing import Any
 
@@ -14,7 +14,7 @@ import numpy as np
 
 from cobaya_bisq.arrays import Array, Indices
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.measurement.points import MAX_POINTS, require_within_limit
+from cobaya_bisq.measurement.points import require_within_limit
 
 _HEAD_BYTES = 2**18
 # A spreadsheet's #N/A or #DIV/0! is a damaged cell, not the start of a comment.
@@ -45,6 +45,15 @@ class Table:
         """The columns that are left without labels and notes at either side."""
         numeric = [index for index in range(self.width) if index not in self.labels]
         return range(numeric[0], numeric[-1] + 1)
+
+    @property
+    def is_a_stack(self) -> bool:
+        """Whether it is several tables that begin with the same bins."""
+        array = self.numbers
+        if array.ndim != 3 or len(array) < 2:
+            return False
+        first = array[:, :, 0] if array.shape[1] > array.shape[2] else array[:, 0]
+        return bool(np.all(first == first[0]))
 
     def place(self, row: int) -> str:
         where = f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
@@ -104,7 +113,7 @@ class _Dialect:
         if all("\t\t" in row for row in rows):  # these tabs align columns, and enclose no cells
             marks.remove("\t")
         dialects = [cls(mark, not re.search(r"\d\.\d", text)) for mark in marks]
-        return max(dialects, key=lambda d: sum(n - w for _, n, w in map(d.census, rows)))
+        return max(dialects, key=lambda d: sum(2 * n - w for _, n, w in map(d.census, rows)))
 
     def cells(self, line: str) -> list[str]:
         line = " ".join(line.split()) if self.separator == " " else line
@@ -112,10 +121,10 @@ class _Dialect:
         return [cell.strip() for cell in cells]
 
     def number(self, cell: Any) -> float | None:
-        text = re.sub("[dD]", "e", str(cell)).replace("−", "-")
-        try:
-            number = complex(text.replace(",", ".") if self.decimal_comma else text)
-            return None if text.lower().lstrip("+-") == "j" else number.real
+        text = re.sub("[dD]", "e", unicodedata.normalize("NFKC", str(cell))).replace("−", "-")
+        text = text.replace(",", ".") if self.decimal_comma else text
+        try:  # pypower writes complex numbers
+            return complex(text).real if re.search(r"[\dn]j\)?$", text) else float(text)
         except ValueError:
             return None
 
@@ -126,53 +135,61 @@ class _Dialect:
         return len(cells), numbers, sum(map(bool, cells)) - numbers
 
 
-def read_text(content: bytes, name: str) -> Table:
+def read_text(content: bytes, name: str, most_rows: int) -> Table:
+    """It stops soon after `most_rows`, for the caller to refuse."""
     if b"\0" in content[:_HEAD_BYTES]:
         raise BisqError(
             f"{name} is not UTF-8 text, NumPy or HDF5. Export it as text if it is FITS or a "
             "spreadsheet, and save it as UTF-8 if it is UTF-16."
         )
     content = content.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    head = content[: max(content.find(b"\n", _HEAD_BYTES), 0) or None].split(b"\n")
-    lines = [_COMMENT.sub(b"", line).decode(errors="replace") for line in head]
-    sample = [line for line in lines[-2000:] if re.search(r"\d", line)][-8:]
     try:
-        dialect = _Dialect.of(sample or ["\t\t"])
-        start = _first_row(lines, dialect, mode(map(dialect.census, sample or [""])))
-        if start is None:
-            raise BisqError(
-                f"{name} holds no rows of numbers. Is it empty, cut off, or another file?"
-            )
-        preamble = [line.decode(errors="replace") for line in head[:start] if line.strip()]
-        offset = sum(map(len, head[:start])) + start
-        remarks = _COMMENT.findall(content, offset) if content.find(b"#", offset) >= 0 else []
-        comments = "\n".join([*preamble, *(line.decode(errors="replace") for line in remarks[:99])])
-        body = _COMMENT.sub(b"", content) if remarks else content
-        last = body[-_HEAD_BYTES:].decode(errors="replace").split("\n")
-        rows = [row for row in [*lines[start : start + 9], *last[-3:]] if row.strip()]
-        width = max(len(dialect.cells(row)) for row in rows)
-        require_within_limit(width - 1 if len(rows) > 2 else 0, name)
-        offset = (
-            sum(len(_COMMENT.sub(b"", line)) + 1 for line in head[:start]) if remarks else offset
-        )
-        numbers, at, labels, faults = _parse(body, offset, start + 1, width, dialect, name)
-        if not content[-1:].isspace() and _ends_inside_a_number(last[-100:], dialect):
-            raise BisqError(
-                f"{name}, line {at[-1]}: the file seems cut off in the middle of its last number. "
-                "Copy it again or, if that number is whole, end the line with a line break."
-            )
+        table = _read(content, name, most_rows)
     except csv.Error as error:
         raise BisqError(f"{name}: a quotation mark is astray ({error}). Remove it.") from None
-    if len(labels) == numbers.shape[1]:
-        raise BisqError(f"{name} holds no rows of numbers. Is it cut off, or another file?")
-    return Table(name, numbers, at, preamble, comments, labels, faults)
+    if table is None or len(table.labels) == table.width:
+        raise BisqError(f"{name} holds no rows of numbers. Is it empty, cut off, or another file?")
+    return table
+
+
+def _read(content: bytes, name: str, most_rows: int) -> Table | None:
+    head = content[: max(content.find(b"\n", _HEAD_BYTES), 0) or None].split(b"\n")
+    lines = [_COMMENT.sub(b"", line).decode(errors="replace") for line in head]
+    if not (
+        sample := [line[:_HEAD_BYTES] for line in lines[-2000:] if re.search(r"\d", line)][-8:]
+    ):
+        return None
+    dialect = _Dialect.of(sample)
+    if (start := _first_row(lines, dialect, mode(map(dialect.census, sample)))) is None:
+        return None
+    offset = sum(map(len, head[:start])) + start
+    remarks = _COMMENT.findall(content, offset) if content.find(b"#", offset) >= 0 else []
+    preamble = [line.decode(errors="replace") for line in head[:start] if line.strip()]
+    comments = "\n".join([*preamble, *(line.decode(errors="replace") for line in remarks[:99])])
+    if remarks:
+        content, offset = _COMMENT.sub(b"", content[offset:]), 0
+    last = content[-_HEAD_BYTES:].decode(errors="replace").split("\n")
+    if not any(line.strip() for line in lines[start + 1 :]) and len(head[start]) > 100:
+        # One long row is read as one column.
+        content, offset = "\n".join([*filter(None, dialect.cells(lines[start])), ""]).encode(), 0
+        width = 1
+    else:
+        width = max(len(dialect.cells(row)) for row in [*lines[start : start + 9], *last[1:][-3:]])
+    require_within_limit(width - 1, name)
+    table = _parse(content, offset, start + 1, width, 2 * most_rows, dialect, name)
+    if not content[-1:].isspace() and _ends_inside_a_number(last[-100:], dialect):
+        raise BisqError(
+            f"{table.place(-1)}: the file seems cut off in the middle of its last number. Copy it "
+            "again or, if that number is whole, end the line with a line break."
+        )
+    return replace(table, preamble=preamble, comments=comments)
 
 
 def _first_row(lines: Sequence[str], dialect: _Dialect, typical: tuple[int, ...]) -> int | None:
     """Where titles and header end. A damaged first row must not pass for a title."""
     start = None
     for index, line in enumerate(lines):
-        width, numbers, words = census = dialect.census(line)
+        width, numbers, words = census = dialect.census(line[:_HEAD_BYTES])
         if numbers > words or (numbers and (width == typical[0] or re.match(r"\s*\d+\.\d", line))):
             start = index if start is None else start
         elif words:
@@ -183,8 +200,14 @@ def _first_row(lines: Sequence[str], dialect: _Dialect, typical: tuple[int, ...]
 
 
 def _parse(
-    content: bytes, offset: int, first_line: int, width: int, dialect: _Dialect, name: str
-) -> tuple[Array, Indices, dict[int, Any], dict[int, tuple[int, str]]]:
+    content: bytes,
+    offset: int,
+    first_line: int,
+    width: int,
+    count: int,
+    dialect: _Dialect,
+    name: str,
+) -> Table:
     import pandas as pd  # slower to import than a survey's usual files are to read
 
     def ragged(line: int, count: Any, usual: int) -> BisqError:
@@ -206,7 +229,7 @@ def _parse(
             keep_default_na=False,
             na_values=[""],
             encoding_errors="replace",
-            nrows=2 * MAX_POINTS**2,
+            nrows=count,
         )
     except pd.errors.ParserError as error:
         if not (found := re.search(r"line (\d+), saw (\d+)", str(error))):
@@ -214,7 +237,7 @@ def _parse(
         raise ragged(first_line + int(found[1]) - 1, found[2], width) from None
     counts = frame.notna().to_numpy().sum(axis=1)
     rows = np.flatnonzero(counts)
-    if not is_spaced:  # where an empty cell and a missing one look alike
+    if not is_spaced and counts[rows].min() < width:  # an empty cell and a missing one look alike
         texts = content[offset:].split(b"\n")
         counts = np.array([text.count(dialect.separator.encode()) + 1 for text in texts])
     counts = counts[rows].clip(max=width)
@@ -228,7 +251,7 @@ def _parse(
 
     numbers, labels, faults = np.empty((len(rows), counts.max()), order="F"), {}, {}
     for index in range(counts.max()):
-        cells = frame.pop(index).to_numpy()[rows]
+        cells = frame[index].to_numpy()[rows]
         if cells.dtype.kind in "fi" and not np.isnan(cells).all():
             numbers[:, index] = cells
             continue
@@ -242,7 +265,7 @@ def _parse(
             labels[index] = cells
     if is_triangle and counts[0] > 1:  # each row starts on the diagonal
         numbers = np.array([np.roll(row, shift) for shift, row in enumerate(numbers)])
-    return numbers, first_line + rows, labels, faults
+    return Table(name, numbers, first_line + rows, labels=labels, faults=faults)
 
 
 def _is_a_count(cells: list[str], rows: int, width: int) -> bool:

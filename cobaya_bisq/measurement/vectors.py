@@ -1,7 +1,6 @@
 """From tables and named arrays to points with values: one measurement, or a set of mocks."""
 
 import itertools
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,14 +11,13 @@ import numpy as np
 from cobaya_bisq.arrays import Array, Flags, Indices
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.measurement import columns, names
-from cobaya_bisq.measurement.bins import SAME, pairs, require_distinct, unnamed_ells
+from cobaya_bisq.measurement.bins import pairs, unnamed_ells
 from cobaya_bisq.measurement.lsstypes import read_lsstypes
 from cobaya_bisq.measurement.names import COORDINATES, Role, role_of
 from cobaya_bisq.measurement.options import Side
-from cobaya_bisq.measurement.points import SYMBOL, Points, require_within_limit, usual_ells
-from cobaya_bisq.measurement.sources import Arrays, opened
+from cobaya_bisq.measurement.points import Points, require_within_limit
+from cobaya_bisq.measurement.sources import Arrays
 from cobaya_bisq.measurement.text import Table
-from cobaya_bisq.options import entry
 
 # An axis no longer than this runs over multipoles, and not over bins or mocks.
 MOST_MULTIPOLES = 4
@@ -38,6 +36,7 @@ class Vector:
     # "assumed" columns have no header; "jackknife" ones need only resemble another estimate.
     error_kind: Literal["assumed", "jackknife", "named"] = "named"
     comments: str = ""
+    is_rough: bool = False  # whether edges are a guess from uneven centres
 
     @classmethod
     def of(cls, name: str, layout: str, points: Points, values: Array) -> "Vector":
@@ -70,9 +69,8 @@ class Vector:
         return self.places[row] if self.values.ndim == 1 else self.name
 
 
-def read_vector(source: Any, side: Side) -> Vector | None:
+def read_vector(content: Table | Arrays | Path, side: Side) -> Vector | None:
     """None for an lsstypes file that holds a window alone."""
-    content = opened(source, side.option)
     if isinstance(content, Path):
         found = read_lsstypes(content, "observable") or read_lsstypes(content, "covariance")
         if "covariance" in found:
@@ -83,9 +81,6 @@ def read_vector(source: Any, side: Side) -> Vector | None:
         return _from_arrays(content, side, None)
     name, shape = content.name, content.numbers.squeeze().shape
     edges = side.read.s_edges or side.read.k_edges
-    if are_tables(content.numbers):
-        tables = [Table(f"{name}, mock {i}", table) for i, table in enumerate(content.numbers)]
-        return replace(read_set(tables, side), name=name)
     is_bare = edges and content.lines is None and not side.columns
     if len(shape) == 2 and not (is_bare and len(edges or ()) - 1 != shape[0]):
         return _from_table(content, side)
@@ -98,14 +93,6 @@ def read_vector(source: Any, side: Side) -> Vector | None:
     return _from_arrays(
         Arrays(name, ["edges", "values"], [edges, values.squeeze()].__getitem__), side, None
     )
-
-
-def are_tables(array: Array) -> bool:
-    """Whether `array` is a stack of tables that begin with the same bins."""
-    if array.ndim != 3 or len(array) < 2:
-        return False
-    first = array[:, :, 0] if array.shape[1] > array.shape[2] else array[:, 0]
-    return bool(np.all(first == first[0]))
 
 
 def _from_table(table: Table, side: Side) -> Vector:
@@ -191,10 +178,11 @@ def _observable(
     ells: list[Any] = [roles[index].ell for index in where("value")]
     if not ells:
         raise BisqError(message("none is known as ξ or P"))
-    if len(ells) > 1 and (where("ell") or (len(set(ells) - {None}) not in (0, len(ells)))):
-        raise BisqError(message("more than one could be the same multipole"))
     x, edges = _bins(only, message)
     size, stated = len(x), only("ell")
+    is_stacked = stated is not None and stated.size == size and (place or size > MOST_MULTIPOLES)
+    if len(ells) > 1 and (is_stacked or len(set(ells) - {None}) not in (0, len(ells))):
+        raise BisqError(message("more than one could be the same multipole"))
     place = place or (lambda _: arrays.name)
     blocks = [
         by_multipole(arrays[i], size, f"{arrays.name}: {arrays.labels[i]}", ells != [None])
@@ -214,9 +202,9 @@ def _observable(
     observable: Any = max(named) or columns.observable_of(x)
     if where("space"):
         observable = np.where(whole_numbers(only("space"), place) == 1, "xi", "pk")
-    if stated is not None and count == 1 and stated.size == size:
+    if stated is not None and stated.size == size > count == 1:
         ells = [whole_numbers(stated, place)]
-    elif stated is not None:
+    elif stated is not None and None in ells:
         ells = whole_numbers(stated.ravel(), place).tolist()
     elif None in ells:
         ells = [*range(-1, -1 - count, -1)] if count > 1 else [unnamed_ells(x, place)]
@@ -229,22 +217,28 @@ def _observable(
     if values.ndim > 2:
         return vector
 
-    errors, value_ells = np.full((count, size), np.nan), [roles[i].ell for i in where("value")]
-    for order, index in enumerate(where("err", "var")):
-        own, ell = (
-            np.abs(arrays[index]) ** (0.5 if roles[index].kind == "var" else 1),
-            roles[index].ell,
-        )
+    errors = _errors(arrays, roles, values.shape).ravel()
+    return replace(vector, errors=errors, places=[*map(place, range(size))] * count)
+
+
+def _errors(arrays: Arrays, roles: dict[int, Role], shape: tuple[int, ...]) -> Array:
+    """Each goes with the multipole that it names, or else by its order or its place."""
+    values, found = (
+        [i for i in roles if roles[i].kind in own] for own in (["value"], ["err", "var"])
+    )
+    errors, ells = np.full(shape, np.nan), [roles[index].ell for index in values]
+    for order, index in enumerate(found):
+        own, (kind, ell, _) = np.abs(arrays[index]), roles[index]
+        own = np.sqrt(own) if kind == "var" else own
         if own.size == errors.size and ell is None:
-            errors[:] = (own.T if own.shape == (size, count) else own).reshape(count, size)
-        elif own.shape == (size,) and ell in value_ells and ell is not None:
-            errors[value_ells.index(ell)] = own
-        elif own.shape == (size,) and (ell is None or None in value_ells):
-            if len(where("err", "var")) == count:
-                errors[order] = own
-            elif index - 1 in where("value"):
-                errors[where("value").index(index - 1)] = own
-    return replace(vector, errors=errors.ravel(), places=[*map(place, range(size))] * count)
+            errors[:] = (own if own.shape[0] != shape[1] else own.T).reshape(shape)
+        elif own.shape != shape[1:] or (ell not in (None, *ells) and None not in ells):
+            continue
+        elif ell is not None and ell in ells:
+            errors[ells.index(ell)] = own
+        elif len(found) == shape[0] or index - 1 in values:
+            errors[order if len(found) == shape[0] else values.index(index - 1)] = own
+    return errors
 
 
 def _bins(only: Callable[[str], Any], message: Callable[[str], str]) -> tuple[Array, Array]:
@@ -288,131 +282,3 @@ def by_multipole(array: Array, bins: int, name: str, is_single: bool) -> Array:
             "(multipoles, bins) or a flat vector, with mocks along a first axis."
         )
     return array.reshape(*array.shape[:-1], count, bins)
-
-
-def with_ells(vectors: Sequence[Vector], side: Side, by_name: bool = True) -> list[Vector]:
-    """Blocks that no column names take the multipoles of the option, or 0, 2, 4, in turn."""
-    vectors = list(vectors)
-    for observable in SYMBOL:
-        held = {i: v.points[v.points.observable == observable].ells for i, v in enumerate(vectors)}
-        known = [ell for own in held.values() for ell in own]
-        stated = known and entry(side.ells, f"{side.option}_ells", observable)
-        if not known or (min(known) >= 0 and set(stated or known) == set(known)):
-            continue
-        ells = list(stated or usual_ells(len(known)))
-        files = ", ".join(vectors[i].name for i in held if held[i])
-        clash = any(0 <= k != e for k, e in zip(known, ells, strict=False))
-        if len(ells) != len(known) or clash or (len(known) > 3 and not stated):
-            raise BisqError(
-                f"{files[:500]}: there are {len(known)} multipoles, which need not be {ells[:8]}. "
-                f"List one for each in `{side.option}_ells`."
-            )
-        numbered = _numbers_in_names([vectors[i].name for i in held if held[i]])
-        for index, own in held.items():
-            vector, given, ells = vectors[index], tuple(ells[: len(own)]), ells[len(own) :]
-            if not own or own[0] >= 0:
-                continue
-            stem = Path(vector.name).name * by_name
-            said = [names.ells_mentioned(text) for text in (vector.comments, stem)]
-            said += [numbered.pop(0)] if numbered and not side.read.trusts_words else []
-            for words in [w for w in said if len(w) == len(own) and w != given and not stated][:1]:
-                if not side.read.trusts_words:
-                    raise BisqError(
-                        f"{vector.name}: its name or comments speak of the multipoles "
-                        f"{list(words)}, but it would be read as {list(given)}, since no column "
-                        "names one. List the multipoles in the order given in "
-                        f"`{side.option}_ells`."
-                    )
-                given = words
-            points = vector.points
-            ell = np.where(
-                points.observable == observable,
-                np.take(given, -1 - points.ell, mode="clip"),
-                points.ell,
-            )
-            vectors[index] = replace(vector, points=replace(points, ell=ell))
-    return vectors
-
-
-def _numbers_in_names(files: Sequence[str]) -> list[tuple[int, ...]]:
-    """The numbers that tell these files apart, if they could be multipoles."""
-    found = _numbering(files)
-    return found if len(found) > 1 and set(found) <= {(0,), (2,), (4,)} else []
-
-
-def _numbering(files: Sequence[str]) -> list[tuple[int, ...]]:
-    found = [[int(number) for number in re.findall(r"\d+", name)] for name in files]
-    varies = [len(set(column)) > 1 for column in zip(*found, strict=False)]
-    return [tuple(n for n, own in zip(row, varies, strict=False) if own) for row in found]
-
-
-def read_set(items: Sequence[Any], side: Side) -> Vector:
-    """Mocks, with a row of values for each. Files of other multipoles are paired in order."""
-    vectors = [vector for item in items if (vector := read_vector(item, side))]
-    if not vectors:
-        raise BisqError(f"`{side.option}` lists windows, and no mocks.")
-    # In xi2.txt, among xi1.txt and xi3.txt, the number counts mocks.
-    by_name = all(names.ells_mentioned(Path(vector.name).name) for vector in vectors)
-    first, count = vectors[0].points, len(side.ells) if isinstance(side.ells, tuple) else 1
-    if first.ells == (-1,) and count > 1:  # a file for each multipole of each mock
-        labelled = [
-            v for own in _mock_by_mock(vectors, count) for v in with_ells(own, side, by_name)
-        ]
-    else:
-        labelled = [with_ells([vector], side, by_name)[0] for vector in vectors]
-    groups: dict[frozenset[Any], list[Vector]] = {}
-    for vector in labelled:
-        require_distinct(vector.points, vector.place)
-        groups.setdefault(frozenset(vector.points.multipoles), []).append(vector)
-    (keys, lead), *others = groups.items()
-    for other_keys, group in others:
-        if keys & other_keys:
-            _stacked([lead[0], group[0]])
-        if _numbering([v.name for v in group]) != _numbering([v.name for v in lead]):
-            raise BisqError(
-                f"The {len(lead)} files like {lead[0].name} and the {len(group)} like "
-                f"{group[0].name} do not pair up by their numbers. Give each mock every multipole."
-            )
-    name = vectors[0].name + f" and {len(vectors) - 1} more" * (len(vectors) > 1)
-    return replace(Vector.join([_stacked(group) for group in groups.values()]), name=name)
-
-
-def _mock_by_mock(vectors: list[Vector], count: int) -> list[list[Vector]]:
-    """The list holds all files of one multipole and then those of the next."""
-    mocks = len(vectors) // count
-    if len(vectors) % count:
-        raise BisqError(f"{len(vectors)} files like {vectors[0].name} do not pair up as mocks.")
-    lists = [vectors[start : start + mocks] for start in range(0, len(vectors), mocks)]
-    if len({len(numbers) for numbers in _numbering([v.name for v in lists[0]])} - {0, 1}):
-        raise BisqError(
-            f"The files like {vectors[0].name} do not pair up. Give a pattern for each multipole, "
-            "in a list."
-        )
-    return [list(own) for own in zip(*lists, strict=True)]
-
-
-def _stacked(group: list[Vector]) -> Vector:
-    def ordered(points: Points) -> Indices:
-        return np.concatenate([points.multipoles[key] for key in sorted(points.multipoles)])
-
-    points = group[0].points[ordered(group[0].points)]
-    steps = np.abs(np.diff(points.centre))
-    slack = SAME * np.minimum(np.r_[steps, points.centre[-1]], np.r_[points.centre[0], steps])
-    # The mean k of a bin's modes varies with the weights of a mock.
-    slack *= np.where(points.observable == "pk", 5, 1)
-    rows = []
-    places: list[str] = []
-    for vector in group:
-        own = vector.points[order := ordered(vector.points)]
-        if not np.array_equal(own.ell, points.ell) or np.any(
-            np.abs(own.centre - points.centre) > slack
-        ):
-            raise BisqError(
-                f"{vector.name} holds {vector.points.summary()}, but {group[0].name} holds "
-                f"{points.summary()}. Is one cut off? All mocks need the same bins and multipoles."
-            )
-        rows.append(np.atleast_2d(vector.values)[:, order])
-        places += vector.places if vector.values.ndim > 1 else [vector.name]
-    return replace(
-        Vector.of(group[0].name, group[0].layout, points, np.vstack(rows)), places=places
-    )

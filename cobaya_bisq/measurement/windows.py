@@ -1,6 +1,7 @@
 """Windows: an lsstypes matrix, a plain matrix with its bins, or the multipoles Q_ℓ(s)."""
 
 import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,21 +9,74 @@ import numpy as np
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.measurement.bins import pairs
+from cobaya_bisq.measurement.bins import averaged, pairs
 from cobaya_bisq.measurement.columns import lies_on_its_side
+from cobaya_bisq.measurement.cuts import rows_in
 from cobaya_bisq.measurement.lsstypes import Content, read_lsstypes
-from cobaya_bisq.measurement.model import WindowMatrix, WindowMultipoles
+from cobaya_bisq.measurement.model import Window, WindowMatrix, WindowMultipoles
 from cobaya_bisq.measurement.names import require_unit, role_of
 from cobaya_bisq.measurement.options import ReadOptions
-from cobaya_bisq.measurement.points import SCALE, Points, usual_ells
-from cobaya_bisq.measurement.sources import Arrays, files_of, opened
+from cobaya_bisq.measurement.placing import chosen
+from cobaya_bisq.measurement.points import SCALE, Points, Statistic, usual_ells
+from cobaya_bisq.measurement.sources import Arrays, files_of, is_keyed, is_lsstypes, opened
 from cobaya_bisq.measurement.text import Table
+from cobaya_bisq.measurement.vectors import Vector
+from cobaya_bisq.options import entry
 
 _MOST_COLUMNS = 12  # of a table of multipoles
 _LEAST_REACH = 250.0  # Mpc/h; such a table must span the separations that hold the signal
 
 
-def read_window(
+def read_windows(
+    files: Sequence[tuple[str, Path]],
+    data: Vector,
+    fine: Points,
+    coarse: Points,
+    options: ReadOptions,
+) -> dict[Statistic, Window]:
+    """Those of the options, and those in the `files` of each sample, for the `coarse` points."""
+    windows: dict[Statistic, Window] = {}
+    is_used = options.window is None
+    for key, rows in fine.statistics.items():
+        trees = [path for sample, path in files if sample == key.sample and is_lsstypes(path)]
+        found: list[tuple[str, Content | WindowMultipoles]] = [
+            (str(path), own)
+            for path in (trees if options.data_row is None else trees[options.data_row :][:1])
+            for own in read_lsstypes(path, "window").values()
+            if key.observable in own.points.observable
+        ]
+        # Beside P(k), a window is that of ξ only where it says so.
+        if key.observable == "pk" or "pk" not in fine.observable or _names_xi(options.window):
+            source = entry(options.window, "window", *key, is_keyed=is_keyed)
+            if source is not None:
+                uncut, is_used = data.points[data.points.statistics[key]], True
+                uncut = (
+                    uncut
+                    if np.isnan(uncut.centre).any()
+                    else uncut[np.lexsort((uncut.centre, uncut.ell))]
+                )
+                found.append(
+                    _read(source, entry(options.window_bins, "window_bins", *key), uncut, options)
+                )
+        if len(found) > 1:
+            raise BisqError(f"{found[0][0]} and {found[1][0]} each hold a window. Give one.")
+        for name, own in found:
+            merged = coarse[coarse.statistics[key]]
+            windows[key] = (
+                _cut(name, own, data, fine[rows], merged, options)
+                if isinstance(own, Content)
+                else own
+            )
+    if not is_used:
+        raise BisqError("`window` has no effect on what is fitted. Check `observables`.")
+    return windows
+
+
+def _names_xi(window: Any) -> bool:
+    return isinstance(window, Mapping) and ("xi" in window or any(map(_names_xi, window.values())))
+
+
+def _read(
     source: Any, bins: Any, data: Points, options: ReadOptions
 ) -> tuple[str, Content | WindowMultipoles]:
     """Its name and content. A plain matrix has a row for each of the uncut `data`."""
@@ -32,39 +86,30 @@ def read_window(
             return str(content), found
         raise BisqError(f"{content} holds no window. Give one as `window`.")
     name, ells, theory = content.name, options.window_ells, None
-    if isinstance(content, Table):
+    if isinstance(content, Table) and content.numbers.ndim == 2:
         require_unit(content.comments, options.units, name)
-        values = content.columns(content.body) if content.numbers.ndim == 2 else content.numbers
-        if values.ndim != 2 or (bins is None and min(values.shape) > _MOST_COLUMNS):
-            raise BisqError(
-                f"{name} is no table of s and Q_0, Q_2, ... If it is a matrix, give the centres "
-                "or edges of the bins of its columns as `window_bins`."
-            )
-        if bins is None:
-            labels = next(
-                (n for n in content.headers() if _ells(n[1:]) and content.is_named_by(n)), []
-            )
+        for labels in content.headers() if bins is None and not ells else ():
+            if any(_ell_of(label) == 0 for label in labels):
+                content.require_width(labels, "the header", "window_ells")
+                return name, _named_multipoles(Arrays(name, labels, content.column), data, options)
+        values = content.columns(content.body)
+        if bins is None and min(values.shape) <= _MOST_COLUMNS:
             s, *poles = values if lies_on_its_side(content) else values.T
-            return name, _multipoles(name, s, poles, ells or _ells(labels[1:]), data, options)
+            return name, _multipoles(name, s, poles, ells, data, options)
+    elif isinstance(content, Arrays):
+        if any(_ell_of(label) == 0 for label in content.labels):
+            return name, _named_multipoles(content, data, options)
+        held = {role_of(label).kind: content[index] for index, label in enumerate(content.labels)}
+        ells = ells or tuple(held.pop("ell", np.zeros(0)).astype(int).tolist())
+        theory = held.pop("edges", held.pop("centre", None))
+        values = held.popitem()[1] if len(held) == 1 else np.zeros(0)
     else:
-        kinds = {role_of(label).kind: index for index, label in enumerate(content.labels)}
-        others = [
-            i
-            for i, n in enumerate(content.labels)
-            if role_of(n).kind not in ("centre", "edges", "ell")
-        ]
-        ells = ells or (tuple(content[kinds["ell"]].astype(int)) if "ell" in kinds else None)
-        scale = next((content[kinds[kind]] for kind in ("edges", "centre") if kind in kinds), None)
-        if scale is not None and (named := _ells([content.labels[index] for index in others])):
-            return name, _multipoles(
-                name, scale, [content[i] for i in others], named, data, options
-            )
-        if len(others) != 1 or (scale is None and bins is None):
-            raise BisqError(
-                f"{name} holds {', '.join(content.labels)}. Give s, Q0, Q2, ..., or one matrix "
-                "beside `k` or `k_edges`, and perhaps `ells`."
-            )
-        values, theory = np.atleast_2d(content[others[0]]), scale
+        values = np.zeros(0)
+    if values.ndim != 2 or (bins is None and theory is None):
+        raise BisqError(
+            f"{name} is no table of s and Q_0, Q_2, ... If it is a matrix, give the centres or "
+            "edges of the bins of its columns as `window_bins`, or beside it as `k` or `k_edges`."
+        )
     if bins is not None:
         table = _opened(bins, "window_bins")
         if not isinstance(table, Table):
@@ -80,11 +125,18 @@ def _opened(source: Any, option: str) -> Table | Arrays | Path:
     return opened(files[0] if files else source, option)
 
 
-def _ells(labels: Any) -> tuple[int, ...] | None:
-    found = [
-        re.fullmatch(r"(?i)\W*(?:q|w|window)\W*_?\W*(\d+)\W*(\([sr]\))?\W*", n) for n in labels if n
-    ]
-    return tuple(int(match[1]) for match in found if match) if found and all(found) else None
+def _ell_of(label: str) -> int | None:
+    found = re.fullmatch(r"(?i)\W*(?:q|w|window)[\W_]*(\d+)\W*(\([sr]\))?\W*", label)
+    return int(found[1]) if found else None
+
+
+def _named_multipoles(arrays: Arrays, data: Points, options: ReadOptions) -> WindowMultipoles:
+    ells = {index: ell for index, n in enumerate(arrays.labels) if (ell := _ell_of(n)) is not None}
+    s = [i for i, n in enumerate(arrays.labels) if role_of(n).kind in ("centre", "mean")]
+    if not s:
+        raise BisqError(f"{arrays.name}: none of {', '.join(arrays.labels)} is known as s.")
+    poles = [arrays[index] for index in ells]
+    return _multipoles(arrays.name, arrays[s[0]], poles, [*ells.values()], data, options)
 
 
 def _multipoles(
@@ -97,8 +149,10 @@ def _multipoles(
         raise BisqError(
             f"{name} holds {len(poles)} multipoles beside s. List them, with 0, in `window_ells`."
         )
-    if not (np.isfinite([s, *poles]).all() and len(s) > 1 and np.all(np.diff(s) > 0) and s[0] >= 0):
-        raise BisqError(f"{name}: s must rise from row to row, and all must be finite. Repair it.")
+    for row in np.flatnonzero(
+        ~np.isfinite([s, *poles]).all(axis=0) | (np.diff(s, prepend=-1) <= 0)
+    )[:1]:
+        raise BisqError(f"{name}, row {row + 1}: s must rise, and all must be finite. Repair it.")
     # Its norm is that of the measurement, so it is checked but never changed.
     near, far, last = np.interp([10, 200, s[-1]], s, poles[ells.tolist().index(0)])
     if s[0] > 30 or (s[-1] < _LEAST_REACH and last > 0.05 * near):
@@ -112,7 +166,7 @@ def _multipoles(
             "starts near 1 and falls. Divide pair counts by each shell's volume and by the norm of "
             "P(k)."
         )
-    return WindowMultipoles(s, ells, np.array(poles))
+    return WindowMultipoles(s, np.sort(ells), np.array(poles)[ells.argsort()])
 
 
 def _matrix(name: str, values: Array, theory: Array, ells: Any, data: Points) -> Content:
@@ -144,8 +198,16 @@ def _matrix(name: str, values: Array, theory: Array, ells: Any, data: Points) ->
     return Content(data, values, grid)
 
 
-def on_theory(name: str, matrix: Array, theory: Points, rows: Points, scale: float) -> WindowMatrix:
-    """The window of these `rows`, on the theory's bins that they draw from."""
+def _cut(
+    name: str, window: Content, data: Vector, rows: Points, merged: Points, options: ReadOptions
+) -> WindowMatrix:
+    """The window of these `rows`, `merged`, on the theory's bins that they draw from."""
+    theory, sample = window.theory, str(rows.sample[0])
+    assert theory is not None
+    is_own = chosen(window.points, sample, options.data_key, name, "data")
+    matrix = window.values[is_own][
+        rows_in(window.points[is_own].of_sample(sample), name, rows, data)
+    ]
     for row in np.flatnonzero(~np.isfinite(matrix).all(axis=1) | ~matrix.any(axis=1))[:1]:
         raise BisqError(
             f"{name}: the window is zero or not finite for {rows.describe(row)}. Leave that bin "
@@ -158,4 +220,5 @@ def on_theory(name: str, matrix: Array, theory: Points, rows: Points, scale: flo
             "own observable, such as P(k) for ξ, or templates. Give a window without those."
         )
     used &= theory.ell % 2 == 0  # the model has no odd multipoles
-    return WindowMatrix(matrix[:, used], theory.ell[used], scale * theory.edges[used])
+    edges = options.scale_of(rows.observable[0]) * theory.edges[used]
+    return WindowMatrix(averaged(matrix[:, used].T, rows, merged).T, theory.ell[used], edges)

@@ -101,8 +101,8 @@ class PowerMultipoles:
         q_par, q_perp = d.dilations
         along = self._mu2 / q_par**2
         nu2 = along + self._sin2 / q_perp**2
-        k2, mu2 = nu2 * self._k2, along / nu2
-        factor = kaiser(d, self._smoothing, k2, mu2) * smearing(d, k2, mu2)
+        true_k2, true_mu2 = nu2 * self._k2, along / nu2
+        factor = kaiser(d, self._smoothing, true_k2, true_mu2) * smearing(d, true_k2, true_mu2)
         nodes, interpolation = self._interpolation(nu2)
         # Beside a smooth part that is not dilated, the wiggles keep their height in P(k).
         volume = d.amplitude / (q_par * q_perp**2) if self._smooth is None else d.amplitude
@@ -115,7 +115,7 @@ class PowerMultipoles:
         batch, (n_k, _, n_functions) = kernel.shape[:-2], self._table.shape
         kernel = kernel.reshape(-1, n_k * n_ells, n_nodes).swapaxes(0, 1)
         flat = kernel.reshape(n_k, -1, n_nodes) @ self._table[:, nodes]
-        poles: Array = flat.reshape(n_k * n_ells, -1).T.reshape(*batch, n_functions, -1)
+        poles = flat.reshape(n_k * n_ells, -1).T.reshape(*batch, n_functions, -1)
         if self._smooth is not None:
             k2, mu2 = self._k2, self._mu2
             smooth = kaiser(d, self._smoothing, k2, mu2) * fingers_of_god(d, k2, mu2)

@@ -29,6 +29,7 @@ class MultipolesLikelihood(Component, Likelihood):
     ) -> dict[str, Any]:
         """Read the files. This runs before `--force` deletes a chain."""
         given = cls._typed(defaults, input_options or {})
+        defaults = cls._known_to(input_options or {}, defaults)
         if given["data"] is None and given.get("dataset") != "demo":
             return defaults
         # Stored paths are absolute, so that a chain resumes from any folder.

@@ -73,7 +73,7 @@ class BasisTheory(Component, Theory):
         model = model_of(input_options or {})
         if "basis" in (input_options or {}):
             input_options["basis"] = model.basis_name
-        return defaults | {
+        return cls._known_to(input_options or {}, defaults) | {
             "anisotropic_shift": model.options.anisotropic_shift,
             "checksums": [model.checksum],
             "record": {"format": 1},

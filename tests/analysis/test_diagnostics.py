@@ -78,7 +78,7 @@ def test_the_measured_modes_are_orthonormal_in_the_datas_metric():
     observation, tracer = posterior.observation_of(""), posterior.tracers[""]
     # The inner weights of each mode follow from its place in the prior's span.
     mixtures = np.linalg.lstsq(tracer.shape.weights(np.eye(9)).T, modes.weights[:4].T)[0]
-    multipoles = posterior.likelihoods[0].multipoles[""](tracer.distortion(SMOOTH_POINT))
+    multipoles = posterior.likelihoods[0].multipoles["", "xi"](tracer.distortion(SMOOTH_POINT))
     images = observation.whiten(mixtures.T @ multipoles).T
     np.testing.assert_allclose(images.T @ images, np.eye(4), atol=0.01)
     coefficients = images.T @ observation.whiten(observation.values)

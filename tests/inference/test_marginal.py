@@ -50,7 +50,7 @@ def test_the_likelihood_is_a_gaussian_in_what_the_broadband_cannot_reach(width):
 
     def difference(changes):
         point = {name: (POINT | changes)[name] for name in model.prior.params}
-        columns = posterior.likelihoods[0].multipoles[""](tracer.distortion(point)).T
+        columns = posterior.likelihoods[0].multipoles["", "xi"](tracer.distortion(point)).T
         columns[:, tracer.shape.prior.is_feature] *= POINT["feature_amplitude"]
         total = blind @ (m.covariance + columns[:, :-1] @ columns[:, :-1].T) @ blind.T
         residual = blind @ (m.values - columns[:, -1])

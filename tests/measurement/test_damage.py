@@ -102,7 +102,7 @@ def test_text_in_a_number_column(side, layout, tmp_path):
         line = victim.lines[index].rstrip()
         mark = b"," if b"," in line else b" "
         first = line.split(mark, 1)[1]
-        for cell in (b"oops", b"#N/A", b"1.2.3"):
+        for cell in (b"oops", b"#N/A", b"1.2.3", b"(0.5)"):
             damaged = [line.rsplit(mark, 1)[0] + mark + cell]
             damaged += [cell + mark + first] * (layout != "wide, from pandas")
             for row in damaged:

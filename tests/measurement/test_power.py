@@ -173,10 +173,11 @@ def test_windows_that_cannot_be_used(options, message):
 
 
 def test_a_header_names_a_windows_multipoles(tmp_path):
-    path = table(tmp_path / "w.txt", [S, Q[0], 0 * S, Q[1]], "s W_0 W_1 W_2")
+    path = table(tmp_path / "w.txt", [Q[1], Q[0], S, 0 * S, S], "W_2 W_0 s W_1 pairs")
     for window in (path, {"s": S, "Q0": Q[0], "Q1": 0 * S, "Q2": Q[1]}):
         (read,) = Measurement.read(DATA, POWER.covariance, window=window).windows.values()
         assert read.ells.tolist() == [0, 1, 2]
+        np.testing.assert_allclose(read.values[::2], Q[:2])
 
 
 def test_options_without_their_observable():

@@ -1,11 +1,16 @@
 """Free words never change what is read. They can only stop a read that they contradict."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
+import yaml
 from measurement import writers
 from measurement.writers import assert_reads_as, survey, table
+from runs import LIKELIHOOD, make_fit
 
-from cobaya_bisq import BisqError, Measurement
+from cobaya_bisq import BisqError, Chain, Measurement
+from cobaya_bisq.mocks.survey import Survey, make_mock
 
 TRUTH = survey()
 MONOPOLE = TRUTH.cut([0])
@@ -107,3 +112,19 @@ def test_wedges_are_refused_without_advice_to_rename_them(header, tmp_path):
         Measurement.read(data, TRUTH.covariance)
     assert "`columns`" not in str(caught.value)
     assert "`data_ells`" not in str(caught.value)
+
+
+def test_a_chain_of_the_first_release_is_read_as_it_was(in_tmp):
+    """There, the names of files gave the multipoles and the inverse."""
+    mock = make_mock(Survey(s_range=(50, 150))).measurement
+    names = ["quadrupole.dat", "monopole.dat"]
+    for name, values in zip(names, np.split(mock.values, 2)[::-1], strict=True):
+        np.savetxt(name, np.c_[mock.s, values])
+    np.savetxt("invcov.dat", np.linalg.inv(mock.covariance))
+    stated = {"data_ells": [2, 0], "covariance_kind": "inverse"}
+    result = make_fit(likelihood={"data": names, "covariance": "invcov.dat"} | stated)
+    result.save("fit")
+    settings = yaml.safe_load(Path("fit.updated.yaml").read_text())
+    settings["likelihood"][LIKELIHOOD] |= dict.fromkeys(stated)
+    Path("fit.updated.yaml").write_text(yaml.safe_dump(settings, sort_keys=False))
+    assert Chain("fit").summaries[""].goodness == pytest.approx(result.summaries[""].goodness)

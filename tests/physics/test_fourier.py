@@ -1,4 +1,4 @@
-"""P_ℓ(k) against direct integrals over modes, and windows against a convolution in three dimensions."""
+"""P_ℓ(k) against direct integrals over modes, and windows against a 3-D convolution."""
 
 import numpy as np
 import pytest

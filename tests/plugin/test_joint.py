@@ -33,7 +33,7 @@ def build(theory, likelihood, **blocks):
 
 
 def test_xi_with_power_against_dense_algebra():
-    """The provider's multipoles for each mode, with the weights and the broadband integrated out."""
+    """The provider's multipoles for each mode, with weights and broadband integrated out."""
     xi, pk = measured(), measured(observable="pk", seed=1)
     first, second = (np.linalg.cholesky(m.covariance) for m in (xi, pk))
     covariance = block_diag(xi.covariance, pk.covariance)

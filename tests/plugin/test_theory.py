@@ -18,7 +18,7 @@ from runs import (
 )
 from scipy.integrate import simpson
 
-from cobaya_bisq import Basis, BasisTheory, ImportanceSampler, XiLikelihood
+from cobaya_bisq import Basis, BasisTheory, ImportanceSampler, PkLikelihood, XiLikelihood
 from cobaya_bisq.inference.model import derived_parameters
 from cobaya_bisq.mocks.signal import Galaxies, exact_multipoles
 from cobaya_bisq.mocks.survey import Survey, make_mock
@@ -252,11 +252,16 @@ def test_a_fault_stops_the_run_and_is_not_zero_likelihood():
 
 @pytest.mark.parametrize(
     ("name", "kind"),
-    [(THEORY, BasisTheory), (LIKELIHOOD, XiLikelihood), (SAMPLER, ImportanceSampler)],
+    [
+        (THEORY, BasisTheory),
+        (LIKELIHOOD, XiLikelihood),
+        ("cobaya_bisq.PkLikelihood", PkLikelihood),
+        (SAMPLER, ImportanceSampler),
+    ],
 )
 def test_cobaya_doc_and_bib(name, kind, tmp_path):
     printed = " ".join(shell(f"cobaya-doc {name}", tmp_path).replace("#", "").split())
     for options in kind._options:
         for option, field in options.model_fields.items():
-            assert f"{field.description} {option}:" in printed
+            assert (f"{field.description} {option}:" in printed) != (option in kind._without)
     assert "2410.21374" in shell(f"cobaya-bib {name}", tmp_path)

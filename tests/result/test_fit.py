@@ -29,7 +29,7 @@ from runs import (
 from cobaya_bisq import BisqError, Chain, Measurement, fit
 from cobaya_bisq.analysis.export import export
 from cobaya_bisq.basis import SHIPPED
-from cobaya_bisq.measurement import Window
+from cobaya_bisq.measurement import Statistic, WindowMatrix
 from cobaya_bisq.mocks.survey import Survey, make_mock
 from cobaya_bisq.report import write_report
 
@@ -256,14 +256,12 @@ def test_it_feeds_the_report_and_the_export_without_a_chain(demo, in_tmp):
 
 def in_memory():
     m = Measurement.read(*FILES.values(), **CUT)
-    window = Window(np.eye(40), m.ells, m.edges)
+    windows = {Statistic("", "xi"): WindowMatrix(np.eye(40), m.points.ell, m.points.edges)}
     mocks = np.random.default_rng(0).multivariate_normal(m.values, m.covariance, 300)
     return {
         "files": FILES | CUT,
         "arrays": {"data": (m.s, m.values), "covariance": m.covariance, "covariance_scale": 0.9},
-        "window": {
-            "data": Measurement(m.s, m.edges, m.ells, m.values, m.covariance, mocks, window)
-        },
+        "window": {"data": Measurement(m.points, m.values, m.covariance, mocks, windows)},
         "mocks": {"data": m, "covariance_scale": 0.9, "reduce": {"mocks": mocks}},
         "function": {"data": m, "params": {"sigma_par": lambda sigma_perp: 2 * sigma_perp}},
     }
