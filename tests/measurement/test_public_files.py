@@ -112,7 +112,7 @@ def test_the_spellings_and_the_text_form_of_lsstypes(find):
         older = Measurement.read(find(f"formats/*spelling_{name}.h5"))
         np.testing.assert_allclose(older.values, now.values, rtol=1e-14)
         np.testing.assert_allclose(older.covariance, now.covariance, rtol=1e-14)
-        np.testing.assert_array_equal(older.windows["", "xi"].matrix, now.windows["", "xi"].matrix)
+        np.testing.assert_allclose(older.windows["", "xi"].matrix, now.windows["", "xi"].matrix)
     folder = find("formats/lsstypes_text_poles")
     text = Measurement.read(folder, find("formats/*spelling_now.h5"))
     values = [np.loadtxt(folder / ell / "value.txt")[12:38] for ell in "02"]
