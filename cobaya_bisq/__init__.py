@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from cobaya_bisq.basis import Basis
     from cobaya_bisq.errors import BisqError
     from cobaya_bisq.measurement import Measurement
+    from cobaya_bisq.plugin.distances import DistanceLikelihood
     from cobaya_bisq.plugin.likelihood import JointLikelihood, PkLikelihood, XiLikelihood
     from cobaya_bisq.plugin.sampler import ImportanceSampler
     from cobaya_bisq.plugin.theory import BasisTheory
@@ -19,6 +20,7 @@ __all__ = [
     "BasisTheory",
     "BisqError",
     "Chain",
+    "DistanceLikelihood",
     "ImportanceSampler",
     "JointLikelihood",
     "Measurement",
@@ -34,6 +36,7 @@ _MODULES = {
     "BasisTheory": "plugin.theory",
     "BisqError": "errors",
     "Chain": "result.chain",
+    "DistanceLikelihood": "plugin.distances",
     "ImportanceSampler": "plugin.sampler",
     "JointLikelihood": "plugin.likelihood",
     "Measurement": "measurement",

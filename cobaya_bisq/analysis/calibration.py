@@ -22,7 +22,7 @@ from cobaya_bisq.result import THRESHOLD
 from cobaya_bisq.result.result import Result
 from cobaya_bisq.result.summary import Constraint, rows_for, varies
 
-JUDGED = ("r_lp", "r_d", "alpha_ap")
+JUDGED = ("r_lp", "r_d", "alpha_ap", "f_sigma8")
 _MOCKS_A_JOB = 10  # each job sends the whole configuration to a worker
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.inference.tracer import Tracer
 from cobaya_bisq.measurement import Measurement, Points
+from cobaya_bisq.physics.alignment import without_broadband
 from cobaya_bisq.result.result import Result
 
 
@@ -76,7 +77,5 @@ def departure(result: Result, tracer: Tracer, s: Array, count: int = 1000) -> Ar
     less = reference.weights[: len(shape.weight_names)]
     curves = linear_correlation(result, tracer, s, count, less)
     known = np.isfinite(curves).all(axis=0)
-    # Errors of ξ fall roughly as 1/s, so sξ is what has even noise.
-    smooth = np.linalg.qr(s[known, None] ** np.array([1.0, 0, -1]))[0]
-    curves[:, known] -= (s * curves)[:, known] @ smooth @ smooth.T / s[known]
+    curves[:, known] = without_broadband(s[known], curves[:, known])
     return np.where(known, curves, np.nan)

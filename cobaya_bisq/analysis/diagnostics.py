@@ -68,10 +68,16 @@ class Modes:
 def summarise(result: Result, checks: bool = True) -> list[CheckedSummary]:
     """Each tracer's summary. `checks` adds those that refit the data."""
     posterior = result.configuration.posterior
-    is_quoted = any("r_lp" in summary.constraints for summary in result.summaries.values())
+    # With a cosmology the linear point is its prediction, which no prior of the weights moves.
+    is_quoted = any(
+        "r_lp" in summary.constraints and not summary.tracer.has_cosmology
+        for summary in result.summaries.values()
+    )
     moved = sensitivity(result.configuration) if checks and is_quoted else {}
     priors = {
-        prefix: prior_linear_point(posterior, prefix) for prefix in posterior.tracers if checks
+        prefix: prior_linear_point(posterior, prefix)
+        for prefix, tracer in posterior.tracers.items()
+        if checks and not tracer.has_cosmology
     }
     return [
         CheckedSummary(
@@ -105,7 +111,7 @@ def sensitivity(
     options = SamplerOptions.parse(_REFIT)
     for width in widths:
         changed = [_with_width(model, width) for model in configuration.models_with_data]
-        priors = configuration.posterior.priors
+        priors = configuration.priors
         shapes = shapes_of(tracer for model in changed for tracer in model.tracers.values())
         known = {*priors.sampled, *priors.fixed, *priors.tied}
         # A template fit has no features, and neither then have its refits.
@@ -153,4 +159,4 @@ def measured_modes(posterior: Posterior, prefix: str) -> Modes:
 def _with_width(model: BaoModel, width: float) -> BaoModel:
     if model.options.width == "flat" or model.modes_are_given:
         return model
-    return BaoModel(model.options.model_copy(update={"weight_prior": width}))
+    return model.changed(spectrum="free", weight_prior=width)

@@ -1,47 +1,42 @@
-"""The distances of results, in the form that Cobaya's `bao.generic` reads, and their ξ_lin."""
+"""Files of results' distances, for DistanceLikelihood and `bao.generic`, and of their ξ_lin."""
 
 import itertools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from cobaya_bisq.analysis.curves import fitted_separations, linear_correlation
-from cobaya_bisq.arrays import Array
+from cobaya_bisq.analysis.distances import Exported, Moments
 from cobaya_bisq.datasets import known_dataset
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import atomic_path, claim
-from cobaya_bisq.inference.detection import sharing_r_d
-from cobaya_bisq.inference.tracer import Tracer
+from cobaya_bisq.inputs.distances import DISTANCES
+from cobaya_bisq.inputs.source import Source
 from cobaya_bisq.result.problems import Problem
 from cobaya_bisq.result.result import Result
 from cobaya_bisq.result.storage import beside
-from cobaya_bisq.result.summary import measures_alpha_ap
 
 _CURVES = 4000
+_RULERS = {"sound_horizon": "rd", "linear_point": "rlp"}
+_LARGEST_SYSTEMATIC = 0.05
+
+Correlations = float | Mapping[tuple[str, str], float]
 
 
-class Exported(NamedTuple):
-    """One tracer of one result."""
+class Export(NamedTuple):
+    """The files, and the `likelihood` block of a Cobaya input that reads them."""
 
-    result: Result
-    tracer: Tracer
+    paths: list[Path]
+    likelihood: dict[str, dict[str, Any]]
 
-    def __str__(self) -> str:
-        return str(self.result.prefix) + f" ({self.tracer.prefix})" * bool(self.tracer.prefix)
 
-    @property
-    def kinds(self) -> tuple[str, ...]:
-        is_anisotropic = measures_alpha_ap(self.result.configuration, self.tracer)
-        return ("DM", "DH") if is_anisotropic else ("DV",)
-
-    @property
-    def problems(self) -> list[Problem]:
-        """Those that bear on its distances."""
-        every = [*self.result.general_problems, *self.result.summaries[self.tracer.prefix].problems]
-        return [each for each in every if f"{self.kinds[0]}_over_rd" in each.withholds]
+class _File(NamedTuple):
+    rows: Any
+    form: str
+    columns: str = ""
 
 
 def export(
@@ -49,36 +44,110 @@ def export(
     prefix: Path,
     samples: Collection[str] | None = None,
     force: bool = False,
-) -> list[Path]:
+    *,
+    ruler: Literal["sound_horizon", "linear_point"] = "sound_horizon",
+    systematic: Sequence[float] = (),
+    common_systematic: Sequence[float] = (),
+    correlation: Correlations | None = None,
+) -> Export:
     """Write PREFIX.mean.txt and PREFIX.cov.txt, of all tracers or of the prefixes in `samples`.
 
-    Separate results are taken to be independent.
+    Each weak detection goes into a PREFIX.grid1.txt and so on. The systematic errors are relative
+    ones, of α_iso and then of α_AP. Separate results are independent but for `correlation`, which
+    is one number for all pairs, or one for each pair of names of samples or results.
     """
-    chosen = _chosen(results, samples)
-    for each in chosen:
-        if not each.tracer.has("DV_over_rd"):
+    chosen = [each._replace(ruler=_RULERS[ruler]) for each in _chosen(results, samples)]
+    _require_distances(chosen)
+    for errors in (systematic, common_systematic):
+        if len(errors) > 2 or not all(0 <= own <= _LARGEST_SYSTEMATIC for own in errors):
             raise BisqError(
-                f"{each} holds no distances. Give the theory `fiducial` and `z_eff`, and a "
-                "`weight_prior` that is not flat."
+                f"A systematic error is one or two fractions up to {_LARGEST_SYSTEMATIC}, of α_iso "
+                "and α_AP. For 0.25%, give 0.0025."
             )
-    found = [(str(each), problem) for each in chosen for problem in each.problems]
-    found += _overlaps(chosen)
+    weak, strong = ([each for each in chosen if each.is_weak == own] for own in (True, False))
+    pairs = _pairs(strong, correlation)
+    found = [(str(each), problem) for each in strong for problem in each.problems]
+    found += [(str(e), p) for e in weak for p in e.problems if p.name != "no_detection"]
+    found += _overlaps(chosen, pairs)
     if refusals := [f"{where}: {problem}" for where, problem in found if not problem.allowed]:
         raise BisqError("\n".join([*refusals, "Nothing was exported."]))
 
-    lines, blocks = [], []
-    for result in results:
-        if own := [each for each in chosen if each.result is result]:
-            labels, means, covariance = _moments(result, own)
-            lines += [
-                f"{z} {mean:.8f} {kind}_over_rs"
-                for (z, kind), mean in zip(labels, means, strict=True)
-            ]
-            blocks.append(covariance)
+    files: dict[str, _File | None] = dict.fromkeys(["mean", "cov"])
+    blocks = []
+    if strong:
+        moments = Moments.of(strong).with_correlations(pairs)
+        moments = moments.with_systematic(systematic, is_common=False)
+        moments = moments.with_systematic(common_systematic, is_common=True)
+        rows = zip(moments.quantities, moments.means, strict=True)
+        lines = [f"{z} {mean:.8f} {name}" for (z, name), mean in rows]
+        files["mean"] = _File(lines, "%s", "z value quantity")
+        files["cov"] = _File(moments.covariance, "%.8e")
+        blocks.append({"measurements_file": "mean", "cov_file": "cov"})
+    details: list[dict[str, Any]] = [{}] * len(blocks)
+    for number, each in enumerate(weak, 1):
+        z, name = each.quantity("DV")
+        grid = each.grid(float(np.linalg.norm([*systematic[:1], *common_systematic[:1]])))
+        title = f"{each}, a weak detection at redshift {z}\n{name} likelihood"
+        files[f"grid{number}"] = _File(grid, "%.8e", title)
+        blocks.append({"grid_file": f"grid{number}"})
+        details.append({"redshift": z, "observable_1": name})
+
     remarks = [f"{where}: {problem}" for where, problem in found]
-    return _write(
-        prefix, "export", chosen, "z value quantity", lines, block_diag(*blocks), remarks, force
-    )
+    for kind, errors in (("own", systematic), ("common", common_systematic)):
+        remarks += [f"With {kind} systematic errors of {[*errors]}."] * bool(errors)
+    remarks += [f"{a} and {b} have a correlation of {own}." for (a, b), own in pairs.items()]
+    paths = _write(prefix, "export", chosen, files, remarks, force)
+    likelihood = {
+        f"{DISTANCES}" if index == 0 else f"bao_grid{index}": {"class": DISTANCES} if index else {}
+        for index in range(len(blocks))
+    }
+    for block, names, own in zip(likelihood.values(), blocks, details, strict=True):
+        block["path"] = str(prefix.resolve().parent)
+        block |= {option: f"{prefix.name}.{name}.txt" for option, name in names.items()} | own
+    return Export(paths, likelihood)
+
+
+def _require_distances(chosen: list[Exported]) -> None:
+    if not chosen:
+        raise BisqError("These chains fit no multipoles, so they have no distances to export.")
+    for each in chosen:
+        if each.tracer.has_cosmology:
+            raise BisqError(
+                f"The distances of {each} follow from a cosmology, and are no measurement. Fit it "
+                "with `spectrum: free`."
+            )
+        if not each.tracer.has(f"DV_over_{each.ruler}"):
+            raise BisqError(
+                f"{each} holds no distances. Give the theory `fiducial` and `z_eff`, and either a "
+                "`weight_prior` that is not flat or `--ruler linear_point`."
+            )
+
+
+def _pairs(chosen: list[Exported], given: Correlations | None) -> dict[frozenset[Exported], float]:
+    def named(name: str) -> Exported:
+        found = [e for e in chosen if name in (e.tracer.geometry, e.result.name, str(e))]
+        if len(found) != 1:
+            raise BisqError(
+                f"A correlation names {name}, which is not one of the detections: "
+                f"{', '.join(map(str, chosen))}."
+            )
+        return found[0]
+
+    if isinstance(given, Mapping):
+        pairs = {frozenset(map(named, names)): own for names, own in given.items()}
+    else:
+        every = map(frozenset, itertools.combinations(chosen, 2))
+        pairs = {} if given is None else dict.fromkeys(every, given)
+    if given is not None and not (pairs and all(len(p) == 2 and -1 < pairs[p] < 1 for p in pairs)):
+        raise BisqError("A correlation lies between −1 and 1, and joins two detections.")
+    for first, second in pairs:
+        if _source(first) is _source(second):
+            raise BisqError(f"{first} and {second} have one covariance, and so their correlation.")
+    return pairs
+
+
+def _source(each: Exported) -> Source | None:
+    return each.result.configuration.source_of(each.tracer)
 
 
 def export_correlation(
@@ -100,9 +169,8 @@ def export_correlation(
         for a, b, c in zip(lines, draws.mean(0), draws.std(0, ddof=1), strict=True)
     ]
     columns = "sample " * bool(chosen[0].tracer.geometry) + "r[Mpc/h] xi_lin error"
-    return _write(
-        prefix, "xi export", chosen, columns, lines, np.cov(draws.T), result.problems, force
-    )
+    files = {"mean": _File(lines, "%s", columns), "cov": _File(np.cov(draws.T), "%.8e")}
+    return _write(prefix, "xi export", chosen, files, result.problems, force)
 
 
 def _chosen(results: Sequence[Result], samples: Collection[str] | None) -> list[Exported]:
@@ -122,75 +190,38 @@ def _write(
     prefix: Path,
     kind: str,
     chosen: list[Exported],
-    columns: str,
-    lines: list[str],
-    covariance: Array,
+    files: Mapping[str, _File | None],
     remarks: list[str],
     force: bool,
 ) -> list[Path]:
-    paths = [beside(prefix, f"{name}.txt") for name in ("mean", "cov")]
-    mark = claim(paths, kind, [(each.result.prefix, each.tracer.prefix) for each in chosen], force)
-    header = "\n".join([mark, *(" ".join(remark.split()) for remark in remarks)])
-    with atomic_path(paths[0]) as first, atomic_path(paths[1]) as second:
-        np.savetxt(first, lines, "%s", header=f"{header}\n{columns}", encoding="utf-8")
-        np.savetxt(second, covariance, "%.8e", header=header, encoding="utf-8")
-    return paths
+    """None stands for a file that an earlier export of the same input may have left."""
+    paths = {beside(prefix, f"{name}.txt"): own for name, own in files.items()}
+    subjects = [(each.result.prefix, each.tracer.prefix) for each in chosen]
+    mark = claim([*paths], kind, subjects, force)
+    lines = [mark, *(" ".join(remark.split()) for remark in remarks)]
+    with ExitStack() as stack:
+        for path, own in paths.items():
+            if own is None:
+                stack.callback(path.unlink, missing_ok=True)
+                continue
+            header = "\n".join([*lines, own.columns]).strip()
+            scratch = stack.enter_context(atomic_path(path))
+            np.savetxt(scratch, own.rows, own.form, header=header, encoding="utf-8")
+    return [path for path, own in paths.items() if own]
 
 
-def _moments(
-    result: Result, chosen: list[Exported]
-) -> tuple[list[tuple[float | None, str]], Array, Array]:
-    """The redshift and kind, the means and the covariance. Tracers that are tied count once."""
-    rows = result.rows
-    labels: list[tuple[float | None, str]] = []
-    columns: list[Array] = []
-    for each in chosen:
-        for kind in each.kinds:
-            label, values = (
-                (each.tracer.options.z_eff, kind),
-                rows[each.tracer.name(f"{kind}_over_rd")],
-            )
-            if not any(
-                label == a and np.allclose(values, b, 1e-6)
-                for a, b in zip(labels, columns, strict=True)
-            ):
-                labels.append(label)
-                columns.append(values.to_numpy())
-    covariance = np.atleast_2d(np.cov(columns, aweights=rows["weight"]))
-    logarithms = np.atleast_2d(np.cov(np.log(columns), aweights=rows["weight"]))
-    errors = np.sqrt(logarithms.diagonal())
-    if errors.min() < 1e-7:
-        raise BisqError(
-            f"{result.prefix}: a distance has no error, since r_d is fixed. Give it a prior."
-        )
-    if np.linalg.eigvalsh(logarithms / np.outer(errors, errors))[0] < 1e-3:
-        tied = [
-            e.tracer.prefix
-            for e in chosen
-            if len(sharing_r_d(result.configuration.posterior, e.tracer.prefix)) > 1
-        ]
-        raise BisqError(
-            f"{result.prefix}: some distances are tied to each other, so their covariance is "
-            "singular. "
-            + (
-                f"Give {', '.join(tied)} one `z_eff`, or choose one with --samples."
-                if tied
-                else "Untie r_d and alpha_ap."
-            )
-        )
-    return labels, np.average(columns, axis=1, weights=rows["weight"]), covariance
-
-
-def _overlaps(chosen: list[Exported]) -> Iterator[tuple[str, Problem]]:
+def _overlaps(
+    chosen: list[Exported], correlated: Collection[frozenset[Exported]]
+) -> Iterator[tuple[str, Problem]]:
     """Pairs that were fitted as independent, but that share galaxies."""
-    with_data = [
-        Exported(each.result, tracer)
+    with_data = {
+        each._replace(tracer=tracer): each
         for each in chosen
-        for tracer in each.result.configuration.posterior.tracers.values()
-        if tracer.geometry == each.tracer.geometry
-    ]
+        for tracer in each.sharing
+        if tracer.prefix in each.result.configuration.posterior.tracers
+    }
     for pair in itertools.combinations(with_data, 2):
-        sources = [each.result.configuration.source_of(each.tracer) for each in pair]
+        sources = [_source(each) for each in pair]
         if sources[0] is sources[1]:
             continue  # one covariance holds both
         measured = [
@@ -207,8 +238,10 @@ def _overlaps(chosen: list[Exported]) -> Iterator[tuple[str, Problem]]:
             > min(map(len, values)) / 4
         ) or (files[0] & files[1] and observables[0] != observables[1]):
             cause = "fit the same data, which would count twice"
+        elif frozenset(with_data[each] for each in pair) in correlated:
+            continue
         elif first and second and first.overlaps(second):
-            cause = f"are bins of {first.survey} that share galaxies, so they are not independent"
+            cause = f"are bins of {first.survey} that share galaxies, and need their --correlation"
         else:
             continue
         sentence = f"OVERLAP: these {cause}. Leave one out; --samples chooses within a chain."

@@ -12,7 +12,7 @@ from scipy.interpolate import CubicSpline
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.basis import file as basis_file
-from cobaya_bisq.basis.networks import BasisNetwork, Layer, WeightNetwork
+from cobaya_bisq.basis.networks import BasisNetwork, Emulator, Layer, WeightNetwork
 from cobaya_bisq.basis.scales import ScaleFinder, Scales
 from cobaya_bisq.errors import BisqError
 
@@ -61,6 +61,7 @@ class Basis:
     features: Array | None = None
     prior_width: float = 3.0
     template: Array | None = None
+    emulator: Emulator | None = None
 
     def __post_init__(self) -> None:
         if self.r.ndim != 1 or len(self.r) < 4 or not np.all(np.diff(self.r) > 0):
@@ -215,13 +216,15 @@ def _pack(basis: Basis) -> tuple[dict[str, Any], dict[str, Array]]:
         arrays["reference_weights"] = reference.weights
         if reference.k is not None and reference.power is not None:
             arrays |= {"reference_k": reference.k, "reference_power": reference.power}
-    for name, network in (("nnb", basis.nnb), ("nnw", basis.nnw)):
-        if network:
+    for name in ("nnb", "nnw", "emulator"):
+        if network := getattr(basis, name):
             header[name] = {"activations": [layer.activation for layer in network.layers]}
             for index, layer in enumerate(network.layers):
                 arrays[f"{name}_{index}"] = np.column_stack([layer.weight, layer.bias])
     if basis.nnw:
         header["nnw"] |= {"ranges": basis.nnw.ranges, "defaults": basis.nnw.defaults}
+    if basis.emulator:
+        header["emulator"]["ranges"] = basis.emulator.ranges
     return header, arrays
 
 
@@ -247,4 +250,6 @@ def _unpack(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Basis:
         parts["nnb"] = BasisNetwork(layers("nnb"))
     if nnw := header.get("nnw"):
         parts["nnw"] = WeightNetwork(layers("nnw"), nnw["ranges"], nnw["defaults"])
+    if emulator := header.get("emulator"):
+        parts["emulator"] = Emulator(layers("emulator"), emulator["ranges"])
     return Basis(arrays["r"], arrays["functions"], **parts)

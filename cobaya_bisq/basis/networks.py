@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -73,3 +73,40 @@ class WeightNetwork:
             if low < high:
                 inputs.append(value)
         return forward(self.layers, np.stack(np.broadcast_arrays(*inputs), axis=-1))
+
+
+@dataclass(frozen=True, eq=False)
+class Emulator:
+    """The NNw of a fit: from a cosmology to its sound horizon and to the weights of its shape.
+
+    The shape is at the reference's sound horizon and wiggle height, and has its inner weights.
+    `ranges` are those of the training, in omega_m = Ω_m h², omega_b, n_s, N_eff and m_nu.
+    """
+
+    layers: Sequence[Layer]
+    ranges: Mapping[str, Sequence[float]]
+
+    @staticmethod
+    def physical(cosmology: Mapping[str, Any]) -> dict[str, Any]:
+        """What sets the physics before recombination."""
+        others = {name: cosmology[name] for name in ("omega_b", "n_s", "N_eff", "m_nu")}
+        return {"omega_m": cosmology["Omega_m"] * cosmology["h"] ** 2} | others
+
+    @classmethod
+    def inputs(cls, cosmology: Mapping[str, Any]) -> Array:
+        inputs = np.stack(np.broadcast_arrays(*cls.physical(cosmology).values()), axis=-1)
+        inputs[..., :2] = np.log(np.abs(inputs[..., :2]))
+        return inputs
+
+    def outside(self, cosmology: Mapping[str, Any]) -> dict[str, Any]:
+        """For each of `ranges`, whether the cosmologies lie outside it."""
+        return {
+            name: (value < self.ranges[name][0] - 1e-12) | (value > self.ranges[name][1] + 1e-12)
+            for name, value in self.physical(cosmology).items()
+        }
+
+    def __call__(self, cosmology: Mapping[str, Any]) -> tuple[Array, Array]:
+        """The weights, and the sound horizon in Mpc, which is NaN outside the ranges."""
+        outputs = forward(self.layers, self.inputs(cosmology))
+        is_outside = sum(self.outside(cosmology).values()) > 0
+        return outputs[..., :-1], np.where(is_outside, np.nan, np.exp(outputs[..., -1]))[()]

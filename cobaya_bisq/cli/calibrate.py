@@ -56,6 +56,8 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.packages_path:
         info["packages_path"] = arguments.packages_path
     configuration, options = configured(info), sampler_options(info, {})
+    if configuration.has_cosmology:
+        raise BisqError("A calibration judges the distances themselves. Set `spectrum: free`.")
     posterior = configuration.posterior
     folder = arguments.output or arguments.config.with_name(f"{arguments.config.stem}_calibration")
     paths = [folder / "calibration.json", folder / "calibration.pdf"]

@@ -33,7 +33,10 @@ class Detection(NamedTuple):
 def sharing_r_d(posterior: Posterior, prefix: str) -> list[Tracer]:
     """The tracers whose r_d is this one's or is tied to it, and which so have one detection."""
     behind = {
-        tracer: {(tracer.geometry,), *posterior.priors.sampled_behind([tracer.name("r_d")])}
+        tracer: {
+            (tracer.geometry,),
+            *tracer.unlinked(posterior.priors).sampled_behind([tracer.name("r_d")]),
+        }
         for tracer in posterior.tracers.values()
     }
     return next(group for group in linked(behind) if posterior.tracers[prefix] in group)
@@ -54,9 +57,9 @@ class Detector:
             for observation in posterior.observations.values()
             if (own := [t.prefix for t in tracers if t.prefix in observation.prefixes])
         ]
-        priors = posterior.priors.restricted(n for t in tracers for n in t.default_priors)
-        centre, horizon = priors.centre, fiducial_spectrum().r_drag
+        centre = {n: v for t in tracers for n, v in t.unlinked(posterior.priors).centre.items()}
         lead = next(tracer for tracer in tracers if tracer.is_lead)
+        priors, horizon = lead.unlinked(posterior.priors), fiducial_spectrum().r_drag
         r_d = priors.limits.get(lead.name("r_d"))
         self._q_range = _FREE_DILATIONS if r_d is None else (horizon / r_d[1], horizon / r_d[0])
         self._alpha_range = priors.limits.get(lead.name("alpha_ap"), (1.0, 1.0))

@@ -13,7 +13,8 @@ from cobaya_bisq.errors import BisqError
 from cobaya_bisq.inference.marginal import Conditional
 from cobaya_bisq.inference.model import shapes_of
 from cobaya_bisq.inference.observation import Observation
-from cobaya_bisq.inference.tracer import Params, Shape, Tracer
+from cobaya_bisq.inference.priors import Params
+from cobaya_bisq.inference.tracer import Shape, Tracer
 from cobaya_bisq.measurement import Statistic
 from cobaya_bisq.physics.power import Multipoles
 
@@ -104,8 +105,8 @@ class Likelihood:
 
     @cached_property
     def inputs(self) -> list[str]:
-        own = [name for tracer in self.tracers.values() for name in tracer.default_priors]
-        return [*dict.fromkeys(own)] + [name for shape in self.modes_of for name in shape.inputs]
+        own = [name for tracer in self.tracers.values() for name in tracer.inputs]
+        return [*dict.fromkeys(own + [name for shape in self.modes_of for name in shape.inputs])]
 
     @cached_property
     def reach(self) -> dict[str, tuple[float, float]]:
@@ -174,7 +175,7 @@ class Likelihood:
             d = tracer.distortion(params)
             # The cubes of q∥ and q⊥, which are defined for negative parameters too.
             for cube in (d.q**3 * d.alpha_ap**2, d.q**3 / d.alpha_ap):
-                outside = outside | (cube < low**3) | (cube > high**3)
+                outside = outside | (cube < low**3) | (cube > high**3) | (cube != cube)
         return outside
 
     def prediction(self, name: str, params: Params, coefficients: Mapping[str, Array]) -> Array:

@@ -1,6 +1,7 @@
 """The options of the model, of its comparison with data, and of the sampler."""
 
 import re
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
@@ -72,6 +73,13 @@ class TracerOptions(Options):
         True, "whether mode coupling shifts the feature more along the line of sight than across it"
     )
 
+    growth: bool = option(False, "whether to measure f_sigma8, from data before reconstruction")
+    full_shape: bool | None = option(
+        None,
+        "whether the cosmology sets the shape of ξ_lin too, and not only the distances "
+        "(default: wherever that is unbiased)",
+    )
+
     fingers_of_god: bool | None = option(
         None,
         "whether the smooth part of the spectrum has Fingers of God, and is neither smeared nor "
@@ -99,6 +107,10 @@ class TracerOptions(Options):
         return self.is_nonlinear and self.is_anisotropic and self.anisotropic_shift
 
     @property
+    def has_growth(self) -> bool:
+        return self.growth and self.reconstruction == "none" and self.is_anisotropic
+
+    @property
     def has_multipoles(self) -> bool:
         return self.reconstruction is not None or self.model == "paper"
 
@@ -115,6 +127,14 @@ class TracerOptions(Options):
 class ModelOptions(TracerOptions):
     basis: Annotated[str, BeforeValidator(str)] = option(
         "default", "a shipped basis (default, lcdm, bao9, bao6, paper) or the path of a basis file"
+    )
+    spectrum: Annotated[str, BeforeValidator(str)] = option(
+        "free",
+        "where ξ_lin comes from: free weights; a cosmology, through the emulator or Cobaya's "
+        "boltzmann code; or the path of a table of P(k) or ξ(r)",
+    )
+    sound_horizon: Positive | None = option(
+        None, "that of the table, in its own unit of length, unless it has a line `# r_drag = ...`"
     )
     weights: Literal["sampled", "marginalised"] = option(
         "sampled", "sampled, which serves any likelihood, or marginalised, which is much faster"
@@ -173,7 +193,22 @@ class ModelOptions(TracerOptions):
                 )
             if own.has_fingers and self.width == "flat":
                 raise ValueError("Fingers of God need a weight prior, whose smooth part they damp")
+            if self.width == "flat" and (own.growth or self.spectrum != "free"):
+                raise ValueError("flat weights go with neither `growth` nor another `spectrum`")
         return self
+
+    @property
+    def has_cosmology(self) -> bool:
+        return self.spectrum in ("emulator", "boltzmann")
+
+    @property
+    def table(self) -> Path | None:
+        is_named = self.has_cosmology or self.spectrum == "free"
+        return None if is_named else Path(self.spectrum).expanduser().absolute()
+
+    def shape_of(self, sample: str) -> str:
+        """The prefix of a sample's weights."""
+        return self.prefix or "" if self.shared_shape else self.geometry_of(sample)
 
     def geometry_of(self, sample: str) -> str:
         """The prefix of a sample's distances and scales."""
@@ -196,6 +231,8 @@ class ModelOptions(TracerOptions):
                 lambda own: own.is_nonlinear,
                 "`reconstruction: none`, and not with `model: paper` or `desi_tracer`",
             ),
+            "growth": (lambda own: own.has_growth, "`reconstruction: none` and a quadrupole"),
+            "full_shape": (lambda _: self.has_cosmology, "`spectrum: emulator` or `boltzmann`"),
         }
         for name, (applies, condition) in conditions.items():
             typed = [p for p, own in (self.samples or {}).items() if (own or {}).get(name)]
@@ -206,6 +243,10 @@ class ModelOptions(TracerOptions):
             raise BisqError(
                 "`prefix` has no effect beside `samples`, whose names are the prefixes."
             )
+        if self.sound_horizon and not self.table:
+            raise BisqError("`sound_horizon` has no effect here. It goes with a table `spectrum`.")
+        if self.table and self.weight_prior:
+            raise BisqError("`weight_prior` has no effect on a table, which is a template.")
         if self.seed and self.weights == "sampled":
             raise BisqError("`seed` has no effect on sampled weights. Seed the sampler instead.")
 

@@ -31,7 +31,7 @@ class Parameter(NamedTuple):
     """
 
     latex: str
-    owner: Literal["shape", "geometry", "observable"]
+    owner: Literal["shape", "geometry", "observable", "cosmology"]
     unit: str = ""
     prior: Callable[[TracerOptions, WeightPrior], DefaultPrior] | None = None
     absent: float | None = None
@@ -174,9 +174,34 @@ PARAMETERS = {
     ),
     "B_1": Parameter("B_1", "observable", "", _density_bias, absent=0.0),
     "B_v": Parameter("B_v", "observable", "", _velocity_bias, absent=0.0),
+    "f_sigma8": Parameter(r"f\sigma_8", "observable"),
     "feature_amplitude": Parameter(r"A_\mathrm{feat}", "shape"),
     "mode": Parameter("u", "shape"),
     "w": Parameter("w", "shape"),
+    "Omega_m": Parameter(r"\Omega_\mathrm{m}", "cosmology"),
+    "h": Parameter("h", "cosmology"),
+    "omega_b": Parameter(r"\omega_\mathrm{b}", "cosmology"),
+    "n_s": Parameter(r"n_\mathrm{s}", "cosmology"),
+    "w0": Parameter("w_0", "cosmology"),
+    "wa": Parameter("w_a", "cosmology"),
+    "Omega_k": Parameter(r"\Omega_k", "cosmology"),
+    "m_nu": Parameter(r"m_\nu", "cosmology", "eV"),
+    "N_eff": Parameter(r"N_\mathrm{eff}", "cosmology"),
+    "rdrag": Parameter(r"r_\mathrm{drag}", "cosmology", "Mpc"),
+    "h_rdrag": Parameter(r"h\,r_\mathrm{drag}", "cosmology", "Mpc"),
+}
+# The emulator's inputs. ω_b is that of nucleosynthesis (Schöneberg 2024, arXiv:2401.15054), and
+# n_s is Planck's with ten times its error.
+COSMOLOGY: dict[str, dict[str, Any]] = {
+    "Omega_m": {"prior": {"min": 0.15, "max": 0.6}},
+    "h": {"prior": {"min": 0.5, "max": 0.9}},
+    "omega_b": {"prior": _normal(0.02218, 0.00055)},
+    "n_s": {"prior": _normal(0.9649, 0.042)},
+    "w0": {"value": -1.0},
+    "wa": {"value": 0.0},
+    "Omega_k": {"value": 0.0},
+    "m_nu": {"value": 0.0},
+    "N_eff": {"value": 3.044},
 }
 # GetDist cannot open a chain whose prior has no `loc` or `min`.
 FEATURE_PRIOR = {"dist": "loguniform", "a": 0.02, "b": 3.0, "loc": 0}

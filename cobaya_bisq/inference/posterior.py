@@ -10,12 +10,12 @@ from numpy.typing import ArrayLike
 
 from cobaya_bisq.arrays import Array, Columns, Flags, batches, joined, rows_of
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.inference.coverage import require_power_within_basis
+from cobaya_bisq.inference.coverage import require_power_within_basis, require_unbiased_shape
 from cobaya_bisq.inference.laplace import LaplaceApproximation, climb, scan
 from cobaya_bisq.inference.likelihood import Likelihood, WhitenedData, residuals
 from cobaya_bisq.inference.model import BaoModel
 from cobaya_bisq.inference.observation import Observation
-from cobaya_bisq.inference.priors import Priors
+from cobaya_bisq.inference.priors import BatchedFunction, Priors
 from cobaya_bisq.inference.tracer import Tracer
 
 Member = TypeVar("Member")
@@ -61,6 +61,7 @@ class Posterior:
             name: {model.tracer(prefix).shape for prefix in each.prefixes}
             for name, each in observations.items()
         }
+        priors = model.completing(priors)
         likelihoods = tuple(
             _likelihood(model, {name: observations[name] for name in names}, priors)
             for names in linked(shapes)
@@ -144,7 +145,7 @@ class Posterior:
 
     def axes_of(self, tracer: Tracer) -> list[int]:
         """The coordinates on which a tracer's prediction depends."""
-        own = self.priors.sampled_behind([*tracer.default_priors, *tracer.shape.inputs])
+        own = self.priors.sampled_behind([*tracer.inputs, *tracer.shape.inputs])
         return [axis for axis, name in enumerate(self.priors.sampled) if name in own]
 
     @cached_property
@@ -235,7 +236,8 @@ class Posterior:
         return points
 
     def _residuals(self, params: Columns, points: Columns) -> Columns:
-        squared = [points["x"]]
+        terms = [own for own in self.priors.external.values() if isinstance(own, BatchedFunction)]
+        squared = [points["x"], *(own.residuals(params) for own in terms if own.residuals)]
         for each in self.likelihoods:
             designs = each.designs(params)
             conditional = each.conditional(designs, params)
@@ -265,7 +267,8 @@ def _likelihood(
         own = [model.tracer(prefix) for prefix in observation.prefixes]
         for tracer in own:
             tracer.require_multipoles(observation.points_of(tracer.prefix).ells)
-            limits = priors.restricted(tracer.default_priors).limits
+            require_unbiased_shape(tracer, observation)
+            limits = tracer.unlinked(priors).limits
             tracers[tracer.prefix] = tracer
             for key in observation.statistics_of(tracer.prefix):
                 bins, window = observation.bins(key), observation.measurement.windows.get(key)
@@ -278,7 +281,7 @@ def _likelihood(
 
 def count_parameters(tracers: Collection[Tracer], priors: Priors) -> int:
     """For the Percival factor. Weights that a prior holds are left out, which errs wide."""
-    names = {name for tracer in tracers for name in tracer.default_priors}
+    names = {name for tracer in tracers for name in tracer.inputs}
     flat = [tracer.shape.prior for tracer in tracers if tracer.shape.prior.is_flat]
     return sum(bool(priors.sampled_behind([name])) for name in names) + sum(
         prior.basis.size for prior in flat

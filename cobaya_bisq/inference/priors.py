@@ -8,9 +8,12 @@ from typing import Any
 
 import numpy as np
 from scipy.special import ndtr, ndtri
+from scipy.stats import uniform
 
 from cobaya_bisq.arrays import Array, Batched, Columns
 from cobaya_bisq.errors import BisqError
+
+Params = Mapping[str, Batched]
 
 _UNBOUNDED_SIGMAS = 2.0  # how far an unbounded prior is taken to allow a parameter to go
 _FARTHEST = 30.0  # in x; the normal's tail underflows a little further out
@@ -29,6 +32,10 @@ class Distribution:
             self._below, self._above = float(ndtr(a)), float(ndtr(-b))
             self._mass = float(ndtr(-a) - ndtr(-b) if a > 0 else ndtr(b) - ndtr(a))
             self._log_peak = -math.log(self._mass * self._scale * math.sqrt(2 * math.pi))
+
+    @classmethod
+    def flat(cls, low: float, high: float) -> "Distribution":
+        return cls(uniform(loc=low, scale=high - low))
 
     @property
     def is_unit_normal(self) -> bool:
@@ -63,7 +70,7 @@ class Distribution:
 class Function:
     """A user's function of the named `arguments`."""
 
-    function: Callable[..., float]
+    function: Callable[..., Any]
     arguments: tuple[str, ...]
 
     def __call__(self, values: Mapping[str, Array], count: int) -> Array:
@@ -73,6 +80,20 @@ class Function:
         with np.errstate(all="ignore"):
             results = [self.function(**dict(zip(self.arguments, row, strict=True))) for row in rows]
         return np.array(results, float).reshape(count)
+
+
+@dataclass(frozen=True)
+class BatchedFunction(Function):
+    """One of our own, which takes a mapping of all points at once.
+
+    A Gaussian log-density has `residuals`, from which its curvature follows.
+    """
+
+    residuals: Callable[[Params], Array] | None = None
+
+    def __call__(self, values: Mapping[str, Array], count: int) -> Array:
+        with np.errstate(all="ignore"):
+            return np.zeros(count) + self.function(values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,6 +165,17 @@ class Priors:
             {name: function for name, function in self.tied.items() if name in needed},
             priors,
         )
+
+    def marginal(self, names: Collection[str]) -> "Priors":
+        """Restricted to these parameters, with the external priors that bear on them."""
+        own = self.sampled_behind(names)
+        bearing = [n for n, prior in self.external.items() if self.behind(prior.arguments) & own]
+        return self.restricted(names, bearing)
+
+    def sampling(self, distributions: Mapping[str, Distribution]) -> "Priors":
+        """With these parameters sampled, whatever they were."""
+        others = self.without(distributions)
+        return replace(others, sampled={**others.sampled, **distributions})
 
     def without(self, names: Collection[str]) -> "Priors":
         """With these parameters undefined, and no external prior on them."""

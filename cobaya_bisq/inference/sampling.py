@@ -84,7 +84,8 @@ def sample(posterior: Posterior, options: SamplerOptions, salt: Sequence[int] = 
         {n: sampled[n] for n in posterior.priors.sampled}, len(weights)
     )
     with one_thread():
-        params |= derived_in_batches(posterior.tracers.values(), params, coefficients)
+        if coefficients:
+            params |= derived_in_batches(posterior.tracers.values(), params, coefficients)
     return Samples(
         weights,
         params,
@@ -101,17 +102,19 @@ def sample(posterior: Posterior, options: SamplerOptions, salt: Sequence[int] = 
 def prior_draws(priors: Priors, tracer: Tracer, count: int) -> Columns:
     """A tracer's parameters, derived ones too, at draws of equal weight from the priors alone."""
     rng, shape = np.random.default_rng(0), tracer.shape
-    own = priors.sampled_behind([*tracer.default_priors, *shape.inputs])
-    external = [n for n, prior in priors.external.items() if priors.behind(prior.arguments) & own]
-    priors = priors.restricted([*tracer.default_priors, *shape.inputs], external)
-    params = priors.at(rng.standard_normal((count, len(priors))))
-    log_weights = priors.log_external(params, count)
-    if external and np.isfinite(log_weights.max()):
-        params = rows_of(params, rng.choice(count, count, p=softmax(log_weights)))
+    params = equal_draws(priors.marginal([*tracer.inputs, *shape.inputs]), count, rng)
     state = np.c_[rng.standard_normal((count, shape.n_free)), np.ones(count)]
     return params | derived_in_batches(
         [tracer], params, {shape.prefix: shape.coefficients(params, state)}
     )
+
+
+def equal_draws(priors: Priors, count: int, rng: np.random.Generator) -> Columns:
+    params = priors.at(rng.standard_normal((count, len(priors))))
+    log_weights = priors.log_external(params, count)
+    if log_weights.any() and np.isfinite(log_weights.max()):
+        params = rows_of(params, rng.choice(count, count, p=softmax(log_weights)))
+    return params
 
 
 def _signature(part: Posterior) -> int:

@@ -3,23 +3,26 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 
 from cobaya_bisq.arrays import Array, Batched
 from cobaya_bisq.basis.scales import Scales
 from cobaya_bisq.errors import BisqError
+from cobaya_bisq.inference.cosmology import Emulation, Universe
 from cobaya_bisq.inference.options import TracerOptions, prefixed
 from cobaya_bisq.inference.parameters import FEATURE_PRIOR, PARAMETERS, SCALES, label, shift_prior
+from cobaya_bisq.inference.priors import Distribution, Params, Priors
 from cobaya_bisq.measurement import Window, WindowMatrix
 from cobaya_bisq.physics.bins import Bins
 from cobaya_bisq.physics.correlation import CorrelationMultipoles
 from cobaya_bisq.physics.fourier import SpectrumMultipoles
 from cobaya_bisq.physics.functions import tabulated_xi
+from cobaya_bisq.physics.growth import quoted_variances
 from cobaya_bisq.physics.power import Distortion, Multipoles
-from cobaya_bisq.physics.weight_prior import WeightPrior
+from cobaya_bisq.physics.weight_prior import EveryWeight, WeightPrior
 
-Params = Mapping[str, Batched]
 Limits = Mapping[str, tuple[float, float]]
 
 _MARGIN = 1.25  # how far the tabulated dilations reach beyond those that the priors allow
@@ -79,15 +82,42 @@ class Shape:
         return list(labels)
 
 
+class CosmologicalShape(Shape):
+    """A ξ_lin that a cosmology sets, through the emulator or else through its `inputs`."""
+
+    prior: EveryWeight
+
+    def __init__(self, prefix: str, prior: EveryWeight, emulation: Emulation | None) -> None:
+        self.prefix, self.prior, self._emulation = prefix, prior, emulation
+        self.labels, self.default_priors, self.feature_name = {}, {}, None
+        self.mode_names, self.given_modes, self.n_free = [], [], 0
+        self.weight_names = self._numbered("w", prior.basis.size)
+        self.inputs = [*emulation.inputs] if emulation else self._numbered("w", prior.n_modes)
+
+    def by_mode(self, params: Params, by_function: Array) -> Array:
+        return self.coefficients(params, np.ones(1))[..., None, :] @ by_function
+
+    def coefficients(self, params: Params, state: Array) -> Array:
+        if self._emulation:
+            return state * self.prior.coefficients(self._emulation.weights(params))
+        return state * self.prior.coefficients(np.array([params[n] for n in self.inputs]).T)
+
+
 class Tracer:
     """One redshift bin or tracer, which users call a sample.
 
     Its distances and scales take the prefix `geometry`. Of the tracers that share one, that which
-    `is_lead` stands for all.
+    `is_lead` stands for all. If it `has_cosmology`, the inputs in `implied` follow from that.
     """
 
     def __init__(
-        self, prefix: str, options: TracerOptions, shape: Shape, geometry: str, is_lead: bool
+        self,
+        prefix: str,
+        options: TracerOptions,
+        shape: Shape,
+        geometry: str,
+        is_lead: bool,
+        has_cosmology: bool = False,
     ) -> None:
         self.prefix, self.options, self.shape = prefix, options, shape
         self.geometry, self.is_lead = geometry, is_lead
@@ -99,7 +129,14 @@ class Tracer:
             if options.has_multipoles and row.prior and (prior := row.prior(options, shape.prior))
         }
         self._inputs = {base: self.name(base) for base in priors}
+        self.inputs, self.has_cosmology = [*self._inputs.values()], has_cosmology
         self.default_priors = {self.name(base): prior for base, prior in priors.items()}
+        # What a cosmology sets, with the priors that it would have without one.
+        self.implied = {
+            name: self.default_priors.pop(name)
+            for name in (self.name("r_d"), self.name("alpha_ap"))
+            if has_cosmology and name in self.inputs
+        }
         self._absent = {
             base: row.absent for base, row in PARAMETERS.items() if row.absent is not None
         }
@@ -109,16 +146,22 @@ class Tracer:
         if options.fiducial is not None and options.z_eff is not None:
             horizon = options.fiducial.r_drag * options.fiducial.h
             self._fiducial = (horizon, *options.fiducial.distances(options.z_eff))
+        if has_cosmology and not (self._fiducial and options.has_multipoles):
+            raise BisqError(
+                "A cosmology needs each sample's `reconstruction`, its `z_eff`, and the `fiducial` "
+                "that turned its redshifts into separations."
+            )
 
         # A chain holds no NaN, so a scale that a draw lacks is flagged and takes the prior mean's.
         mean = shape.prior.scales(np.eye(shape.prior.n_modes + 1)[-1])
         self._stand_ins = np.nan_to_num(mean)
-        derived = self._derived(dict.fromkeys(self.default_priors, 1.0), mean)
+        derived = self._derived(dict.fromkeys(self.inputs, 1.0), mean)
         self._outputs = {base: self.name(base) for base in PARAMETERS if base in derived}
-        self.derived_names = list(self._outputs.values())
+        self._growth = {"f_sigma8": self.name("f_sigma8")} if options.has_growth else {}
+        self.derived_names = [*self._outputs.values(), *self._growth.values()]
         self.labels = {
             name: label(PARAMETERS[base].latex, self._prefix_of(base))
-            for base, name in (self._inputs | self._outputs).items()
+            for base, name in (self._inputs | self._outputs | self._growth).items()
         }
 
     def name(self, base: str) -> str:
@@ -128,7 +171,7 @@ class Tracer:
         return self.geometry if PARAMETERS[base].owner == "geometry" else self.prefix
 
     def has(self, base: str) -> bool:
-        return base in self._inputs or base in self._outputs
+        return base in self._inputs or base in self._outputs or base in self._growth
 
     def value(self, params: Params, base: str) -> Batched:
         """An input of the model. Only one that this model lacks takes a value of its own."""
@@ -138,6 +181,33 @@ class Tracer:
             return params[self._inputs[base]]
         except KeyError as name:
             raise BisqError(f"The parameter {name} is missing from: {', '.join(params)}.") from None
+
+    def unlinked(self, priors: Priors) -> Priors:
+        """Those of its inputs, with the usual wide ones in place of any cosmology."""
+        flat = {name: Distribution.flat(p["min"], p["max"]) for name, p in self.implied.items()}
+        return priors.sampling(flat).restricted(self.inputs)
+
+    def seen_in(self, universe: Universe, name: str) -> Batched:
+        """One of the `implied` inputs."""
+        assert self._fiducial is not None
+        assert self.options.z_eff is not None
+        (_, d_m, d_h, d_v), true = self._fiducial, universe.distances(self.options.z_eff)
+        if name == self.name("r_d"):
+            return universe.r_drag * d_v / true.D_V
+        return (true.D_H / d_h) / (true.D_M / d_m)
+
+    def growth(self, params: Params, coefficients: Array) -> dict[str, Batched]:
+        """fσ8 = β × bσ8, if it is measured."""
+        if not self._growth:
+            return {}
+        variance = self.value(params, "amplitude") * (coefficients @ self._variances)
+        return {
+            self.name("f_sigma8"): self.value(params, "beta") * np.sqrt(np.maximum(variance, 0))
+        }
+
+    @cached_property
+    def _variances(self) -> Array:
+        return quoted_variances(self.shape.prior.functions, self.r_drag)
 
     def dilation(self, params: Params) -> Batched:
         """q: a separation in the data's coordinates, times q, is one in the basis's."""
@@ -208,12 +278,12 @@ class Tracer:
     ) -> Multipoles:
         """The multipoles of the prior's functions, for any parameters within `limits`."""
         for name in (self.name("r_d"), self.name("alpha_ap")):
-            if name in self.default_priors and not limits[name][0] > 0:
+            if name in self.inputs and not limits[name][0] > 0:
                 raise BisqError(
                     f"{name} must be positive, but may be {limits[name][0]:g}. Narrow its prior."
                 )
-        ends = np.array([*itertools.product(*(limits[name] for name in self.default_priors))])
-        corners = self.distortion(dict(zip(self.default_priors, ends.T, strict=True)))
+        ends = np.array([*itertools.product(*(limits[name] for name in self.inputs))])
+        corners = self.distortion(dict(zip(self.inputs, ends.T, strict=True)))
         dilations = np.append(*corners.dilations)
         q_min, q_max = float(dilations.min()), float(dilations.max())
         sigma = float(np.abs(np.append(corners.sigma_perp, corners.sigma_par)).max())
@@ -247,7 +317,7 @@ class Tracer:
 
     def require_coverage(self, bins: Bins, q_min: float, q_max: float, sigma: float) -> None:
         # The inner functions stand in below the range, so less margin is needed there.
-        r_min, r_max = self.shape.prior.basis.r_range
+        r_min, r_max = self.shape.prior.r_range
         low, high = (r_min + sigma) / q_min, (r_max - 2 * sigma) / q_max
         s_min, s_max = bins.edges.min(), bins.edges.max()
         if s_min < low or s_max > high:

@@ -1,13 +1,22 @@
 """Settings that follow from the data, and settings that the data contradict or that do nothing."""
 
 import re
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
 from cobaya_bisq.datasets import DATASETS, Dataset
 from cobaya_bisq.errors import BisqError
+from cobaya_bisq.inference.coverage import against_shape
+from cobaya_bisq.inference.observation import Observation
 from cobaya_bisq.inference.options import ComparisonOptions, ModelOptions, TracerOptions
-from cobaya_bisq.inputs.configuration import as_block, foreign_components, model_of, source_of
+from cobaya_bisq.inputs.configuration import (
+    as_block,
+    class_of,
+    foreign_components,
+    model_of,
+    source_of,
+)
+from cobaya_bisq.inputs.distances import DISTANCES
 
 Block = MutableMapping[str, Any]
 
@@ -17,14 +26,21 @@ def complete(info: Block) -> None:
 
     A data set brings its redshift, fiducial cosmology, reconstruction and number of mocks. A
     monopole alone brings `model: isotropic`, and `broadband: desi` brings Fingers of God. Data of
-    several samples name them for a theory that does not.
+    several samples name them for a theory that does not. A cosmology sets the shape wherever that
+    is unbiased, and distances take it from the emulator unless the input has another code.
     """
     theories, likelihoods = (dict(_new_blocks(info, kind)) for kind in ("theory", "likelihood"))
+    has_other_code = bool(set(foreign_components(info)) & set(info.get("theory") or ()))
+    for name in [name for name, own in likelihoods.items() if class_of(name, own) == DISTANCES]:
+        block = likelihoods.pop(name)
+        block["spectrum"] = block.get("spectrum") or ("boltzmann" if has_other_code else "emulator")
+    data: dict[str, tuple[Block, Observation]] = {}
     for name, likelihood in likelihoods.items():
         dataset = DATASETS.get(str(likelihood.get("dataset")))
         if dataset and likelihood.get("n_mocks") is None and not _has_own_mocks(likelihood):
             likelihood["n_mocks"] = dataset.n_mocks
         observation = source_of(name, likelihood, info).read_ahead()
+        data |= dict.fromkeys(observation.prefixes, (likelihood, observation))
         if len(theories) == len(likelihoods) == 1 < len(observation.prefixes):
             (only,) = theories.values()
             only["samples"] = only.get("samples") or dict.fromkeys(observation.prefixes)
@@ -42,13 +58,47 @@ def complete(info: Block) -> None:
                 }
                 own.update({key: value for key, value in implied.items() if key not in given})
                 if dataset:
-                    options = TracerOptions.pick(given | dict(own))
+                    known = TracerOptions.pick(given | dict(own))
                     for sentence in contradictions(
-                        dataset, options, ComparisonOptions.pick(likelihood).n_mocks
+                        dataset, known, ComparisonOptions.pick(likelihood).n_mocks
                     ):
                         raise BisqError(f"{name}: {sentence} Leave that option out.")
     for theory in theories.values():
-        ModelOptions.pick(theory).refuse_unused()
+        options = ModelOptions.pick(theory)
+        options.refuse_unused()
+        _use_smooth_shape(theory, options, data)
+
+
+def _use_smooth_shape(
+    theory: Block, options: ModelOptions, data: Mapping[str, tuple[Block, Observation]]
+) -> None:
+    """Settle `full_shape`, and the broadband of the samples whose smooth shape is used."""
+    tracers = options.by_tracer()
+    is_safe = {
+        prefix: not against_shape(own, observation, prefix, likelihood.get("broadband") is not None)
+        for prefix, own in tracers.items()
+        if prefix in data
+        for likelihood, observation in [data[prefix]]
+    }
+    untyped = [prefix for prefix in is_safe if data[prefix][0].get("broadband") is None]
+    for prefix, own in tracers.items():
+        sharing = [
+            other for other in tracers if options.shape_of(other) == options.shape_of(prefix)
+        ]
+        is_set = own.full_shape
+        if options.has_cosmology and is_set is None:
+            is_set = all(is_safe.get(p) and tracers[p].full_shape is not False for p in sharing)
+            for _, block in _tracer_blocks({"": theory}, prefix):
+                block["full_shape"] = is_set
+        if (is_set or own.has_growth) and prefix in untyped:
+            # A constant guards a cosmology against a survey's large-scale systematics. Free
+            # weights can mimic one, and with both, fσ8 would follow its prior.
+            (likelihood, observation), powers = data[prefix], [0] if is_set else []
+            if len(observation.prefixes) == 1:
+                likelihood["broadband"] = powers
+            else:
+                keyed = likelihood.get("broadband") or dict.fromkeys(observation.prefixes)
+                likelihood["broadband"] = keyed | {prefix: powers}
 
 
 def spare_mcmc_the_features(info: Block) -> None:

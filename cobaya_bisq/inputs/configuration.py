@@ -1,17 +1,19 @@
 """A whole fit as a Cobaya input describes it: its models, its data and its posterior."""
 
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, MutableMapping
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cached_property
 from typing import Any, Self
 
 from cobaya.tools import resolve_packages_path
 
+from cobaya_bisq.arrays import Columns
 from cobaya_bisq.basis import SHIPPED, Basis
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import sha256, verified
 from cobaya_bisq.inference.compression import compressed
+from cobaya_bisq.inference.cosmology import Emulation
 from cobaya_bisq.inference.importance import require_few_parameters
 from cobaya_bisq.inference.model import BaoModel
 from cobaya_bisq.inference.observation import Observation
@@ -20,6 +22,7 @@ from cobaya_bisq.inference.posterior import Posterior
 from cobaya_bisq.inference.priors import Function, Priors
 from cobaya_bisq.inference.tracer import Tracer
 from cobaya_bisq.inputs import params as blocks
+from cobaya_bisq.inputs.distances import DISTANCES, DistanceOptions, DistanceSource
 from cobaya_bisq.inputs.source import OBSERVABLES, Source, absolute_paths, options_of
 from cobaya_bisq.options import refuse_unknown
 from cobaya_bisq.parallel import one_thread
@@ -33,21 +36,25 @@ COBAYA_KEYS = (
     *("requires", "params", "prior", "input_params", "output_params", "speed", "stop_at_error"),
     *("version", "type", "checksums", "record", "mode_format"),
 )
+_NOT_YET_SET_UP = Posterior((), Priors({}))
 
 
 @dataclass(frozen=True, eq=False)
 class Configuration:
-    """`models` and `sources` go by the names of their blocks in `info`.
+    """`models`, `sources` and `distances` go by the names of their blocks in `info`.
 
-    `params` is the whole block, defaults included, and `foreign` names components of other codes.
+    `params` is the whole block, defaults included, and `priors` are those that it states. The
+    posterior's priors also hold what a cosmology sets. `foreign` names components of other codes.
     """
 
     info: dict[str, Any]
     models: dict[str, BaoModel]
     sources: dict[str, Source]
+    distances: dict[str, DistanceSource]
     params: dict[str, dict[str, Any]]
-    posterior: Posterior
+    priors: Priors
     foreign: list[str]
+    posterior: Posterior = _NOT_YET_SET_UP
 
     @classmethod
     def read(cls, typed: Mapping[str, Any]) -> Self:
@@ -62,61 +69,102 @@ class Configuration:
             }
             for kind in ("theory", "likelihood")
         )
-        if not theories:
-            raise BisqError(f"This run does not use {THEORY}.")
+        distances = {
+            name: DistanceSource(block)
+            for name, block in likelihoods.items()
+            if class_of(name, block) == DISTANCES
+        }
+        if not theories and not distances:
+            raise BisqError(f"This run uses neither {THEORY} nor {DISTANCES}.")
         models = {name: _model(block) for name, block in theories.items()}
         sources = {}
         for name, block in likelihoods.items():
-            sources[name] = source_of(name, block, info)
-            block["checksums"] = sources[name].checksums
+            if name in distances:
+                refuse_unknown(block.keys() - COBAYA_KEYS, DistanceOptions.model_fields)
+                block |= {
+                    "path": str(distances[name].folder),
+                    "checksums": distances[name].checksums,
+                }
+            else:
+                sources[name] = source_of(name, block, info)
+                block["checksums"] = sources[name].checksums
         for name, model in models.items():
-            theories[name] |= {"basis": model.basis_name, "checksums": [model.checksum]}
-        info["theory"] = dict(info["theory"]) | theories
+            theories[name] |= model.stored_options | {"checksums": model.checksums}
+        info["theory"] = dict(info.get("theory") or {}) | theories
         info["likelihood"] = dict(info.get("likelihood") or {}) | likelihoods
 
         typed_params: dict[str, Any] = {}
         for block in [*theories.values(), *likelihoods.values()]:
             typed_params |= block.get("params") or {}
             info["prior"] = dict(block.get("prior") or {}) | dict(info.get("prior") or {})
-        params = blocks.merged(models.values(), typed_params | dict(info.get("params") or {}))
+        is_emulated = any(_emulations(models, distances))
+        typed_params |= info.get("params") or {}
+        params = blocks.merged(models.values(), is_emulated, typed_params)
         inputs = {name for name, own in params.items() if blocks.is_input(own)}
+        if is_emulated:
+            blocks.require_cosmology(inputs)
         for model in models.values():
-            blocks.require_inputs(model, inputs)
+            blocks.require_inputs(model.default_priors, inputs)
             blocks.require_outputs(model, inputs)
         priors = blocks.read_priors(params, info["prior"])
         observations = {name: source.read() for name, source in sources.items()}
-        return cls(info, models, sources, params, Posterior((), priors), foreign).fitting(
-            observations
-        )
+        return cls(info, models, sources, distances, params, priors, foreign).fitting(observations)
 
     def fitting(self, observations: Mapping[str, Observation]) -> Self:
         """The same fit of these `observations`, by the names of their likelihoods."""
-        priors, models, posteriors = self.posterior.priors, {}, []
+        models, posteriors = {}, []
         for name, model in self.models.items():
-            models[name], posterior, _ = set_up(model, model.own(observations), priors)
+            models[name], posterior, _ = set_up(model, model.own(observations), self.priors)
             posteriors += [posterior] if posterior else []
-        return self.joining(
-            self.info, models, self.sources, self.params, priors, posteriors, self.foreign
-        )
+        return replace(self, models=models).joining(posteriors)
 
-    @classmethod
-    def joining(
-        cls,
-        info: dict[str, Any],
-        models: dict[str, BaoModel],
-        sources: dict[str, Source],
-        params: dict[str, dict[str, Any]],
-        priors: Priors,
-        posteriors: list[Posterior],
-        foreign: list[str],
-    ) -> Self:
-        """From the `posteriors` of single theories."""
+    def joining(self, posteriors: list[Posterior]) -> Self:
+        """With the `posteriors` of its single theories as one."""
         likelihoods = tuple(each for own in posteriors for each in own.likelihoods)
-        if unused := sources.keys() - {name for each in likelihoods for name in each.data}:
+        if unused := self.sources.keys() - {name for each in likelihoods for name in each.data}:
             raise BisqError(f"No theory has the `prefix` of the likelihood {min(unused)}.")
         full = tuple(each for own in posteriors for each in own.uncompressed.likelihoods)
+        priors = self.priors
+        for model in self.models.values():
+            priors = model.completing(priors)
+        for name, source in self.distances.items():
+            priors = source.comparison.completing(priors, name=f"chi2__{name}")
         posterior = Posterior(likelihoods, priors, None if full == likelihoods else full)
-        return cls(info, models, sources, params, posterior, foreign)
+        return replace(self, posterior=posterior)
+
+    def about(self, row: Mapping[Any, float]) -> Self:
+        """With the shapes that a Boltzmann code supplied held at those of a chain's row."""
+        priors = self.posterior.priors
+        held = priors.holding({name: row[name] for name in self.supplied if name in priors.fixed})
+        return replace(self, posterior=replace(self.posterior, priors=held))
+
+    def inputs_at(self, rows: Any) -> Columns:
+        """Every input of the model, at the rows of a chain."""
+        priors = self.posterior.priors
+        sampled = {name: rows[name].to_numpy() for name in priors.sampled}
+        return priors.completed(sampled, len(rows)) | {n: rows[n].to_numpy() for n in self.supplied}
+
+    @cached_property
+    def supplied(self) -> list[str]:
+        return [name for model in self.models.values() for name in model.supplied]
+
+    @property
+    def emulation(self) -> Emulation | None:
+        return next(filter(None, _emulations(self.models, self.distances)), None)
+
+    @property
+    def has_cosmology(self) -> bool:
+        return bool(self.distances) or any(tracer.has_cosmology for tracer in self.tracers)
+
+    @property
+    def likelihood_names(self) -> list[str]:
+        return [*self.sources, *self.distances]
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """Of all our parameters."""
+        labels = {name: text for own in self.models.values() for name, text in own.labels.items()}
+        return labels | (self.emulation.labels if self.emulation else {})
 
     @cached_property
     def tracers(self) -> list[Tracer]:
@@ -126,7 +174,7 @@ class Configuration:
     def types(self) -> dict[str, list[str]]:
         """The likelihoods of each `type`, whose χ² a chain sums."""
         found: dict[str, list[str]] = {}
-        for name in self.sources:
+        for name in self.likelihood_names:
             kinds = self.info["likelihood"][name].get("type", "BAO") or []
             for kind in [kinds] if isinstance(kinds, str) else kinds:
                 found.setdefault(kind, []).append(name)
@@ -135,7 +183,7 @@ class Configuration:
     @cached_property
     def formulae(self) -> dict[str, Function]:
         """The user's own derived parameters."""
-        known = [*self.params, *(f"chi2__{name}" for name in [*self.sources, *self.types])]
+        known = [*self.params, *(f"chi2__{name}" for name in [*self.likelihood_names, *self.types])]
         return blocks.in_order(
             {
                 name: blocks.function(f"`params: {name}`", info["derived"], known)
@@ -150,9 +198,17 @@ class Configuration:
             m for m in self.models.values() if m.tracers.keys() <= self.posterior.tracers.keys()
         ]
 
-    def posterior_of(self, models: Iterable[BaoModel], priors: Priors) -> Posterior:
-        """Of other models for the same data, which are compressed only for the sake of mocks."""
-        observations = self.posterior.observations
+    def posterior_of(self, models: Collection[BaoModel], priors: Priors) -> Posterior:
+        """Of other models for the same data, which are compressed only for the sake of mocks.
+
+        A parameter that `priors` lack gets its default.
+        """
+        observations, known = (
+            self.posterior.observations,
+            {*priors.sampled, *priors.fixed, *priors.tied},
+        )
+        defaults = {n: own for m in models for n, own in m.default_priors.items() if n not in known}
+        priors = priors.sampling({n: blocks.distribution(n, own) for n, own in defaults.items()})
         own = (Posterior.of(model, model.own(observations), priors) for model in models)
         posterior = Posterior(tuple(each for part in own for each in part.likelihoods), priors)
         needs_mocks = any(each.compression_mocks is not None for each in observations.values())
@@ -166,6 +222,8 @@ class Configuration:
     def require_batched(self) -> None:
         """Refuse what the importance sampler cannot draw."""
         refuse_unbatched(self.foreign)
+        if self.supplied or not all(own.comparison.emulation for own in self.distances.values()):
+            refuse_unbatched(["`spectrum: boltzmann`"])
         if len(self.posterior.tracers) < len(self.tracers):
             refuse_unbatched(["a theory without a likelihood of ours"])
         if not all(model.options.sample_features for model in self.models.values()):
@@ -175,18 +233,29 @@ class Configuration:
             require_few_parameters(part)
 
     def require_known_parameters(self) -> None:
-        priors, ours = self.posterior.priors, {n for m in self.models.values() for n in m.labels}
+        priors, ours = self.posterior.priors, self.labels
         functions = [*priors.external.values(), *self.formulae.values()]
         used = priors.behind([*ours, *(name for own in functions for name in own.arguments)])
-        used |= {*self.formulae, *(f"chi2__{name}" for name in [*self.sources, *self.types])}
-        used |= priors.behind(n for n in priors.tied if self.params[n].get("drop"))
+        used |= {
+            *self.formulae,
+            *(f"chi2__{name}" for name in [*self.likelihood_names, *self.types]),
+        }
+        used |= priors.behind(n for n in self.priors.tied if self.params[n].get("drop"))
         for name in [name for name in self.params if name not in used]:
             guess = "".join(f" Did you mean {c}?" for c in get_close_matches(name, ours, 1))
-            known = [n for model in self.models.values() for n in model.default_priors]
+            known = [n for n in ours if blocks.is_input(self.params.get(n, {}))]
             raise BisqError(
                 f"`params` has {name}, which this model neither uses nor gives.{guess} "
                 f"Its inputs are: {', '.join(known)}."
             )
+
+
+def _emulations(
+    models: Mapping[str, BaoModel], distances: Mapping[str, DistanceSource]
+) -> list[Emulation | None]:
+    return [own.emulation for own in models.values()] + [
+        own.comparison.emulation for own in distances.values()
+    ]
 
 
 def set_up(
@@ -208,7 +277,7 @@ def set_up(
 
 def source_of(name: str, block: MutableMapping[str, Any], info: Mapping[str, Any]) -> Source:
     """That of a likelihood's block. Its paths become absolute, for the sake of a stored chain."""
-    kind = _class_of(name, block)
+    kind = class_of(name, block)
     refuse_unknown(block.keys() - COBAYA_KEYS, options_of(kind))
     block.update(absolute_paths(block))
     return Source(
@@ -225,20 +294,20 @@ def refuse_unbatched(components: list[str]) -> None:
 
 
 def foreign_components(info: Mapping[str, Any]) -> Iterator[str]:
-    for kind, ours in (("theory", [THEORY]), ("likelihood", [*OBSERVABLES])):
+    for kind, ours in (("theory", [THEORY]), ("likelihood", [*OBSERVABLES, DISTANCES])):
         if not isinstance(blocks := info.get(kind) or {}, Mapping):
             raise BisqError(f"`{kind}` must be a mapping, such as {{{ours[0]}: {{...}}}}.")
-        yield from (name for name, own in blocks.items() if _class_of(name, own) not in ours)
+        yield from (name for name, own in blocks.items() if class_of(name, own) not in ours)
 
 
 def importance_block(sampler: Mapping[str, Any]) -> dict[str, Any] | None:
     """The options in a `sampler` block, if it is our sampler's."""
     return next(
-        (as_block(own) for name, own in sampler.items() if _class_of(name, own) == SAMPLER), None
+        (as_block(own) for name, own in sampler.items() if class_of(name, own) == SAMPLER), None
     )
 
 
-def _class_of(name: str, given: Any) -> str:
+def class_of(name: str, given: Any) -> str:
     block = as_block(given)
     target = block.get("external") or block.get("class") or name
     if isinstance(target, type):
@@ -262,8 +331,8 @@ def model_of(block: Mapping[str, Any]) -> BaoModel:
     if stored and "record" in block and "anisotropic_shift" not in block:  # a chain of 0.1.0
         options = options.model_copy(update={"anisotropic_shift": False})
     if stored and Basis.locate(options.basis).parent == SHIPPED:
-        same = (path.stem for path in SHIPPED.glob("*.npz") if [sha256(path)] == list(stored))
+        same = (path.stem for path in SHIPPED.glob("*.npz") if sha256(path) == stored[0])
         options = options.model_copy(update={"basis": next(same, options.basis)})
     model = BaoModel(options)
-    verified([model.basis_path], stored)
+    verified(model.files, stored)
     return model

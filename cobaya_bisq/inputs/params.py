@@ -4,6 +4,7 @@ import graphlib
 import inspect
 import json
 from collections.abc import Callable, Collection, Iterable, Mapping
+from copy import deepcopy
 from functools import lru_cache
 from numbers import Real
 from typing import Any
@@ -14,7 +15,9 @@ from cobaya.tools import get_external_function, get_scipy_1d_pdf
 from cobaya.typing import partags
 
 from cobaya_bisq.errors import BisqError
+from cobaya_bisq.inference.cosmology import HORIZONS
 from cobaya_bisq.inference.model import BaoModel
+from cobaya_bisq.inference.parameters import COSMOLOGY, PARAMETERS
 from cobaya_bisq.inference.priors import Distribution, Function, Priors
 
 # Each parameter in Cobaya's long form, such as {"prior": ..., "latex": ...} or {"value": ...}.
@@ -45,9 +48,17 @@ def declared(model: BaoModel) -> dict[str, dict[str, Any]]:
     return {name: info | {"latex": model.labels[name]} for name, info in (params | derived).items()}
 
 
-def merged(models: Iterable[BaoModel], typed: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+def declared_cosmology(with_horizons: bool = True) -> dict[str, dict[str, Any]]:
+    """That of the emulator, which all components that use it share."""
+    params = deepcopy(COSMOLOGY) | {name: {"derived": True} for name in HORIZONS * with_horizons}
+    return {name: info | {"latex": PARAMETERS[name].latex} for name, info in params.items()}
+
+
+def merged(
+    models: Iterable[BaoModel], is_emulated: bool, typed: Mapping[str, Any]
+) -> dict[str, dict[str, Any]]:
     """The theories' parameters with the user's on top, in the order of a chain's columns."""
-    defaults: dict[str, Any] = {}
+    defaults: dict[str, Any] = declared_cosmology() if is_emulated else {}
     for model in models:
         own = declared(model)
         if shared := sorted(defaults.keys() & own.keys()):
@@ -65,8 +76,14 @@ def merged(models: Iterable[BaoModel], typed: Mapping[str, Any]) -> dict[str, di
         raise BisqError(f"`params`: {error}") from None
 
 
-def require_inputs(model: BaoModel, inputs: Collection[str]) -> None:
-    for name, prior in model.default_priors.items():
+def require_cosmology(inputs: Collection[str]) -> None:
+    require_inputs(COSMOLOGY, inputs)
+    for name in set(HORIZONS) & set(inputs):
+        raise BisqError(f"{name} is derived, so it takes no prior or value. Set omega_b or N_eff.")
+
+
+def require_inputs(defaults: Mapping[str, Any], inputs: Collection[str]) -> None:
+    for name, prior in defaults.items():
         if name not in inputs:
             raise BisqError(
                 f"`params` overrides {name} without a `prior` or a `value`, which makes it a "
@@ -77,6 +94,8 @@ def require_inputs(model: BaoModel, inputs: Collection[str]) -> None:
 
 def require_outputs(model: BaoModel, inputs: Collection[str]) -> None:
     for name in model.derived_names:
+        if name in inputs and model.options.has_cosmology:
+            raise BisqError(f"{name} follows from the cosmology, so it takes no prior or value.")
         if name in inputs:
             raise BisqError(
                 f"{name} is derived, so it takes no prior or value. Set the rulers through r_d and "

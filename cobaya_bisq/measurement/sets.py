@@ -13,7 +13,7 @@ from cobaya_bisq.errors import BisqError
 from cobaya_bisq.measurement import names
 from cobaya_bisq.measurement.bins import SAME, require_distinct
 from cobaya_bisq.measurement.options import Side
-from cobaya_bisq.measurement.points import SYMBOL, Points, usual_ells
+from cobaya_bisq.measurement.points import MAX_POINTS, SYMBOL, Points, usual_ells
 from cobaya_bisq.measurement.sources import opened
 from cobaya_bisq.measurement.text import Table
 from cobaya_bisq.measurement.vectors import Vector, read_vector
@@ -23,7 +23,7 @@ from cobaya_bisq.options import entry
 def read_vectors(items: Sequence[Any], side: Side) -> list[Vector]:
     """Those of each file or array. A stack of tables is one set, and a window alone is none."""
     found = []
-    for content in (opened(item, side.option, is_vector=True) for item in items):
+    for content in (opened(item, side.option, MAX_POINTS) for item in items):
         if isinstance(content, Table) and content.is_a_stack:
             tables = [
                 Table(f"{content.name}, mock {i}", own) for i, own in enumerate(content.numbers)

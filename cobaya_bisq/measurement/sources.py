@@ -121,7 +121,7 @@ def _require_small(path: Path, size: int) -> None:
         )
 
 
-def opened(source: Any, option: str, is_vector: bool = False) -> Table | Arrays | Path:
+def opened(source: Any, option: str, most_rows: int = MAX_POINTS**2) -> Table | Arrays | Path:
     """One Path, by its first bytes, or what was given from Python. lsstypes' stay Paths."""
     if isinstance(source, Table | Arrays):
         return source
@@ -134,7 +134,7 @@ def opened(source: Any, option: str, is_vector: bool = False) -> Table | Arrays 
     if content.startswith(b"\x93NUM"):
         return _from_python(_load(source, lambda: np.load(io.BytesIO(content))), str(source))
     if not content.startswith(b"PK\x03\x04"):
-        return read_text(content, str(source), MAX_POINTS ** (1 if is_vector else 2))
+        return read_text(content, str(source), most_rows)
     archive = _load(source, lambda: zipfile.ZipFile(io.BytesIO(content)))
     members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
     if not members:
@@ -145,6 +145,17 @@ def opened(source: Any, option: str, is_vector: bool = False) -> Table | Arrays 
         return _load(source, lambda: np.load(io.BytesIO(archive.read(members[index]))))
 
     return Arrays(str(source), [member.filename[:-4] for member in members], member)
+
+
+def read_table(path: Path, option: str, most_rows: int = MAX_POINTS) -> Table:
+    """A plain table, for the `option` that names it."""
+    files = files_of(path)
+    table = opened(files[0], option, most_rows=most_rows) if len(files) == 1 else None
+    if not isinstance(table, Table) or table.numbers.ndim != 2:
+        raise BisqError(f"`{option}` must be one table, as text, and {path} is not.")
+    if len(table.numbers) > most_rows:
+        raise BisqError(f"{path} has over {most_rows:,} rows, the limit of `{option}`. Thin it.")
+    return table
 
 
 def is_lsstypes(path: Path) -> bool:

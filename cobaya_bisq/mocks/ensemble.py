@@ -14,8 +14,8 @@ from cobaya_bisq.inference.posterior import Posterior
 from cobaya_bisq.inference.tracer import Tracer
 from cobaya_bisq.measurement import Statistic, read_mocks
 from cobaya_bisq.mocks.signal import Galaxies, exact_multipoles
-from cobaya_bisq.mocks.survey import true_scales
-from cobaya_bisq.physics.spectrum import Spectrum, fiducial_spectrum, without_wiggles
+from cobaya_bisq.physics.growth import quoted_sigma8
+from cobaya_bisq.physics.spectrum import Spectrum, fiducial_spectrum, true_scales, without_wiggles
 
 _SPREAD = 0.05  # of the true r_d and α_AP about the middle of their priors
 _HEIGHT_AT = np.arange(30.0, 150.0)
@@ -80,6 +80,10 @@ def from_spectra(
                 scales = np.array(true_scales(spectrum)) * r_d / spectrum.r_drag
                 own = dict(zip(SCALES, scales.tolist(), strict=True))
                 own |= {"r_d": r_d, "alpha_ap": params.get(tracer.name("alpha_ap"), 1.0)}
+                if tracer.has("f_sigma8"):
+                    own["f_sigma8"] = (
+                        galaxies.beta * galaxies.amplitude**0.5 * quoted_sigma8(spectrum)
+                    )
                 truth |= {tracer.name(base): value for base, value in own.items()}
         values = {
             name: observation.placed(signals)

@@ -11,7 +11,6 @@ from pydantic import Field
 from scipy.special import eval_legendre
 
 from cobaya_bisq.arrays import Array
-from cobaya_bisq.basis.scales import Scales, find_scales
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import atomic_path
 from cobaya_bisq.inference.parameters import SCALES
@@ -22,9 +21,10 @@ from cobaya_bisq.options import OneOrMore, Options, Positive, option
 from cobaya_bisq.physics.background import growth
 from cobaya_bisq.physics.bins import Bins
 from cobaya_bisq.physics.correlation import averaged_bessel
+from cobaya_bisq.physics.growth import quoted_sigma8
 from cobaya_bisq.physics.mode_coupling import ModeCoupling
 from cobaya_bisq.physics.quadrature import gauss_panels
-from cobaya_bisq.physics.spectrum import Spectrum, fiducial_spectrum, without_wiggles
+from cobaya_bisq.physics.spectrum import Spectrum, fiducial_spectrum, true_scales, without_wiggles
 
 _TRUTH = "# truth: "
 _Separation = Annotated[float, Field(ge=1, le=1000)]
@@ -109,6 +109,8 @@ def make_mock(survey: Survey, spectrum: Spectrum | None = None) -> Mock:
 
     galaxies = galaxies_of(survey, spectrum)
     truth = {"alpha_ap": survey.alpha_ap, "beta": galaxies.beta}
+    if survey.reconstruction == "none":
+        truth["f_sigma8"] = galaxies.beta * galaxies.amplitude**0.5 * quoted_sigma8(spectrum)
     if survey.wiggles:
         scales = np.array([spectrum.r_drag, *true_scales(spectrum)]) / survey.q
         truth |= dict(zip(("r_d", *SCALES), scales.tolist(), strict=True))
@@ -137,12 +139,6 @@ def galaxies_of(survey: Survey, spectrum: Spectrum) -> Galaxies:
         smoothing=survey.smoothing if survey.reconstruction == "reciso" else None,
         sigma_s=survey.sigma_s,
     ).dilated(survey.q * np.exp(shift), survey.alpha_ap * np.exp(ap_shift))
-
-
-def true_scales(spectrum: Spectrum) -> Scales:
-    """The scales of a spectrum, sought where its own sound horizon puts them."""
-    r, stretch = np.arange(40, 200, 0.25), spectrum.r_drag / fiducial_spectrum().r_drag
-    return Scales(*(stretch * scale for scale in find_scales(r, spectrum.xi(stretch * r))))
 
 
 def gaussian_covariance(

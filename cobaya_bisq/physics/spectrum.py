@@ -11,6 +11,7 @@ from scipy.ndimage import gaussian_filter1d
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.basis import Basis
+from cobaya_bisq.basis.scales import Scales, find_scales
 from cobaya_bisq.errors import BisqError
 
 # A cut in k rings in ξ, and damping biases it, so the transform runs far into both tails.
@@ -88,6 +89,12 @@ def reference_spectrum(basis: Basis) -> Spectrum:
             "P(k)."
         )
     return Spectrum(dict(reference.parameters), reference.r_drag, reference.k, reference.power)
+
+
+def true_scales(spectrum: Spectrum) -> Scales:
+    """The scales of a spectrum, sought where its own sound horizon puts them."""
+    r, stretch = np.arange(40, 200, 0.25), spectrum.r_drag / fiducial_spectrum().r_drag
+    return Scales(*(stretch * scale for scale in find_scales(r, spectrum.xi(stretch * r))))
 
 
 @lru_cache(maxsize=8)

@@ -8,7 +8,7 @@ from scipy.linalg import block_diag
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.basis import Basis
-from cobaya_bisq.basis.scales import BAO_RANGE, ScaleFinder
+from cobaya_bisq.basis.scales import BAO_RANGE, ScaleFinder, Scales
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.physics.functions import LinearSpectra
 from cobaya_bisq.physics.quadrature import RadialFunctions
@@ -61,16 +61,17 @@ class WeightPrior:
         n_smooth = factor.shape[1]
         if features and basis.features is not None and width not in (0, "flat"):
             factor = np.c_[factor, self._resolved(_root(basis.features), mean, _NEGLIGIBLE_FEATURE)]
-        self.n_modes = factor.shape[1]
-        self.is_feature = np.append(np.arange(self.n_modes) >= n_smooth, False)
         # The sound horizon in the basis's coordinates. Flat weights have no use for one.
         self.r_drag = basis.reference.r_drag if basis.reference else 100.0
+        self.r_range = basis.r_range
+        self._span(factor, mean, n_smooth)
+
+    def _span(self, factor: Array, mean: Array, n_smooth: int) -> None:
+        basis, self.n_modes = self.basis, factor.shape[1]
+        self.is_feature = np.append(np.arange(self.n_modes) >= n_smooth, False)
         self.directions: Array = np.c_[factor, mean].T
         self.functions = self._basis_functions.combined(self.directions.T)
-        rise = BAO_RANGE
-        if self.is_feature.any() and (usual := basis.scales(mean)).has_feature:
-            # An oscillation can rise more steeply elsewhere, and must not pass for the BAO.
-            rise = 2 * usual.dip - usual.linear_point, 2 * usual.peak - usual.linear_point
+        rise = near_feature(basis.scales(mean)) if self.is_feature.any() else BAO_RANGE
         self.scales = ScaleFinder(basis.r, self.directions[:, : basis.size] @ basis.functions, rise)
 
     @cached_property
@@ -94,11 +95,18 @@ class WeightPrior:
     def _reference(self) -> Spectrum:
         return fiducial_spectrum() if self.is_flat else reference_spectrum(self.basis)
 
-    def _about_reference(self, smooth: Spectrum | None) -> LinearSpectra:
+    @cached_property
+    def _in_mean(self) -> Array:
         # Flat weights have no mean, and nothing that could set the height of one.
-        in_mean = np.eye(self.n_modes + 1)[-1] * (not self.is_flat)
-        inside = np.outer(self.basis.fit_extended(self._reference.xi), in_mean)
-        departures = self._basis_functions.combined(self.directions.T - inside)
+        return np.eye(self.n_modes + 1)[-1] * (not self.is_flat)
+
+    @cached_property
+    def _departures(self) -> RadialFunctions:
+        inside = np.outer(self.basis.fit_extended(self._reference.xi), self._in_mean)
+        return self._basis_functions.combined(self.directions.T - inside)
+
+    def _about_reference(self, smooth: Spectrum | None) -> LinearSpectra:
+        in_mean, departures = self._in_mean, self._departures
         if smooth is None:
             return LinearSpectra([self._reference], in_mean[None], departures)
         shares = np.array([in_mean, -in_mean])
@@ -118,6 +126,25 @@ class WeightPrior:
         seen = np.vstack([monopole, _QUADRUPOLE_WEIGHT * 3 * inside / (4 * np.pi * r[:, None])])
         _, widths, axes = np.linalg.svd(seen @ factor, full_matrices=False)
         return _signed(factor @ axes[widths > negligible * np.linalg.norm(monopole @ mean)].T)
+
+
+class EveryWeight(WeightPrior):
+    """For a shape that a cosmology sets: its coefficients are the weights themselves."""
+
+    def __init__(self, basis: Basis) -> None:
+        super().__init__(basis, 0)
+        self._template, size = self.directions[-1], self.directions.shape[1]
+        self._span(np.eye(size), self._template, size)
+
+    def coefficients(self, weights: Array) -> Array:
+        return np.concatenate([weights - self._template, np.ones_like(weights[..., :1])], axis=-1)
+
+
+def near_feature(usual: Scales) -> tuple[float, float]:
+    """Where to seek the BAO if an oscillation may rise more steeply elsewhere."""
+    if not usual.has_feature:
+        return BAO_RANGE
+    return 2 * usual.dip - usual.linear_point, 2 * usual.peak - usual.linear_point
 
 
 def _orthonormalising(rows: Array) -> Array:

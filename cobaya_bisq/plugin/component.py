@@ -63,10 +63,10 @@ class Component:
 
     @staticmethod
     def _known_to(typed: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
-        """Without the unset options that a stored chain predates, or Cobaya would not resume it."""
+        """Without the options that a stored chain predates, or Cobaya would not resume it."""
         is_stored = bool(typed.get("checksums"))
         return {
-            n: own for n, own in defaults.items() if own is not None or n in typed or not is_stored
+            n: own for n, own in defaults.items() if n in typed or n in COBAYA_KEYS or not is_stored
         }
 
     def get_version(self) -> str:

@@ -20,7 +20,7 @@ def start_at_peaks(model: Model, posterior: Posterior) -> None:
         width = np.sqrt(np.average(variances, axis=0, weights=shares))
         around = part.priors.quantiles(best.x + np.outer([-1, 0, 1], width))
         for name, (low, centre, high) in around.items():
-            if infos[name].get("ref") is None and high > low:
+            if name in infos and infos[name].get("ref") is None and high > low:
                 starts[name] = {
                     "dist": "norm",
                     "loc": float(centre),

@@ -7,7 +7,8 @@ from numpy.typing import ArrayLike
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.inference.tracer import Limits, Params, Tracer
+from cobaya_bisq.inference.priors import Params
+from cobaya_bisq.inference.tracer import Limits, Tracer
 from cobaya_bisq.physics.bins import Bins
 from cobaya_bisq.physics.correlation import CorrelationMultipoles
 from cobaya_bisq.physics.power import Distortion, Multipoles

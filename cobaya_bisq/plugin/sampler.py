@@ -13,7 +13,9 @@ from cobaya.sampler import Sampler
 from cobaya_bisq.inference.options import SamplerOptions
 from cobaya_bisq.inputs import params as blocks
 from cobaya_bisq.inputs.configuration import Configuration, refuse_unbatched
+from cobaya_bisq.inputs.distances import DistanceSource
 from cobaya_bisq.plugin.component import Component, logged
+from cobaya_bisq.plugin.distances import DistanceLikelihood
 from cobaya_bisq.plugin.likelihood import JointLikelihood, PkLikelihood, XiLikelihood
 from cobaya_bisq.plugin.theory import BasisTheory
 from cobaya_bisq.result.chain import Chain
@@ -22,7 +24,7 @@ from cobaya_bisq.result.storage import write_samples
 
 
 class ImportanceSampler(Component, Sampler):
-    """Weighted samples and the evidence, for BasisTheory and its own likelihoods alone.
+    """Weighted samples and the evidence, for inputs that hold only our components.
 
     `products()` holds the "sample", "logZ" and "logZstd", and the whole "result". Under MPI the
     first rank does the work.
@@ -58,20 +60,22 @@ class ImportanceSampler(Component, Sampler):
         model = self.model
         with logged(self.log):
             self._settings = SamplerOptions.pick(vars(self))
-            ours = (BasisTheory, XiLikelihood, PkLikelihood, JointLikelihood)
+            ours = (BasisTheory, XiLikelihood, PkLikelihood, JointLikelihood, DistanceLikelihood)
             refuse_unbatched(
                 [each.get_name() for each in model.components if type(each) not in ours]
             )
             info = model.info()
-            self._configuration = Configuration.joining(
+            sources = {name: likelihood.source for name, likelihood in model.likelihood.items()}
+            distances = {n: own for n, own in sources.items() if isinstance(own, DistanceSource)}
+            self._configuration = Configuration(
                 info,
                 {name: theory.bao for name, theory in model.theory.items()},
-                {name: likelihood.source for name, likelihood in model.likelihood.items()},
+                {name: own for name, own in sources.items() if name not in distances},
+                distances,
                 info["params"],
                 blocks.read_priors(info["params"], info.get("prior")),
-                [theory.posterior for theory in model.theory.values() if theory.posterior],
                 foreign=[],
-            )
+            ).joining([theory.posterior for theory in model.theory.values() if theory.posterior])
             self._configuration.require_batched()
 
     def run(self) -> None:

@@ -11,29 +11,30 @@ from cobaya.theory import Provider, Theory
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
+from cobaya_bisq.inference.cosmology import HORIZONS
 from cobaya_bisq.inference.likelihood import Likelihood
 from cobaya_bisq.inference.marginal import keyed_normals
 from cobaya_bisq.inference.model import derived_parameters, shapes_of
 from cobaya_bisq.inference.options import ModelOptions, prefixed
 from cobaya_bisq.inference.posterior import Posterior
 from cobaya_bisq.inputs import params as blocks
-from cobaya_bisq.inputs.completion import complete, spare_mcmc_the_features
-from cobaya_bisq.inputs.configuration import foreign_components, model_of, set_up
+from cobaya_bisq.inputs.configuration import model_of, set_up
 from cobaya_bisq.parallel import one_thread
-from cobaya_bisq.plugin import caller
+from cobaya_bisq.plugin import boltzmann, caller
 from cobaya_bisq.plugin.component import STOP_AT_ERROR, Component, logged
+from cobaya_bisq.plugin.preparation import cosmology_params, prepare, refuse_two_cosmologies
 from cobaya_bisq.plugin.priors import start_at_peaks, use_closed_forms
 from cobaya_bisq.plugin.products import MULTIPOLES, PRODUCTS, Products
 from cobaya_bisq.plugin.record import Record
 from cobaya_bisq.plugin.safeguards import (
     SettingsBackup,
-    check_before_deleting,
     drop_rows_that_post_forbids,
 )
 
 LOG_LIKELIHOOD = "xi_loglike"
 # What the parameters mode_i mean. Cobaya refuses to resume a chain that stored another number.
 _MODE_FORMAT = {"mode_format": 2}
+_MOST_OUTSIDE = 0.005  # of max r²ξ; about a tenth of a bin's error at ten times BOSS's volume
 
 
 class BasisTheory(Component, Theory):
@@ -65,19 +66,16 @@ class BasisTheory(Component, Theory):
     ) -> dict[str, Any]:
         """Complete the input and declare the parameters, before `--force` deletes a chain."""
         cls._typed(defaults, input_options or {})
-        info = caller.whole_input()
-        if info and _is_first_theory(info, input_options):
-            complete(info)
-            spare_mcmc_the_features(info)
-            check_before_deleting(info)
+        prepare(input_options)
         model = model_of(input_options or {})
-        if "basis" in (input_options or {}):
-            input_options["basis"] = model.basis_name
+        for name in model.stored_options.keys() & (input_options or {}).keys():
+            input_options[name] = model.stored_options[name]
+        cosmology = cosmology_params(input_options) if model.emulation else {}
         return cls._known_to(input_options or {}, defaults) | {
             "anisotropic_shift": model.options.anisotropic_shift,
-            "checksums": [model.checksum],
+            "checksums": model.checksums,
             "record": {"format": 1},
-            "params": blocks.declared(model),
+            "params": cosmology | blocks.declared(model),
             **(_MODE_FORMAT if model.mode_names else {}),
         }
 
@@ -98,12 +96,19 @@ class BasisTheory(Component, Theory):
         for name, (prefix, product) in self._offers.items():
             setattr(self, f"get_{name}", partial(BasisTheory._product, self, prefix, product))
 
+    def get_requirements(self) -> dict[str, Any]:
+        if not self.bao.supplied:
+            return {}
+        redshifts = {tracer.options.z_eff or 0.0 for tracer in self.bao.tracers.values()}
+        return boltzmann.requirements(redshifts, {*self.bao.cosmological_shapes.values()})
+
     def get_can_provide(self) -> list[str]:
         return list(self._offers)
 
     def get_can_provide_params(self) -> list[str]:
         # Inputs too, so that one turned into an output by mistake reaches our own message.
-        return [*self.bao.derived_names, *self.bao.default_priors]
+        horizons = [name for name in HORIZONS if name in self.params]
+        return [*self.bao.derived_names, *self.bao.inputs, *horizons]
 
     def get_can_support_params(self) -> list[str]:
         # Likewise an output that was given a value.
@@ -111,7 +116,9 @@ class BasisTheory(Component, Theory):
 
     def initialize_with_params(self) -> None:
         with logged(self.log):
-            blocks.require_inputs(self.bao, self.input_params)
+            blocks.require_inputs(self.bao.default_priors, self.input_params)
+            if self.bao.emulation:
+                blocks.require_cosmology(self.input_params)
 
     def must_provide(self, **requirements: Any) -> None:
         super().must_provide(**requirements)
@@ -128,7 +135,11 @@ class BasisTheory(Component, Theory):
         if self._backup.is_due:
             self._backup.write()
         # Cobaya passes NumPy scalars, whose arithmetic is several times slower.
-        params = {name: float(given[name]) for name in self.bao.default_priors}
+        state["inputs"] = params = {name: float(given[name]) for name in self.bao.inputs}
+        implied = self._from_cosmology(params) if self.bao.options.has_cosmology else {}
+        if not math.isfinite(sum(implied.values())):
+            return False
+        params |= implied
         state[LOG_LIKELIHOOD], state["coefficients"] = {}, {}
         for likelihood in self.posterior.likelihoods if self.posterior else ():
             if likelihood.is_out_of_reach(params):
@@ -141,11 +152,35 @@ class BasisTheory(Component, Theory):
                 state["coefficients"][shape.prefix] = shape.coefficients(params, np.ones(1))
         if want_derived:
             tracers = self.bao.tracers.values()
-            state["derived"] = derived_parameters(tracers, params, state["coefficients"])
+            state["derived"] = derived_parameters(tracers, params, state["coefficients"]) | implied
+        if self.bao.supplied:
+            self._require_within_basis(sum(state[LOG_LIKELIHOOD].values()))
         return True
 
     def close(self, *_: Any) -> None:
         self._backup.restore()
+
+    def _from_cosmology(self, params: Mapping[str, float]) -> dict[str, Any]:
+        if self.bao.emulation is None:
+            return self.bao.implied_by(boltzmann.BoltzmannUniverse(self.provider))
+        with np.errstate(all="ignore"):
+            universe = self.bao.emulation(params)
+            return self.bao.implied_by(universe) | universe.horizons
+
+    def _require_within_basis(self, log_likelihood: float) -> None:
+        """A point that the data rule out anyway need not be exact."""
+        observations = self.posterior.observations.values() if self.posterior else ()
+        if -2 * log_likelihood > 2 * sum(len(each.values) for each in observations) + 50:
+            return
+        universe = boltzmann.BoltzmannUniverse(self.provider)
+        for shape, z in self.bao.cosmological_shapes.items():
+            if (share := universe.share_outside(z, shape.prior.basis)) > _MOST_OUTSIDE:
+                raise LoggedError(
+                    self.log,
+                    f"The basis misses {share:.1%} of this cosmology's r²ξ at z = {z:g}, which "
+                    "would bias the fit. Train a basis on spectra like it, or set `full_shape: "
+                    "false`.",
+                )
 
     def _noise(
         self, likelihood: Likelihood, params: Mapping[str, float], want_derived: bool
@@ -198,12 +233,15 @@ class BasisTheory(Component, Theory):
         info = model.info()
         priors = blocks.read_priors(info["params"], info.get("prior"))
         observations = {name: own["observation"] for name, own in self._comparisons.items()}
+        if self.bao.emulation:
+            refuse_two_cosmologies(model)
+            self.bao.emulation.completing(priors)
         self.bao, self.posterior, notes = set_up(self.bao, observations, priors)
         self._check_record(dict.fromkeys([*priors.sampled, *priors.tied], 0.0) | dict(priors.fixed))
         for note in notes:
             self.mpi_info("%s", note)
         self._products = {
-            prefix: Products(tracer, priors.restricted(tracer.default_priors).limits)
+            prefix: Products(tracer, tracer.unlinked(priors).limits)
             for prefix, tracer in self.bao.tracers.items()
         }
         for prefix, observable, request in self._requests:
@@ -212,7 +250,7 @@ class BasisTheory(Component, Theory):
         self._may_be_minimising = bool(model.requires_derived)
         if self.posterior is not None:
             start_at_peaks(model, self.posterior)
-        use_closed_forms(model, priors, priors.sampled_behind(self.bao.default_priors))
+        use_closed_forms(model, priors, priors.sampled_behind(self.bao.inputs))
 
     def _check_record(self, inputs: Mapping[str, float]) -> None:
         """Note what a new chain is made from, or hold `post` to it."""
@@ -244,9 +282,4 @@ class BasisTheory(Component, Theory):
         coefficients = state["coefficients"][self.bao.tracers[prefix].shape.prefix]
         with logged(self.log):
             method = getattr(self._products[prefix], product)
-            return method(state["params"], coefficients, *args, **kwargs)
-
-
-def _is_first_theory(info: Mapping[str, Any], block: Any) -> bool:
-    foreign = set(foreign_components(info))
-    return next((own for n, own in info["theory"].items() if n not in foreign), None) is block
+            return method(state["inputs"], coefficients, *args, **kwargs)

@@ -4,6 +4,7 @@ correlation_figure([fit("boss.yaml"), Chain("chains/eboss")]).savefig("xi.pdf")
 """
 
 from cobaya_bisq.analysis.diagnostics import summarise
+from cobaya_bisq.report.cosmology import cosmology_figure, distance_figure
 from cobaya_bisq.report.figures import (
     correlation_figure,
     departure_figure,
@@ -17,7 +18,9 @@ from cobaya_bisq.result.chain import Chain
 __all__ = [
     "Chain",
     "correlation_figure",
+    "cosmology_figure",
     "departure_figure",
+    "distance_figure",
     "fit_figure",
     "modes_figure",
     "summarise",

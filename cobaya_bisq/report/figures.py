@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -18,7 +18,7 @@ from cobaya_bisq.analysis.diagnostics import measured_modes
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.inference.parameters import PARAMETERS
-from cobaya_bisq.inference.tracer import Tracer
+from cobaya_bisq.inference.tracer import CosmologicalShape, Tracer
 from cobaya_bisq.inspection import AXES
 from cobaya_bisq.result.result import Result, columns_of
 from cobaya_bisq.result.storage import quietly
@@ -26,7 +26,7 @@ from cobaya_bisq.result.summary import Summary, flag_of
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
-TRIANGLE = ("r_lp", "r_d", "alpha_ap", "amplitude", "beta", "sigma")
+TRIANGLE = ("r_lp", "r_d", "alpha_ap", "amplitude", "beta", "sigma", "f_sigma8")
 _UNIT = r"[$h^{-1}$Mpc]"
 _SQUARED = r"[$h^{-2}$Mpc$^2$]"
 
@@ -51,8 +51,18 @@ class Series(NamedTuple):
 
     @property
     def has_departure(self) -> bool:
-        prior = self.tracer.shape.prior
-        return self.has_curves and self.tracer.is_lead and prior.n_modes > 0 and not prior.is_flat
+        shape = self.tracer.shape
+        return (
+            self.has_curves
+            and self.tracer.is_lead
+            and bool(shape.mode_names)
+            and not shape.prior.is_flat
+        )
+
+    @property
+    def has_modes(self) -> bool:
+        is_set = isinstance(self.tracer.shape, CosmologicalShape)
+        return self.has_data and self.tracer.is_lead and not is_set
 
     @property
     def has_data(self) -> bool:
@@ -60,12 +70,20 @@ class Series(NamedTuple):
 
     @property
     def label(self) -> str:
-        """The name, such that Matplotlib neither typesets it nor hides it from a legend."""
-        return " " * self.name.startswith("_") + self.name.replace("$", r"\$")
+        return plain(self.name)
+
+
+def plain(name: str) -> str:
+    """A name, such that Matplotlib neither typesets it nor hides it from a legend."""
+    return " " * name.startswith("_") + name.replace("$", r"\$")
+
+
+def listed(results: Results) -> Sequence[Result]:
+    return [results] if isinstance(results, Result) else results
 
 
 def series_of(results: Results) -> list[Series]:
-    results = [results] if isinstance(results, Result) else results
+    results = listed(results)
     tracers = [(result, tracer) for result in results for tracer in result.configuration.tracers]
     named = zip(tracers, columns_of(results), itertools.cycle(COLOURS), strict=False)
     return [Series(result, tracer, name, colour) for (result, tracer), name, colour in named]
@@ -73,9 +91,6 @@ def series_of(results: Results) -> list[Series]:
 
 def triangle_figure(results: Results, names: Sequence[str] = TRIANGLE) -> Figure:
     """GetDist's triangle of what may be quoted. Samples overlay, so give `names` no prefix."""
-    from getdist.plots import get_subplot_plotter
-    from matplotlib import pyplot
-
     every, roots = [s for s in series_of(results) if s.summary.constraints.keys() & names], []
     if not every:
         raise BisqError("These results have no value to draw. Their `problems` say why.")
@@ -90,7 +105,17 @@ def triangle_figure(results: Results, names: Sequence[str] = TRIANGLE) -> Figure
             for base in columns
         }
         roots.append(result.getdist(rows, columns, labels))
-    shown = [base for base in names if any(base in root.index for root in roots)]
+    return triangle(roots, names, [s.colour for s in every], [s.label for s in every])
+
+
+def triangle(
+    roots: Sequence[Any], names: Sequence[str], colours: Sequence[str], labels: Sequence[str]
+) -> Figure:
+    """Of those `names` that any of GetDist's samples has."""
+    from getdist.plots import get_subplot_plotter
+    from matplotlib import pyplot
+
+    shown = [name for name in names if any(name in root.index for root in roots)]
     with quietly():
         plotter = get_subplot_plotter(width_inch=max(4, min(10, 1.5 * len(shown))))
         plotter.settings.axes_fontsize, plotter.settings.legend_fontsize = 10, 13
@@ -98,8 +123,8 @@ def triangle_figure(results: Results, names: Sequence[str] = TRIANGLE) -> Figure
             roots,
             shown,
             filled=True,
-            contour_colors=[series.colour for series in every],
-            legend_labels=[series.label for series in every],
+            contour_colors=[*colours],
+            legend_labels=[*labels],
             legend_loc="upper right",
         )
     pyplot.close(plotter.fig)
@@ -124,7 +149,7 @@ def fit_figure(results: Results) -> Figure:
             top.errorbar(x, weight * values, weight * errors, fmt="k.", lw=0.8, label=series.label)
             top.plot(x, weight * best[part], color=series.colour, label="best fit")
             if series.has_curves:
-                _band(top, x, weight * draws[:, part], 68, series.colour, "68%")
+                band(top, x, weight * draws[:, part], 68, series.colour, "68%")
             top.set_ylabel(axes.y.replace("ELL", str(ell)))
             top.tick_params(labelbottom=False)
             bottom.axhspan(-1, 1, color="0.9")
@@ -151,7 +176,7 @@ def correlation_figure(results: Results) -> Figure:
         median = np.median(curves, axis=0)
         axes.plot(s, median, color=series.colour, label=series.label)
         for level in (68, 95):
-            _band(axes, s, curves, level, series.colour)
+            band(axes, s, curves, level, series.colour)
         for base, marker in [("r_dip", "v"), ("r_lp", "o"), ("r_peak", "^")]:
             if scale := series.summary.constraints.get(base):
                 height = np.interp(scale.median, s, median)
@@ -191,7 +216,7 @@ def departure_figure(results: Results) -> Figure:
         s = _fitted_range(series)
         curves = s**2 * departure(series.result, series.tracer, s)
         for level in (68, 95):
-            _band(axes, s, curves, level, series.colour)
+            band(axes, s, curves, level, series.colour)
         axes.plot(s, np.median(curves, axis=0), color=series.colour)
         axes.axhline(0, color="k", lw=0.8, ls="--")
         p_value = series.summary.shape_p_value
@@ -205,7 +230,7 @@ def departure_figure(results: Results) -> Figure:
 
 def modes_figure(results: Results, count: int = 4) -> Figure:
     """The shapes that each sample's data measure, each drawn at the size of its 1σ error."""
-    every = [series for series in _with_data(results) if series.tracer.is_lead]
+    every = [series for series in series_of(results) if series.has_modes]
     figure = Figure(figsize=(10, 3.4 * len(every)), layout="constrained")
     panels = figure.subplots(len(every), 2, squeeze=False, width_ratios=[3, 2])
     for series, (shapes, bars) in zip(every, panels, strict=True):
@@ -237,7 +262,7 @@ def _fitted_range(series: Series) -> Array:
     return np.linspace(edges.min(), edges.max(), 201)
 
 
-def _band(
+def band(
     axes: Axes, x: Array, draws: Array, level: float, colour: str, label: str | None = None
 ) -> None:
     low, high = np.percentile(draws, [50 - level / 2, 50 + level / 2], axis=0)

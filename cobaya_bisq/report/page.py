@@ -14,10 +14,12 @@ import jinja2
 from cobaya.yaml import yaml_dump
 
 from cobaya_bisq.analysis.diagnostics import CheckedSummary, summarise
+from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import atomic_path, claim, save_figure
 from cobaya_bisq.inputs.configuration import COBAYA_KEYS
 from cobaya_bisq.plugin.theory import BasisTheory
 from cobaya_bisq.report import figures
+from cobaya_bisq.report.cosmology import cosmology_figure, distance_figure
 from cobaya_bisq.result import tables
 from cobaya_bisq.result.problems import Problem
 from cobaya_bisq.result.result import Result
@@ -32,8 +34,10 @@ _FIGURES: dict[str, tuple[Callable[..., Any], Callable[[figures.Series], Any]]] 
     "correlation": (figures.correlation_figure, lambda series: series.has_curves),
     "departure": (figures.departure_figure, lambda series: series.has_departure),
     "fit": (figures.fit_figure, lambda series: series.has_data),
-    "modes": (figures.modes_figure, lambda series: series.has_data),
+    "modes": (figures.modes_figure, lambda series: series.has_modes),
 }
+# These are of whole results.
+_OF_COSMOLOGY = {"cosmology": cosmology_figure, "distances": distance_figure}
 _PLAIN = (str, int, float, list, tuple, dict)
 
 
@@ -43,11 +47,11 @@ def write_report(results: figures.Results, output: Path | None = None, force: bo
     OUTPUT is by default the first result's prefix and `.report`, or `.comparison` for several.
     Without `force`, it replaces only an earlier report of the same results.
     """
-    results = [results] if isinstance(results, Result) else list(results)
+    results = figures.listed(results)
     stem = output or beside(results[0].prefix, "report" if len(results) == 1 else "comparison")
     paths = {
         suffix: beside(stem, suffix)
-        for suffix in ["html", "tex", "json", *(f"{n}.pdf" for n in _FIGURES)]
+        for suffix in ["html", "tex", "json", *(f"{n}.pdf" for n in [*_FIGURES, *_OF_COSMOLOGY])]
     }
     mark = claim([*paths.values()], "report", [(result.prefix, "") for result in results], force)
     summaries = [summary for result in results for summary in summarise(result)]
@@ -58,12 +62,21 @@ def write_report(results: figures.Results, output: Path | None = None, force: bo
         with atomic_path(paths[suffix]) as scratch:
             scratch.write_text(content, encoding="utf-8")
 
-    images = {}
-    for name, (make, can_be_drawn) in _FIGURES.items():
-        if not any(map(can_be_drawn, every)):
+    makers = {
+        n: make for n, (make, can_be_drawn) in _FIGURES.items() if any(map(can_be_drawn, every))
+    }
+    if any(result.cosmology and result.cosmology.constraints for result in results):
+        makers |= _OF_COSMOLOGY
+    images, missing = {}, []
+    for name in [*_FIGURES, *_OF_COSMOLOGY]:
+        try:
+            figure, png = makers[name](results) if name in makers else None, io.BytesIO()
+        except BisqError as error:
+            figure = None
+            missing.append(f"There is no figure of the {name}. {error}")
+        if figure is None:
             paths[f"{name}.pdf"].unlink(missing_ok=True)  # an earlier report's
             continue
-        figure, png = make(results), io.BytesIO()
         figure.savefig(png, format="png", dpi=130)
         figure.set_layout_engine("none")  # the layout is solved, and solving it is the slow part
         save_figure(figure, paths[f"{name}.pdf"], mark)
@@ -82,6 +95,9 @@ def write_report(results: figures.Results, output: Path | None = None, force: bo
         columns=columns,
         mark=mark,
         table=tables.as_frame(columns),
+        cosmology=tables.cosmology_frame(results),
+        model_notes=tables.model_notes,
+        missing=missing,
         legend=tables.LEGEND,
         rounded=tables.rounded,
         images=images,
@@ -90,7 +106,8 @@ def write_report(results: figures.Results, output: Path | None = None, force: bo
         bibtex=BasisTheory.get_bibtex(),
     )
     write("html", page)
-    return f"{tables.as_text(results, columns)}\n\nWrote {stem}.html, .tex, .json and PDF figures."
+    wrote = f"Wrote {stem}.html, .tex, .json and PDF figures."
+    return "\n".join([tables.as_text(results, columns), "", *missing, wrote])
 
 
 def _as_json(results: Sequence[Result], columns: Mapping[str, CheckedSummary]) -> dict[str, Any]:
@@ -128,15 +145,30 @@ def _as_json(results: Sequence[Result], columns: Mapping[str, CheckedSummary]) -
     return {
         "problems": [sentence for result in results for sentence in result.problems],
         "convergence": {str(each.prefix): sampling(each) for each in results},
+        "cosmology": {
+            str(each.prefix): {
+                "constraints": {name: c._asdict() for name, c in own.constraints.items()},
+                "mostly_prior": sorted(own.mostly_prior),
+                "problems": listed(own.problems),
+            }
+            for each in results
+            if (own := each.cosmology)
+        },
+        "table_against": {
+            str(each.prefix): {name: found._asdict() for name, found in each.template_test.items()}
+            for each in results
+            if each.template_test
+        },
         "samples": {name: record(summary) for name, summary in columns.items()},
     }
 
 
 def _provenance(result: Result) -> dict[str, Any]:
     configuration = result.configuration
-    files = {model.basis_path: model.checksum for model in configuration.models.values()}
-    for source in configuration.sources.values():
-        files |= zip(source.files, source.checksums, strict=True)
+    files: dict[Path, str] = {}
+    for own in (configuration.models, configuration.sources, configuration.distances):
+        for owner in own.values():
+            files |= zip(owner.files, owner.checksums, strict=True)
 
     def shown(block: Any) -> dict[str, Any]:
         own = block if isinstance(block, Mapping) else {}

@@ -52,8 +52,9 @@ class Chain(Result):
         with quietly():
             configuration = Configuration.read(info)
         require_own_settings(prefix, configuration, rows)
+        configuration = configuration.about(rows.loc[rows["minuslogpost"].idxmin()])
 
-        names, state = [*configuration.posterior.priors.sampled], _checkpoint(prefix)
+        names, state = [*configuration.priors.sampled], _checkpoint(prefix)
         convergence: Convergence
         if is_weighted:
             # `post` costs effective samples, and a third of them still gives 0.04σ.

@@ -14,10 +14,12 @@ from cobaya_bisq.inputs.configuration import (
     THEORY,
     Configuration,
     as_block,
+    class_of,
     foreign_components,
     importance_block,
     refuse_unbatched,
 )
+from cobaya_bisq.inputs.distances import DISTANCES
 from cobaya_bisq.inputs.source import JOINT, OBSERVABLES, OPTIONS
 from cobaya_bisq.measurement import Measurement, ReadOptions
 from cobaya_bisq.options import refuse_unknown
@@ -52,8 +54,8 @@ def fit(
     `observables` is ["xi"], ["pk"] or both. Without it, a `k_range` stands for P(k).
 
     `info` is a whole Cobaya input, as a mapping or a YAML file. Options given beside it replace
-    its own, in every theory and every likelihood. `name` labels the result in tables and figures,
-    and `allow` names problems that are to withhold nothing.
+    its own, in every theory and every likelihood of multipoles. `name` labels the result in tables
+    and figures, and `allow` names problems that are to withhold nothing.
     """
     refuse_unknown(options, dict.fromkeys([*_OF_THEORY, *_OF_LIKELIHOOD, *_OF_SAMPLER]))
     whole = read_input(info) if info is not None else {}
@@ -62,7 +64,10 @@ def fit(
         whole = {"theory": {THEORY: {"weights": "marginalised"}}, "likelihood": {kind: {}}}
     for kind, names in (("theory", _OF_THEORY), ("likelihood", _OF_LIKELIHOOD)):
         if given := {key: options[key] for key in names if key in options}:
-            whole[kind] = {key: (own or {}) | given for key, own in (whole.get(kind) or {}).items()}
+            whole[kind] = {
+                key: own if class_of(key, own) == DISTANCES else (own or {}) | given
+                for key, own in (whole.get(kind) or {}).items()
+            }
     whole["params"] = dict(whole.get("params") or {}) | dict(params or {})
     whole["prior"] = dict(whole.get("prior") or {}) | dict(prior or {})
     if packages_path is not None:

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import chdtrc
 
 from cobaya_bisq.arrays import Array, Columns
 from cobaya_bisq.inference.detection import Detection
 from cobaya_bisq.inference.goodness import Goodness
-from cobaya_bisq.inference.parameters import ANISOTROPIC, QUOTED, RULERS, SCALES
+from cobaya_bisq.inference.parameters import ANISOTROPIC, COSMOLOGY, QUOTED, RULERS, SCALES
 from cobaya_bisq.inference.priors import Priors
 from cobaya_bisq.inference.tracer import Tracer
 
@@ -83,7 +84,11 @@ def of_detection(
 def of_priors(tracer: Tracer, priors: Priors, draws: Columns) -> Iterator[Problem]:
     """Where a prior, and not the data, sets a ruler. `draws` are of equal weight."""
     count = len(next(iter(draws.values()), ()))
-    if tracer.has("r_d") and not priors.sampled_behind([tracer.name("r_d")]):
+    if (
+        tracer.has("r_d")
+        and not tracer.has_cosmology
+        and not priors.sampled_behind([tracer.name("r_d")])
+    ):
         yield Problem(
             "narrow_prior",
             f"NARROW PRIOR: {tracer.name('r_d')} is fixed, so the fit measures no distance, and "
@@ -91,7 +96,8 @@ def of_priors(tracer: Tracer, priors: Priors, draws: Columns) -> Iterator[Proble
             RULERS,
         )
     for base, withheld in (("r_d", RULERS), ("alpha_ap", ANISOTROPIC), ("amplitude", ())):
-        own = sorted(priors.sampled_behind([tracer.name(base)])) if tracer.has(base) else []
+        is_own = tracer.has(base) and tracer.name(base) not in tracer.implied
+        own = sorted(priors.sampled_behind([tracer.name(base)])) if is_own else []
         for name in own:
             below, above = _shares_at_edges(priors, draws, name, count)
             if base == "amplitude" and not priors.sampled[name].low:
@@ -112,6 +118,31 @@ def of_priors(tracer: Tracer, priors: Priors, draws: Columns) -> Iterator[Proble
                     "the rulers and shrinks their errors. Widen that prior.",
                     RULERS,
                 )
+
+
+def of_cosmology(priors: Priors, draws: Columns, names: tuple[str, ...]) -> Iterator[Problem]:
+    """Where a bound of the emulator's parameters, and not the data, sets an error."""
+    count = len(draws["h"])
+    for name in sorted(priors.sampled_behind(n for n in COSMOLOGY if n != "m_nu")):
+        below, above = _shares_at_edges(priors, draws, name, count)
+        if max(below, above) > _EDGE_SHARE:
+            yield Problem(
+                "prior_edge",
+                f"AT A PRIOR'S EDGE: the posterior of {name} is cut off at its "
+                f"{'lower' if below > above else 'upper'} end, so these data alone do not measure "
+                "the cosmology. Add other redshifts, widen that prior, or give a Gaussian one.",
+                names,
+            )
+
+
+def of_distances(name: str, chi2: float, count: int, names: tuple[str, ...]) -> Iterator[Problem]:
+    if chdtrc(count, chi2) < WORST_P_VALUE:
+        yield Problem(
+            "bad_fit",
+            f"BAD FIT: the best χ² of {name} is {chi2:.1f} for {count} values, so no error means "
+            "anything. Check its files, `rs_fid` and the priors, or try another cosmology.",
+            names,
+        )
 
 
 def half_width(values: Array) -> float:

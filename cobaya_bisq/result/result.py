@@ -19,8 +19,9 @@ from cobaya_bisq.inputs.configuration import SAMPLER, Configuration
 from cobaya_bisq.parallel import one_thread
 from cobaya_bisq.result import PROBLEMS, THRESHOLD, storage, tables
 from cobaya_bisq.result.convergence import Convergence, ImportanceConvergence
+from cobaya_bisq.result.cosmology import CosmologySummary
 from cobaya_bisq.result.problems import Problem
-from cobaya_bisq.result.shape import ShapeTest
+from cobaya_bisq.result.shape import Comparison, ShapeTest, against_others
 from cobaya_bisq.result.summary import Summary
 
 if TYPE_CHECKING:
@@ -102,6 +103,17 @@ class Result:
             return {own.prefix: Summary.of(self, own) for own in self.configuration.tracers}
 
     @cached_property
+    def cosmology(self) -> CosmologySummary | None:
+        """The constraints on the cosmological parameters, if the fit has any."""
+        return CosmologySummary.of(self) if self.configuration.has_cosmology else None
+
+    @cached_property
+    def template_test(self) -> dict[str, Comparison]:
+        """A table `spectrum` against the "reference" template and against the "free" shape."""
+        with one_thread():
+            return against_others(self.configuration)
+
+    @cached_property
     def shape_test(self) -> ShapeTest:
         return ShapeTest(self.configuration)
 
@@ -122,7 +134,7 @@ class Result:
         found = [str(problem) for problem in self.general_problems]
         for prefix, summary in self.summaries.items():
             found += [f"{prefix}: " * bool(prefix) + str(problem) for problem in summary.problems]
-        return found
+        return found + [str(problem) for problem in getattr(self.cosmology, "problems", ())]
 
     def problems_of_shape(self, tracer: Tracer) -> list[Problem]:
         """Those that spoil the posterior of ξ_lin. That of data without a feature is sound."""
@@ -145,7 +157,7 @@ class Result:
         """Some `rows` for GetDist. `columns` and `labels` go by the names that it will use."""
         from getdist import MCSamples
 
-        priors = self.configuration.posterior.priors.sampled
+        priors = self.configuration.priors.sampled
         ranges = {
             name: [end if np.isfinite(end) else None for end in (prior.low, prior.high)]
             for name, column in columns.items()
@@ -169,10 +181,7 @@ class Result:
         """The model's inputs at rows of equal weight, evenly spread, and those rows."""
         total = self.rows["weight"].cumsum().to_numpy()
         rows = self.rows.iloc[np.searchsorted(total, (np.arange(count) + 0.5) / count * total[-1])]
-        priors = self.configuration.posterior.priors
-        return priors.completed(
-            {name: rows[name].to_numpy() for name in priors.sampled}, count
-        ), rows
+        return self.configuration.inputs_at(rows), rows
 
     def save(self, prefix: str | Path, force: bool = False) -> None:
         """Write a Cobaya chain, which GetDist, `bisq report` and `bisq export` open."""
@@ -189,7 +198,8 @@ class Result:
     def _repr_html_(self) -> str:
         columns = columns_of([self])
         notes = "".join(f"<p>{html.escape(line)}</p>" for line in tables.notes([self], columns))
-        return notes + tables.as_frame(columns).to_html()
+        frames = tables.as_frame(columns), tables.cosmology_frame([self])
+        return notes + "".join(frame.to_html() for frame in frames if not frame.empty)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "samples"}
@@ -211,8 +221,10 @@ def columns_of(results: Sequence[Result]) -> dict[str, Summary]:
 
 def _chain_columns(configuration: Configuration, found: Samples) -> Columns:
     """What Cobaya would have written for these points, in its order."""
-    priors, params, count = configuration.posterior.priors, configuration.params, len(found.weights)
+    priors, params, count = configuration.priors, configuration.params, len(found.weights)
     chi2 = {f"chi2__{name}": -2 * found.log_likelihoods[name] for name in configuration.sources}
+    for name in (f"chi2__{name}" for name in configuration.distances):
+        chi2[name] = -2 * configuration.posterior.priors.external[name](found.params, count)
     values = found.params | {
         f"chi2__{kind}": np.sum([chi2[f"chi2__{name}"] for name in names], axis=0)
         for kind, names in configuration.types.items()

@@ -10,9 +10,9 @@ import pandas as pd
 from cobaya_bisq.arrays import Columns
 from cobaya_bisq.inference.detection import Detection, Detector
 from cobaya_bisq.inference.goodness import Goodness, goodness_of_fit
-from cobaya_bisq.inference.parameters import ANISOTROPIC, QUOTED, SCALES
+from cobaya_bisq.inference.parameters import ANISOTROPIC, QUOTED, RULERS, SCALES
 from cobaya_bisq.inference.sampling import prior_draws
-from cobaya_bisq.inference.tracer import Tracer
+from cobaya_bisq.inference.tracer import CosmologicalShape, Tracer
 from cobaya_bisq.inputs.completion import contradictions
 from cobaya_bisq.inputs.configuration import Configuration
 from cobaya_bisq.mocks.survey import stored_truth
@@ -112,7 +112,8 @@ class Summary:
         }
         before = prior_draws(posterior.priors, tracer, _DRAWS)
         after = params | {name: drawn[name].to_numpy() for name in tracer.derived_names}
-        marked = frozenset(b for b in constraints if _prior_share(tracer, b, before, after) > 0.5)
+        judged = [b for b in constraints if not (tracer.has_cosmology and b in RULERS)]
+        marked = frozenset(b for b in judged if _prior_share(tracer, b, before, after) > 0.5)
         truth = _truth(configuration, tracer)
         return cls(
             tracer,
@@ -131,6 +132,7 @@ class Summary:
     @property
     def notes(self) -> list[str]:
         notes = [self.verdict, *map(str, self.problems)]
+        notes += [self.use_of_cosmology] * self.tracer.has_cosmology
         if self.goodness is not None and self.goodness.p_value >= problems.WORST_P_VALUE:
             notes.append(
                 "χ² = {:.1f} for {:.1f} degrees of freedom (p = {:.2g}).".format(*self.goodness)
@@ -143,6 +145,14 @@ class Summary:
             )
             notes.append(f"The shape shows {verdict} (p = {self.shape_p_value:.2g}).")
         return notes
+
+    @property
+    def use_of_cosmology(self) -> str:
+        if isinstance(self.tracer.shape, CosmologicalShape):
+            return "The cosmology sets the distances and the shape."
+        return (
+            "The cosmology sets the distances, and the shape is free." * self.tracer.has_cosmology
+        )
 
     @property
     def verdict(self) -> str:

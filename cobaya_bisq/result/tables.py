@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from cobaya_bisq.inference.parameters import PARAMETERS, QUOTED
+from cobaya_bisq.result.problems import Problem
 from cobaya_bisq.result.summary import Constraint, Summary
 
 if TYPE_CHECKING:
@@ -76,7 +77,18 @@ def sampling_notes(result: "Result") -> list[str]:
         if result.log_evidence is not None and not notes:
             evidence = f" ln Z = {result.log_evidence:.3f} ± {result.log_evidence_error:.3f}."
         notes.insert(0, f"{result.convergence}{evidence}")
-    return notes
+    return notes + model_notes(result)
+
+
+def model_notes(result: "Result") -> list[str]:
+    """How a table compares with other shapes, and the problems of a cosmology."""
+    rivals = {"reference": "the reference template", "free": "the free shape"}
+    notes = [
+        f"The table against {rivals[name]}: Δχ² = {delta_chi2:+.1f}"
+        + ("." if log_ratio is None else f", and ln of the Bayes factor is {log_ratio:+.1f}.")
+        for name, (delta_chi2, log_ratio) in result.template_test.items()
+    ]
+    return notes + [str(problem) for problem in getattr(result.cosmology, "problems", ())]
 
 
 def notes(results: Sequence["Result"], columns: Summaries) -> list[str]:
@@ -91,35 +103,74 @@ def notes(results: Sequence["Result"], columns: Summaries) -> list[str]:
 
 
 def as_frame(columns: Summaries) -> pd.DataFrame:
-    units = {base: f" [{row.unit}]" * bool(row.unit) for base, row in PARAMETERS.items()}
-    rows = {base + units[base]: row for base, row in cells(columns).items()}
+    rows = {base + _unit(base): row for base, row in cells(columns).items()}
     return pd.DataFrame.from_dict(rows, orient="index", columns=[*columns])
 
 
+def cosmology_cells(results: Sequence["Result"], latex: bool = False) -> dict[str, dict[str, str]]:
+    """For each result that has a cosmology, by its name, the entry of each parameter."""
+    return {
+        result.name: {
+            f"${own.labels[name]}$" if latex else name + _unit(name): interval(constraint, latex)
+            + "*" * (name in own.mostly_prior)
+            for name, constraint in own.constraints.items()
+        }
+        for result in results
+        if (own := result.cosmology) and own.constraints
+    }
+
+
+def cosmology_frame(results: Sequence["Result"], latex: bool = False) -> pd.DataFrame:
+    return pd.DataFrame(cosmology_cells(results, latex)).fillna("--" if latex else "–")
+
+
+def _unit(name: str) -> str:
+    return f" [{PARAMETERS[name].unit}]" if name in PARAMETERS and PARAMETERS[name].unit else ""
+
+
 def as_text(results: Sequence["Result"], columns: Summaries) -> str:
-    table = [["", *columns], *as_frame(columns).itertuples(name=None)]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    aligned = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
-    return "\n".join(notes(results, columns) + ["", *aligned, LEGEND] * (len(table) > 1))
+    frames = [own for own in (as_frame(columns), cosmology_frame(results)) if not own.empty]
+    lines = notes(results, columns)
+    for frame in frames:
+        table = [["", *frame], *frame.itertuples(name=None)]
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        lines += ["", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)]
+    return "\n".join(lines + [LEGEND] * bool(frames))
 
 
 def as_latex(results: Sequence["Result"], columns: Summaries) -> str:
-    rows = [["Parameter", *("{" + name.translate(_LATEX) + "}" for name in columns)]]
-    for base, entries in cells(columns, latex=True).items():
-        unit = r" [$h^{-1}$Mpc]" * bool(PARAMETERS[base].unit)
-        rows.append([f"${PARAMETERS[base].latex}${unit}", *entries])
-    header, *body = (" & ".join(row) + r" \\" for row in rows)
-    found = [(result.name, each) for result in results for each in result.general_problems]
-    found += [(name, each) for name, summary in columns.items() for each in summary.problems]
+    """A table of the tracers, and one of the cosmologies."""
+    general = [(result.name, each) for result in results for each in result.general_problems]
+    tables = []
+    if columns:
+        rows = {
+            f"${PARAMETERS[base].latex}$" + r" [$h^{-1}$Mpc]" * bool(PARAMETERS[base].unit): entries
+            for base, entries in cells(columns, latex=True).items()
+        }
+        found = [(name, each) for name, summary in columns.items() for each in summary.problems]
+        tables.append(_tabular([*columns], rows, general + found))
+    if cosmologies := {result.name: result.cosmology for result in results if result.cosmology}:
+        frame = cosmology_frame(results, latex=True)
+        rows = {name: entries for name, *entries in frame.itertuples(name=None)}
+        found = [(name, each) for name, own in cosmologies.items() for each in own.problems]
+        tables.append(_tabular([*frame], rows, general + found))
+    return "\n".join(tables)
+
+
+def _tabular(
+    names: list[str], rows: Mapping[str, list[str]], problems: list[tuple[str, Problem]]
+) -> str:
+    header = ["Parameter", *("{" + name.translate(_LATEX) + "}" for name in names)]
+    head, *body = (
+        " & ".join(row) + r" \\" for row in [header, *([name, *own] for name, own in rows.items())]
+    )
     remarks = [
         f"{name}: {each.sentence.partition(':')[0].capitalize()}"
         + (", but quoted by request." if each.allowed else ".")
-        for name, each in found
+        for name, each in problems
     ]
-    remarks += ["* Mostly its prior."] * any(summary.mostly_prior for summary in columns.values())
-    footer = [
-        rf"\multicolumn{{{len(columns) + 1}}}{{l}}{{{r.translate(_LATEX)}}} \\" for r in remarks
-    ]
-    begin = r"\begin{tabular}{l" + "c" * len(columns) + "}"
-    lines = [begin, r"\hline", header, r"\hline", *body, r"\hline", *footer, r"\end{tabular}", ""]
+    remarks += ["* Mostly its prior."] * any("*" in cell for own in rows.values() for cell in own)
+    footer = [rf"\multicolumn{{{len(header)}}}{{l}}{{{r.translate(_LATEX)}}} \\" for r in remarks]
+    begin = r"\begin{tabular}{l" + "c" * len(names) + "}"
+    lines = [begin, r"\hline", head, r"\hline", *body, r"\hline", *footer, r"\end{tabular}", ""]
     return "\n".join(lines)

@@ -30,14 +30,13 @@ def require_own_settings(prefix: Path, configuration: Configuration, rows: pd.Da
 
 
 def _difference(configuration: Configuration, rows: pd.DataFrame) -> str | None:
-    posterior, count = configuration.posterior, len(rows)
-    priors = posterior.priors
+    priors, count = configuration.priors, len(rows)
     columns = [
         *priors.sampled,
         *(n for m in configuration.models.values() for n in m.derived_names),
     ]
     columns = [name for name in columns if name in configuration.info["params"]]
-    columns += [f"chi2__{name}" for name in configuration.sources]
+    columns += [f"chi2__{name}" for name in configuration.likelihood_names]
     if missing := [name for name in columns if name not in rows]:
         return f"they lack {missing[0]}"
     if extra := [
@@ -46,10 +45,13 @@ def _difference(configuration: Configuration, rows: pd.DataFrame) -> str | None:
         if n not in configuration.params and not n.startswith(("chi2", "minuslogprior"))
     ]:
         return f"they have {extra[0]}"
-    params = priors.completed({name: rows[name].to_numpy() for name in priors.sampled}, count)
+    params = configuration.inputs_at(rows)
     if not _agree(-priors.log_density(params, count, slack=1e-6), rows["minuslogprior"], 1e-3):
         return "their prior differs"
 
+    for name, term in configuration.posterior.priors.external.items():
+        if name not in priors.external and not _agree(-2 * term(params, count), rows[name], 1e-3):
+            return "their χ² differs"
     for name, model in configuration.models.items():
         if not _chi2_agrees(
             configuration, model, params, rows, "mode_format" in configuration.info["theory"][name]

@@ -8,8 +8,9 @@ import numpy as np
 from scipy.interpolate import CubicSpline
 
 from cobaya_bisq.arrays import Array
+from cobaya_bisq.physics.alignment import Curve
 from cobaya_bisq.training.cosmology import Cosmology, Family
-from cobaya_bisq.training.prior import Curve, PriorBanks
+from cobaya_bisq.training.prior import PriorBanks
 
 # Every twentieth point is one of the paper's 60 test separations.
 DENSE_POINTS = 1181

@@ -33,6 +33,7 @@ class _Tuning(NamedTuple):
 # NNb follows a narrow feature on a dense grid. NNw is nearly linear, and its samples are sparse.
 _TUNING_B = _Tuning(gain=4.0, ridge=1e-12, decay=0.0)
 _TUNING_W = _Tuning(gain=0.15, ridge=1e-11, decay=2e-9)
+TUNING_EMULATOR = _Tuning(gain=0.3, ridge=1e-13, decay=1e-11)
 _AMPLITUDE_SPAN = 300
 _ROUNDING = 1e-12
 
@@ -59,7 +60,7 @@ def _fit_nnb(recipe: FastRecipe, bank: Bank, generator: np.random.Generator) -> 
     # Weak shapes count for more than their strength: other cosmologies may need more of them.
     emphasis = np.sqrt(strengths[:count, None])
     r = bank.r[:, None]
-    hidden, matrix, shift = _regress(
+    hidden, matrix, shift = regress(
         recipe.nnb, r, (emphasis * targets).T, r**recipe.r_power, generator, _TUNING_B
     )
 
@@ -87,11 +88,11 @@ def _fit_nnw(
         targets, scale = np.hstack([np.log(amplitudes), targets / amplitudes]), np.ones_like(scale)
         to_weights, activation = block_diag(1, to_weights), "amplitude"
 
-    hidden, matrix, shift = _regress(recipe.nnw, bank.theta, targets, scale, generator, _TUNING_W)
+    hidden, matrix, shift = regress(recipe.nnw, bank.theta, targets, scale, generator, _TUNING_W)
     return hidden.then(to_weights @ matrix, to_weights @ shift, activation)
 
 
-def _regress(
+def regress(
     layers: FastLayers,
     inputs: Array,
     targets: Array,

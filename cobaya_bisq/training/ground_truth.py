@@ -19,6 +19,7 @@ from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import UNREADABLE, atomic_path, load_arrays
 from cobaya_bisq.parallel import Workers, parallel_map
+from cobaya_bisq.physics.background import HUBBLE_LENGTH
 from cobaya_bisq.physics.spectrum import Spectrum
 from cobaya_bisq.training.cosmology import FIDUCIAL, Cosmology, complete, latin_hypercube
 from cobaya_bisq.training.extra import require
@@ -35,7 +36,6 @@ PRECISION: Mapping[str, float] = {
     "P_k_max_1/Mpc": 3,
 }
 _N_EFF_OF_MASSIVE_STATE = 1.0132  # at CLASS's default neutrino temperature
-_HUBBLE_DISTANCE = 2997.92458  # Mpc/h
 
 
 def cache_folder(chosen: Path | None = None) -> Path:
@@ -149,7 +149,7 @@ def _run_class(settings: Settings) -> dict[str, Array] | str:
     import classy
 
     # CLASS's lowest mode lies at √(8|K|) in a closed universe.
-    curvature = math.sqrt(abs(float(settings["Omega_k"]))) * float(settings["h"]) / _HUBBLE_DISTANCE
+    curvature = math.sqrt(abs(float(settings["Omega_k"]))) * float(settings["h"]) / HUBBLE_LENGTH
     k = np.geomspace(max(5e-5, 3.5 * curvature), float(settings["P_k_max_1/Mpc"]), 2500)
     solver = classy.Class()
     try:

@@ -13,6 +13,7 @@ from cobaya_bisq.basis import Basis
 from cobaya_bisq.basis.file import check_name
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.parallel import Workers
+from cobaya_bisq.training.emulator import with_emulator
 from cobaya_bisq.training.extra import require
 from cobaya_bisq.training.prior import PriorBanks, with_prior
 from cobaya_bisq.training.recipe import Recipe, read_recipe
@@ -63,6 +64,8 @@ def train(
         )
     if samples.reference and samples.prior.smooth:
         basis = with_prior(basis, samples.reference, samples.prior, recipe.prior_width)
+    if recipe.emulator:
+        basis = with_emulator(basis, recipe, workers)
 
     record = {
         "tests": {name: test.figures() for name, test in run_tests(basis, samples.banks).items()},

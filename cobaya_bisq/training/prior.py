@@ -1,32 +1,12 @@
 """The weight prior: the scatter in shape of banks, with position and height taken out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple, Protocol
-
-import numpy as np
-from numpy.typing import ArrayLike
+from typing import NamedTuple
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.basis import Basis, Reference, WeightMoments
-
-# What a BAO fit sees: these separations, less these powers of r.
-_WIGGLE_RANGE = (50.0, 150.0)
-_BROADBAND = np.array([0, -1, -2])
-
-
-class Curve(Protocol):
-    """A cosmology's ξ_lin, from CLASS or from a row of the user's table."""
-
-    @property
-    def parameters(self) -> Mapping[str, float]: ...
-    @property
-    def r_drag(self) -> float: ...
-    @property
-    def k(self) -> Array | None: ...
-    @property
-    def power(self) -> Array | None: ...
-    def xi(self, r: ArrayLike) -> Array: ...
+from cobaya_bisq.physics.alignment import Alignment, Curve
 
 
 class PriorBanks(NamedTuple):
@@ -44,19 +24,7 @@ def with_prior(basis: Basis, reference: Curve, banks: PriorBanks, width: float) 
     about where the feature lies. Smooth ones are also rescaled to the height of the reference's
     wiggle, so that data measure `amplitude` directly.
     """
-    r = basis.r[(basis.r >= _WIGGLE_RANGE[0]) & (basis.r <= _WIGGLE_RANGE[1])]
-    r = r if len(r) > len(basis.r) / 10 else basis.r
-    # Errors of ξ fall roughly as 1/r, so rξ is what has even noise.
-    broadband = np.linalg.qr((r[:, None] / r.mean()) ** (1.0 + _BROADBAND))[0]
-    wiggle = r * reference.xi(r) - broadband @ (broadband.T @ (r * reference.xi(r)))
-    template = basis.fit_extended(reference.xi)
-
-    def weights(bank: Sequence[Curve], is_normalised: bool = True) -> Array:
-        def aligned(r: Array) -> Array:
-            return np.array([curve.xi(curve.r_drag / reference.r_drag * r) for curve in bank])
-
-        heights = (r * aligned(r)) @ wiggle / (wiggle @ wiggle) if is_normalised else np.ones(1)
-        return basis.fit_extended(aligned) / heights[:, None]
+    weights, template = Alignment(basis, reference).weights, basis.fit_extended(reference.xi)
 
     def moments(departures: Array) -> Array:
         return departures.T @ departures / len(departures)

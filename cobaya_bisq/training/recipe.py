@@ -93,6 +93,22 @@ class FastNNw(FastLayers):
     steps: NonNegativeInt = 2000
 
 
+class EmulatorPlan(Section):
+    """What `spectrum: emulator` needs: `size` runs of CLASS within these ranges."""
+
+    size: int = Field(default=440, ge=8)
+    omega_m: Range = (0.0375, 0.486)
+    omega_b: Range = (0.015, 0.03)
+    n_s: Range = (0.75, 1.2)
+    N_eff: Range = (2.0, 4.5)
+    m_nu: Range = (0.0, 0.5)
+    nnw: FastNNw = FastNNw()
+
+    @property
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        return self.model_dump(exclude={"size", "nnw"})
+
+
 class PaperNNb(Layers):
     depth: PositiveInt = 20
     activations: list[Activation] = Field(default=["relu", "relu", "relu", "tanh"], min_length=1)
@@ -140,6 +156,7 @@ class CommonRecipe(Section):
     seed: NonNegativeInt = 0
     prior_width: PositiveFloat = 3.0
     cosmologies: Cosmologies | None = None
+    emulator: EmulatorPlan | None = None
     table: Table | None = None
     search: Search | None = None
     cache: Location | None = None
@@ -150,6 +167,8 @@ class CommonRecipe(Section):
             raise ValueError("give either `cosmologies`, to run CLASS, or your own `table`")
         if self.cosmologies and self.r_range[0] < 1:
             raise ValueError("r_range must start at 1 Mpc/h or more, as ξ_lin diverges at r = 0")
+        if self.emulator and not (self.cosmologies and self.cosmologies.prior):
+            raise ValueError("an `emulator` needs `cosmologies` with a `prior`")
         if self.r_points <= self.size:
             raise ValueError("r_points must exceed size")
         return self

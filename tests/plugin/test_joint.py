@@ -155,7 +155,7 @@ def test_two_halves_of_the_sky_give_one_detection_and_one_set_of_distances(tmp_p
         alone.constraints["DV_over_rd"].width, rel=0.1
     )
     assert str(both).count("BAO detected") == 1
-    mean, covariance = export([both], tmp_path / "both")
+    mean, covariance = export([both], tmp_path / "both").paths
     assert np.loadtxt(mean, usecols=0).tolist() == [0.6, 0.6]
     assert np.loadtxt(covariance).shape == (2, 2)
     both.save(tmp_path / "fit")

@@ -248,7 +248,7 @@ def test_it_shows_itself_as_a_table_and_names_stay_text():
 
 def test_it_feeds_the_report_and_the_export_without_a_chain(demo, in_tmp):
     assert "fit 1" in write_report([demo, make_fit(weight_prior=0)])
-    mean, _ = export([demo], in_tmp / "out")
+    mean, _ = export([demo], in_tmp / "out").paths
     assert np.loadtxt(mean, usecols=1)[0] == pytest.approx(
         demo.samples.mean("DM_over_rd"), abs=0.01
     )

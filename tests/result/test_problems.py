@@ -117,7 +117,7 @@ def test_a_narrow_prior_on_alpha_ap_leaves_the_isotropic_rulers(tmp_path):
     held = make_fit(DISTANCES, params={"alpha_ap": 1})
     assert held.problems == []
     assert "DM_over_rd" not in held.summaries[""].constraints
-    assert "DV_over_rs" in export([held], tmp_path / "held")[0].read_text()
+    assert "DV_over_rs" in export([held], tmp_path / "held").paths[0].read_text()
 
 
 def test_wide_priors_and_cuts_on_a_nuisance_are_no_problem():
@@ -171,7 +171,7 @@ def test_draws_without_a_feature_count_for_r_d_and_not_for_the_linear_point(tmp_
     found = summary.constraints
     assert (found["r_d"].median, found["r_d"].width) == pytest.approx(percentiles(rows, "r_d"))
     assert found["r_lp"].median == percentiles(rows[rows["has_feature"] > 0], "r_lp")[0]
-    exported = np.loadtxt(export([result], tmp_path / "out")[0], usecols=1)
+    exported = np.loadtxt(export([result], tmp_path / "out").paths[0], usecols=1)
     assert exported[0] == pytest.approx(np.average(rows["DM_over_rd"], weights=rows["weight"]))
 
 
@@ -238,11 +238,11 @@ def test_tied_samples_have_one_detection_and_one_set_of_distances(tmp_path):
     gains = [summary.detection.delta_chi2 for summary in apart.summaries.values()]
     assert tied.summaries["a"].detection == tied.summaries["b"].detection
     assert tied.summaries["a"].detection.delta_chi2 == pytest.approx(sum(gains), rel=0.01)
-    assert np.loadtxt(export([tied], tmp_path / "one")[1]).shape == (2, 2)
+    assert np.loadtxt(export([tied], tmp_path / "one").paths[1]).shape == (2, 2)
     two_redshifts = fit(two_samples(samples={"a": None, "b": {"z_eff": 0.8}}), params=ties)
     with pytest.raises(BisqError, match=r"singular\. Give a, b one `z_eff`"):
         export([two_redshifts], tmp_path / "two")
-    assert "0.8 " in export([two_redshifts], tmp_path / "two", samples=["b"])[0].read_text()
+    assert "0.8 " in export([two_redshifts], tmp_path / "two", samples=["b"]).paths[0].read_text()
 
 
 def test_the_same_data_twice_are_not_exported_as_independent(tmp_path):
@@ -257,7 +257,7 @@ def test_overlapping_bins_are_not_exported_as_independent(shared, packages, tmp_
     )
     stem = shared / "data" / "boss_dr12" / "*zbin2"
     middle = fit_of(f"{stem}*function*", covariance=f"{stem}*covariance*", s_range=[50, 150])
-    assert len(np.loadtxt(export([low, high], tmp_path / "out")[1])) == 4
+    assert len(np.loadtxt(export([low, high], tmp_path / "out").paths[1])) == 4
     with pytest.raises(BisqError, match="share galaxies"):
         export([low, middle], tmp_path / "other")
 

@@ -5,6 +5,7 @@ r_points: 581
 r_power: 1.5
 nnb: {width: 200, steps: 100}
 prior_width: 1
+emulator: {nnw: {width: 96, depth: 2, steps: 20000}}
 cosmologies:
   vary: wide
   training: 300

@@ -1,0 +1,130 @@
+"""The universe of Cobaya's CLASS or CAMB, or of any theory that provides what they do."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from cobaya.model import get_model
+from cobaya.theory import Provider
+
+from cobaya_bisq.arrays import Array
+from cobaya_bisq.basis import Basis
+from cobaya_bisq.inputs.configuration import foreign_components
+from cobaya_bisq.physics.alignment import Alignment
+from cobaya_bisq.physics.background import Distances
+from cobaya_bisq.physics.growth import quoted_sigma8
+from cobaya_bisq.physics.spectrum import Spectrum, reference_spectrum, true_scales
+
+# Galaxies trace cold matter and baryons, and not massive neutrinos.
+_COLD = ("delta_nonu", "delta_nonu")
+_K_MAX = 2.0  # 1/Mpc
+
+
+def requirements(
+    distances: Collection[float], spectra: Collection[float] = (), growth: Collection[float] = ()
+) -> dict[str, Any]:
+    """Of a `BoltzmannUniverse` that is to give these at those redshifts."""
+    found: dict[str, Any] = {"rdrag": None}
+    found |= {name: {"z": sorted(distances)} for name in ("angular_diameter_distance", "Hubble")}
+    if spectra:
+        found["Pk_grid"] = {
+            "z": sorted(spectra),
+            "k_max": _K_MAX,
+            "nonlinear": False,
+            "vars_pairs": [_COLD],
+        }
+    if growth:
+        found |= {name: {"z": sorted(growth)} for name in ("fsigma8", "sigma8_z")}
+    return found
+
+
+class BoltzmannUniverse:
+    """That of the provider's current point. Lengths are in Mpc."""
+
+    def __init__(self, provider: Provider) -> None:
+        self._provider = provider
+
+    @property
+    def r_drag(self) -> float:
+        return float(self._provider.get_param("rdrag"))
+
+    def distances(self, z: float) -> Distances:
+        d_a = self._provider.get_angular_diameter_distance(z).item()
+        return Distances.at(z, (1 + z) * d_a, 1 / self._provider.get_Hubble(z, "1/Mpc").item())
+
+    def linear_point(self, z: float) -> float:
+        return _linear_point(self._spectrum(z))
+
+    def weights(self, z: float, basis: Basis) -> Array:
+        return _projected(self._spectrum(z), basis)[0]
+
+    def share_outside(self, z: float, basis: Basis) -> float:
+        """The most of r²ξ that the weights leave out, over its maximum."""
+        return _projected(self._spectrum(z), basis)[1]
+
+    def growth(self, z: float, is_ours: bool) -> float:
+        """fσ8, in the convention of our fits or in the usual one."""
+        usual = self._provider.get_fsigma8(z).item()
+        if not is_ours:
+            return usual
+        return usual / self._provider.get_sigma8_z(z).item() * quoted_sigma8(self._spectrum(z))
+
+    def _spectrum(self, z: float) -> Spectrum:
+        k, redshifts, power = self._provider.get_Pk_grid(_COLD, nonlinear=False)
+        own = power[np.abs(redshifts - z).argmin()]
+        return _spectrum(k.tobytes(), own.tobytes(), self.r_drag)
+
+
+# A fast step leaves the spectrum as it was, and so all that follows from it.
+@lru_cache(maxsize=64)
+def _spectrum(wavenumbers: bytes, values: bytes, r_drag: float) -> Spectrum:
+    k, power = np.frombuffer(wavenumbers), np.frombuffer(values)
+    # Below the grid P(k) goes on with about the primordial tilt, whose value hardly matters.
+    return Spectrum({"n_s": 0.965}, r_drag, k, power)
+
+
+@lru_cache(maxsize=64)
+def _linear_point(spectrum: Spectrum) -> float:
+    return float(true_scales(spectrum).linear_point)
+
+
+@lru_cache(maxsize=64)
+def _projected(spectrum: Spectrum, basis: Basis) -> tuple[Array, float]:
+    alignment = _alignment(basis)
+    (weights,) = alignment.weights([spectrum])
+    return weights, alignment.share_outside(spectrum, weights)
+
+
+@lru_cache(maxsize=4)
+def _alignment(basis: Basis) -> Alignment:
+    return Alignment(basis, reference_spectrum(basis))
+
+
+def replay(
+    info: Mapping[str, Any],
+    points: Iterable[Mapping[str, float]],
+    needs: Mapping[str, Any],
+    measure: Callable[[BoltzmannUniverse], Array],
+) -> Array:
+    """Run a chain's own theory codes again, and `measure` the universe at each point."""
+    foreign = set(foreign_components(info))
+    theories = {
+        name: {key: own for key, own in block.items() if not key.endswith("put_params")}
+        for name, block in info["theory"].items()
+        if name in foreign
+    }
+    inputs = {
+        name: {key: value for key, value in own.items() if key != "derived"}
+        for name, own in info["params"].items()
+        if "prior" in own or "value" in own
+    }
+    # Cobaya's `one` takes the parameters that no theory does.
+    blocks = {"theory": theories, "likelihood": {"one": None}, "params": inputs}
+    with get_model(blocks | {"packages_path": info.get("packages_path")}) as model:
+        model.add_requirements(needs)
+        found = []
+        for point in points:
+            model.logposterior({name: point[name] for name in model.prior.params})
+            found.append(measure(BoltzmannUniverse(model.provider)))
+    return np.array(found)
