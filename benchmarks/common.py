@@ -85,6 +85,22 @@ def boss_bins(count: int = 3, shared_shape: bool = False) -> dict[str, Any]:
     return boss(samples=samples, shared_shape=shared_shape) | {"likelihood": likelihoods}
 
 
+def boss_cosmology(is_reconstructed: bool = True) -> dict[str, Any]:
+    """The two independent BOSS bins under the emulator."""
+    bins = {"low": "038", "high": "061"}
+    samples = {prefix: {"z_eff": int(z) / 100, "fiducial": "boss"} for prefix, z in bins.items()}
+    theory = {"spectrum": "emulator", "weights": "marginalised", "samples": samples}
+    likelihoods = {}
+    for prefix, z in bins.items():
+        files: dict[str, Any] = {"dataset": f"boss_dr12_z{z}"}
+        if not is_reconstructed:
+            stem = f"{os.environ['BISQ_SHARED']}/data/boss_dr12_prerecon/*{z}*"
+            files = {"data": f"{stem}.xis", "covariance": f"{stem}cov", "ells": [0, 2]}
+            theory["reconstruction"] = "none"
+        likelihoods[prefix] = {"class": LIKELIHOOD, "prefix": prefix, "s_range": [50, 150]} | files
+    return {"theory": {"cobaya_bisq.BasisTheory": theory}, "likelihood": likelihoods, "debug": 40}
+
+
 def nseries() -> dict[str, Any]:
     """The mean of the Nseries mocks before reconstruction, from $BISQ_SHARED/data."""
     folder = Path(os.environ["BISQ_SHARED"]) / "data" / "nseries"

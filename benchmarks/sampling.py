@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 from cobaya import get_model, run
-from common import boss, boss_bins, eboss, floor, posteriors
+from common import boss, boss_bins, boss_cosmology, eboss, floor, posteriors
 
 from cobaya_bisq import BasisTheory, ImportanceSampler, fit  # noqa: F401
 
@@ -65,6 +65,8 @@ def main(only: str = "") -> None:
         ("fit: BOSS, no features", with_fit, boss(features=False), SEEDS),
         *((f"fit: eBOSS, {name}", with_fit, info, SEEDS) for name, info in eboss().items()),
         ("fit: three independent bins", with_fit, boss_bins(), SEEDS),
+        ("fit: two bins to a cosmology", with_fit, boss_cosmology(), SEEDS),
+        ("fit: two bins to a cosmology, full shape", with_fit, boss_cosmology(False), SEEDS),
         ("fit: seven bins, shared shape", with_fit, boss_bins(7, True), SEEDS[:1]),
         ("ImportanceSampler: BOSS", with_cobaya_in_memory, boss(), SEEDS),
         ("ImportanceSampler: BOSS, with files", with_cobaya, boss(), SEEDS),

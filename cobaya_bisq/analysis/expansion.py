@@ -101,7 +101,7 @@ def _predictions(result: Result, comparisons: list[DistanceComparison]) -> Array
     needs = [{z for each in comparisons for z in each.needs[kind]} for kind in range(2)]
     rows = result.draws(_BOLTZMANN_DRAWS)[1].to_dict("records")
     with quietly():
-        return boltzmann.replay(configuration.info, rows, boltzmann.requirements(*needs), predict)
+        return boltzmann.replay(configuration, rows, boltzmann.requirements(*needs), predict)
 
 
 def _side_by_side(comparisons: list[DistanceComparison], universe: Universe) -> Array:

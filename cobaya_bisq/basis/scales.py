@@ -28,6 +28,13 @@ class Scales(NamedTuple):
     def has_feature(self) -> Any:
         return self.linear_point > 0
 
+    @property
+    def neighbourhood(self) -> tuple[float, float]:
+        """Where to seek a like feature if an oscillation may rise more steeply elsewhere."""
+        if not self.has_feature:
+            return BAO_RANGE
+        return 2 * self.dip - self.linear_point, 2 * self.peak - self.linear_point
+
 
 class ScaleFinder:
     """Finds the scales of any combination of tabulated functions, about its steepest `rise`."""

@@ -134,7 +134,7 @@ class ModelOptions(TracerOptions):
         "boltzmann code; or the path of a table of P(k) or ξ(r)",
     )
     sound_horizon: Positive | None = option(
-        None, "that of the table, in its own unit of length, unless it has a line `# r_drag = ...`"
+        None, "that of the table, in its own unit of length, unless a comment says r_drag = ..."
     )
     weights: Literal["sampled", "marginalised"] = option(
         "sampled", "sampled, which serves any likelihood, or marginalised, which is much faster"

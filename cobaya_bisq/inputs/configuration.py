@@ -167,6 +167,21 @@ class Configuration:
         return labels | (self.emulation.labels if self.emulation else {})
 
     @cached_property
+    def cosmological(self) -> list[str]:
+        """The parameters that belong to no tracer and to no other code's likelihood."""
+        emulated = self.emulation.labels if self.emulation else {}
+        others = self.labels.keys() - emulated.keys()
+        for name, block in self.info["likelihood"].items():
+            if name in self.foreign and isinstance(block, dict):
+                others |= {*(block.get("input_params") or ()), *(block.get("output_params") or ())}
+        priors = self.priors
+        others |= priors.behind(others) - priors.behind(emulated)
+        others |= {name for name, own in priors.tied.items() if others & {*own.arguments}}
+        others |= {name for name, own in self.formulae.items() if others & {*own.arguments}}
+        names = [n for n in emulated | self.params if n not in others and n[:4] != "chi2"]
+        return sorted(names, key=lambda name: name not in priors.sampled)
+
+    @cached_property
     def tracers(self) -> list[Tracer]:
         return [tracer for model in self.models.values() for tracer in model.tracers.values()]
 

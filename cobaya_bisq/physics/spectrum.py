@@ -11,7 +11,7 @@ from scipy.ndimage import gaussian_filter1d
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.basis import Basis
-from cobaya_bisq.basis.scales import Scales, find_scales
+from cobaya_bisq.basis.scales import ScaleFinder, Scales, find_scales
 from cobaya_bisq.errors import BisqError
 
 # A cut in k rings in ξ, and damping biases it, so the transform runs far into both tails.
@@ -94,7 +94,14 @@ def reference_spectrum(basis: Basis) -> Spectrum:
 def true_scales(spectrum: Spectrum) -> Scales:
     """The scales of a spectrum, sought where its own sound horizon puts them."""
     r, stretch = np.arange(40, 200, 0.25), spectrum.r_drag / fiducial_spectrum().r_drag
-    return Scales(*(stretch * scale for scale in find_scales(r, spectrum.xi(stretch * r))))
+    finder = ScaleFinder(r, spectrum.xi(stretch * r)[None], _usual_rise())
+    return Scales(*(stretch * scale for scale in finder(np.ones(1))))
+
+
+@cache
+def _usual_rise() -> tuple[float, float]:
+    r = np.arange(40, 200, 0.25)
+    return find_scales(r, fiducial_spectrum().xi(r)).neighbourhood
 
 
 @lru_cache(maxsize=8)

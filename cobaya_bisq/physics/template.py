@@ -13,14 +13,16 @@ from cobaya_bisq.basis import Basis
 from cobaya_bisq.basis.scales import ScaleFinder
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.measurement.sources import read_table
-from cobaya_bisq.physics.alignment import Alignment, without_broadband
+from cobaya_bisq.physics.alignment import Alignment
 from cobaya_bisq.physics.quadrature import RadialFunctions
 from cobaya_bisq.physics.spectrum import Spectrum, reference_spectrum
-from cobaya_bisq.physics.weight_prior import WeightPrior, near_feature
+from cobaya_bisq.physics.weight_prior import WeightPrior
 
 _STATED = re.compile(r"(?i)\br_?(?:drag|d)\s*[=:]\s*(\d+\.?\d*(?:e[-+]?\d+)?)")
 _MOST_ROWS = 10**6
 _FAR = 600.0
+# The feature's height over ξ at the first of these separations, as a share of the reference's.
+_PROBES, _FAINTEST_FEATURE = np.array([25.0, 70.0]), 0.15
 # What a table must cover, and its widest step there, at the reference's sound horizon.
 _NEEDED = {"k": (0.015, 0.4, 0.016), "r": (22.0, 180.0, 5.5)}
 
@@ -49,15 +51,21 @@ class TabulatedTemplate(WeightPrior):
             # Only the ends of the priors reach so far beyond the bins.
             self.r_range = basis.r_range[0], min(1.3 * x[-1] / stretch, _FAR)
         alignment = Alignment(basis, usual)
-        _require_feature(path, alignment.r, shape, usual, r_drag)
         height = float(alignment.height(shape(alignment.r)))
+        near, far = shape(_PROBES) / usual.xi(_PROBES)
+        if not (near > 0 and height / near > _FAINTEST_FEATURE and abs(far / near) < 6):
+            raise BisqError(
+                f"{path} is no linear spectrum with an acoustic feature at {r_drag:g}. Give the "
+                "sound horizon in the table's own unit (Mpc/h or Mpc), and plain P(k) or ξ(r), not "
+                "multiplied by k or r."
+            )
 
         def xi(r: Array) -> Array:
             return shape(r) / height
 
         if is_power:
             whole = replace(whole, computed_power=whole.computed_power / height)
-        rise = near_feature(basis.scales(self.directions[-1]))
+        rise = basis.scales(self.directions[-1]).neighbourhood
         self._span(self.directions[:0].T, basis.fit_extended(xi), 0)
         self.scales = ScaleFinder(basis.r, xi(basis.r)[None], rise)
         self.functions = RadialFunctions.tabulate(xi, 0, _FAR)
@@ -99,20 +107,6 @@ def _require_range(path: Path, name: str, x: Array, unit: float) -> None:
             f"{x[-1] * unit:.3g}. For its sound horizon it must cover {low * unit:.3g} to "
             f"{high * unit:.3g} in steps below {step * unit:.2g}. Extend it, or check that the "
             "sound horizon is in the table's unit of length."
-        )
-
-
-def _require_feature(
-    path: Path, r: Array, shape: Callable[[Array], Array], usual: Spectrum, r_drag: float
-) -> None:
-    wiggles = [r * without_broadband(r, xi(r)) for xi in (shape, usual.xi)]
-    near, far = shape(np.array([25.0, 100.0]))
-    likeness = wiggles[0] @ wiggles[1] / np.prod(np.linalg.norm(wiggles, axis=1))
-    if not (likeness > 0.4 and 3 < near / abs(far) < 300):
-        raise BisqError(
-            f"{path} is no linear spectrum with an acoustic feature at {r_drag:g}. Give the sound "
-            "horizon in the table's own unit (Mpc/h or Mpc), and plain P(k) or ξ(r), not "
-            "multiplied by k or r."
         )
 
 

@@ -8,7 +8,7 @@ from scipy.linalg import block_diag
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.basis import Basis
-from cobaya_bisq.basis.scales import BAO_RANGE, ScaleFinder, Scales
+from cobaya_bisq.basis.scales import BAO_RANGE, ScaleFinder
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.physics.functions import LinearSpectra
 from cobaya_bisq.physics.quadrature import RadialFunctions
@@ -71,7 +71,7 @@ class WeightPrior:
         self.is_feature = np.append(np.arange(self.n_modes) >= n_smooth, False)
         self.directions: Array = np.c_[factor, mean].T
         self.functions = self._basis_functions.combined(self.directions.T)
-        rise = near_feature(basis.scales(mean)) if self.is_feature.any() else BAO_RANGE
+        rise = basis.scales(mean).neighbourhood if self.is_feature.any() else BAO_RANGE
         self.scales = ScaleFinder(basis.r, self.directions[:, : basis.size] @ basis.functions, rise)
 
     @cached_property
@@ -138,13 +138,6 @@ class EveryWeight(WeightPrior):
 
     def coefficients(self, weights: Array) -> Array:
         return np.concatenate([weights - self._template, np.ones_like(weights[..., :1])], axis=-1)
-
-
-def near_feature(usual: Scales) -> tuple[float, float]:
-    """Where to seek the BAO if an oscillation may rise more steeply elsewhere."""
-    if not usual.has_feature:
-        return BAO_RANGE
-    return 2 * usual.dip - usual.linear_point, 2 * usual.peak - usual.linear_point
 
 
 def _orthonormalising(rows: Array) -> Array:

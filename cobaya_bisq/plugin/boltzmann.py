@@ -10,7 +10,8 @@ from cobaya.theory import Provider
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.basis import Basis
-from cobaya_bisq.inputs.configuration import foreign_components
+from cobaya_bisq.inputs.configuration import Configuration
+from cobaya_bisq.inputs.params import is_input
 from cobaya_bisq.physics.alignment import Alignment
 from cobaya_bisq.physics.background import Distances
 from cobaya_bisq.physics.growth import quoted_sigma8
@@ -102,13 +103,13 @@ def _alignment(basis: Basis) -> Alignment:
 
 
 def replay(
-    info: Mapping[str, Any],
+    configuration: Configuration,
     points: Iterable[Mapping[str, float]],
     needs: Mapping[str, Any],
     measure: Callable[[BoltzmannUniverse], Array],
 ) -> Array:
     """Run a chain's own theory codes again, and `measure` the universe at each point."""
-    foreign = set(foreign_components(info))
+    info, foreign = configuration.info, configuration.foreign
     theories = {
         name: {key: own for key, own in block.items() if not key.endswith("put_params")}
         for name, block in info["theory"].items()
@@ -116,13 +117,12 @@ def replay(
     }
     inputs = {
         name: {key: value for key, value in own.items() if key != "derived"}
-        for name, own in info["params"].items()
-        if "prior" in own or "value" in own
+        for name, own in configuration.params.items()
+        if name in configuration.cosmological and is_input(own)
     }
-    # Cobaya's `one` takes the parameters that no theory does.
-    blocks = {"theory": theories, "likelihood": {"one": None}, "params": inputs}
+    probe = {"external": lambda _self: 0.0, "requires": dict(needs)}
+    blocks = {"theory": theories, "likelihood": {"probe": probe}, "params": inputs}
     with get_model(blocks | {"packages_path": info.get("packages_path")}) as model:
-        model.add_requirements(needs)
         found = []
         for point in points:
             model.logposterior({name: point[name] for name in model.prior.params})

@@ -107,7 +107,7 @@ class BasisTheory(Component, Theory):
 
     def get_can_provide_params(self) -> list[str]:
         # Inputs too, so that one turned into an output by mistake reaches our own message.
-        horizons = [name for name in HORIZONS if name in self.params]
+        horizons = [name for name in HORIZONS if name in getattr(self, "params", ())]
         return [*self.bao.derived_names, *self.bao.inputs, *horizons]
 
     def get_can_support_params(self) -> list[str]:

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cobaya_bisq.inference.sampling import equal_draws
-from cobaya_bisq.inputs.configuration import Configuration
 from cobaya_bisq.measurement.distances import GaussianDistances
 from cobaya_bisq.result import problems
 from cobaya_bisq.result.problems import Problem, half_width
@@ -31,7 +30,7 @@ class CosmologySummary:
     @classmethod
     def of(cls, result: "Result") -> "CosmologySummary":
         configuration, rows = result.configuration, result.rows
-        names = tuple(name for name in _cosmological(configuration) if varies(rows, name))
+        names = tuple(name for name in configuration.cosmological if varies(rows, name))
         found: list[Problem] = []
         for name, source in configuration.distances.items():
             if isinstance(data := source.comparison.data, GaussianDistances):
@@ -63,18 +62,3 @@ class CosmologySummary:
             ),
             found,
         )
-
-
-def _cosmological(configuration: Configuration) -> list[str]:
-    """The parameters that belong to no tracer and to no other code's likelihood."""
-    emulated = configuration.emulation.labels if configuration.emulation else {}
-    others = configuration.labels.keys() - emulated.keys()
-    for name, block in configuration.info["likelihood"].items():
-        if name in configuration.foreign and isinstance(block, dict):
-            others |= {*(block.get("input_params") or ()), *(block.get("output_params") or ())}
-    priors = configuration.priors
-    others |= priors.behind(others) - priors.behind(emulated)
-    others |= {name for name, own in priors.tied.items() if others & {*own.arguments}}
-    others |= {name for name, own in configuration.formulae.items() if others & {*own.arguments}}
-    names = [n for n in emulated | configuration.params if n not in others and n[:4] != "chi2"]
-    return sorted(names, key=lambda name: name not in priors.sampled)

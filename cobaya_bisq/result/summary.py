@@ -16,6 +16,7 @@ from cobaya_bisq.inference.tracer import CosmologicalShape, Tracer
 from cobaya_bisq.inputs.completion import contradictions
 from cobaya_bisq.inputs.configuration import Configuration
 from cobaya_bisq.mocks.survey import stored_truth
+from cobaya_bisq.physics.template import TabulatedTemplate
 from cobaya_bisq.result import problems
 from cobaya_bisq.result.convergence import Convergence
 from cobaya_bisq.result.problems import Problem, half_width
@@ -83,9 +84,12 @@ class Summary:
         if tracer.prefix in posterior.tracers:
             detector = Detector(posterior, tracer.prefix)
             detection, goodness = detector(), goodness_of_fit(posterior.part_of(tracer.prefix))
-            if (r_d := detector.r_d_elsewhere()) and posterior.priors.sampled_behind(
-                [tracer.name("r_d")]
-            ):
+            # A table may have a second feature, and vouches for the units by fitting well.
+            is_vouched = (
+                isinstance(tracer.shape.prior, TabulatedTemplate) and goodness.p_value > 0.05
+            )
+            is_sampled = bool(posterior.priors.sampled_behind([tracer.name("r_d")]))
+            if is_sampled and not is_vouched and (r_d := detector.r_d_elsewhere()):
                 found.append(problems.of_position(tracer, r_d))
             if goodness.p_value >= problems.WORST_P_VALUE:
                 shape_p_value = result.shape_test.p_value(tracer.prefix)

@@ -47,7 +47,9 @@ def with_emulator(basis: Basis, recipe: Recipe, workers: Workers = None) -> Basi
         spectra = [_tilted(run, n_s) for run, own in zip(runs, tilts, strict=True) for n_s in own]
         return np.array([Emulator.inputs(each.parameters) for each in spectra]), spectra
 
-    inputs, spectra = sample(_cosmologies(plan, plan.size, cosmologies.seed, n_corners=16), 0)
+    inputs, spectra = sample(
+        _cosmologies(plan, plan.size, cosmologies.seed, n_corners=min(16, plan.size // 4)), 0
+    )
     horizons = np.array([each.r_drag for each in spectra]) / FIDUCIAL["h"]
     # Coordinates in which distance is the rms error of r²ξ.
     triangle = np.linalg.qr((basis.functions * basis.r**2).T / np.sqrt(len(basis.r)))[1]
@@ -63,7 +65,7 @@ def with_emulator(basis: Basis, recipe: Recipe, workers: Workers = None) -> Basi
         )
         emulator = Emulator(hidden.then(back @ matrix, back @ shift).to_layers(), plan.ranges)
 
-    _, unseen = sample(_cosmologies(plan, _TESTS, cosmologies.seed + 1), 1)
+    _, unseen = sample(_cosmologies(plan, min(_TESTS, plan.size // 2), cosmologies.seed + 1), 1)
     errors = _worst_errors(emulator, alignment, unseen)
     return replace(basis, emulator=emulator, validation={**basis.validation, "emulator": errors})
 

@@ -104,6 +104,12 @@ class EmulatorPlan(Section):
     m_nu: Range = (0.0, 0.5)
     nnw: FastNNw = FastNNw()
 
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if min(self.omega_m[0], self.omega_b[0]) <= 0 or self.omega_m[0] <= self.omega_b[1]:
+            raise ValueError("omega_b must be positive, and omega_m must exceed it")
+        return self
+
     @property
     def ranges(self) -> dict[str, tuple[float, float]]:
         return self.model_dump(exclude={"size", "nnw"})

@@ -119,8 +119,8 @@ def test_bao_generic_reads_what_export_writes(demo_chain, tmp_path, capsys, with
             return np.array([1 / (100 * d_h)])
 
     assert main(["export", str(demo_chain), "--output", str(tmp_path / "out")]) == 0
-    block = yaml.safe_load(capsys.readouterr().out.split("\n\n")[1])
-    block["packages_path"] = with_bao_generic(tmp_path)
+    (files,) = yaml.safe_load(capsys.readouterr().out)["likelihood"].values()
+    block = {"likelihood": {"bao.generic": files}, "packages_path": with_bao_generic(tmp_path)}
     model = get_model(block | {"theory": {"d": Distances}, "params": {"offset": {"prior": [0, 1]}}})
     covariance = np.cov(rows["DM_over_rd"], rows["DH_over_rd"], aweights=rows["weight"])
     correlation_squared = covariance[0, 1] ** 2 / np.prod(covariance.diagonal())

@@ -25,7 +25,8 @@ def test_each_is_the_output_of_nnb_from_its_committed_recipe(name, repository):
     assert (basis.functions[0] == 1).all()
     weighted = basis.functions * basis.r / np.linalg.norm(basis.r)
     np.testing.assert_allclose(weighted @ weighted.T, np.eye(basis.size), atol=0.1)
-    assert Basis.locate(name).stat().st_size < max(500_000, 15_000 * basis.size)
+    emulator = sum(layer.weight.nbytes for layer in getattr(basis.emulator, "layers", ()))
+    assert Basis.locate(name).stat().st_size - emulator < max(500_000, 15_000 * basis.size)
 
 
 @pytest.mark.parametrize("name", NAMES)

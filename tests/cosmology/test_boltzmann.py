@@ -1,0 +1,90 @@
+"""`spectrum: boltzmann`, with Cobaya's own CAMB and CLASS."""
+
+import numpy as np
+import pytest
+from cobaya import Theory, get_model, run
+from cobaya.log import LoggedError
+from runs import THEORY
+from universes import KNOWN, TRUTH, info, mock, with_code
+
+from cobaya_bisq import Chain, fit
+from cobaya_bisq.report import write_report
+
+
+@pytest.mark.parametrize("code", ["camb", "classy"])
+@pytest.mark.parametrize("reconstruction", ["none", "recsym"])
+def test_it_agrees_with_the_emulator(code, reconstruction):
+    """At BOSS's volume, where a slope of 0.1 in ln L over 1σ would move a parameter by 0.1σ."""
+    boss = {"covariance_scale": 10}
+    emulated = fit(info(reconstruction, likelihood=boss), params=KNOWN, n_effective=500)
+    model = get_model(with_code(code, info(reconstruction, "boltzmann", boss)))
+    differences = []
+    for _, row in emulated.draws(5)[1].iterrows():
+        found = model.logposterior({name: row[name] for name in model.prior.params}, as_dict=True)
+        differences.append(sum(found["loglikes"].values()) + row["chi2"] / 2)
+        assert found["derived"]["r_d"] == pytest.approx(row["r_d"], rel=3e-4)
+        assert found["derived"]["alpha_ap"] == pytest.approx(row["alpha_ap"], rel=1e-4)
+    assert np.std(differences) < 0.1
+
+
+def test_our_parameters_are_fast():
+    model = get_model(with_code("camb", info("none", "boltzmann")) | {"timing": True})
+    point = dict(zip(model.prior.params, model.prior.reference(), strict=True))
+    point |= {name: TRUTH[name] for name in ("Omega_m", "h")}
+    found = [
+        model.loglike(point | {"beta": beta}, return_derived=False) for beta in (0.3, 0.4, 0.5)
+    ]
+    assert len(set(found)) == 3
+    assert model.theory["camb.transfers"].timer.n == 1
+
+
+def test_a_spectrum_outside_the_basis_stops_the_run():
+    class Ringing(Theory):
+        """Its primordial spectrum oscillates too fast for the basis."""
+
+        params = {"ringing": None}  # noqa: RUF012
+
+        def calculate(self, state, want_derived=True, ringing=0.0):
+            k = np.geomspace(1e-6, 20, 20_000)
+            packet = np.sin(160 * k) * np.exp(-(((k - 0.62) / 0.1) ** 2))
+            power = 2.1e-9 * (k / 0.05) ** (KNOWN["n_s"] - 1) * (1 + ringing * packet)
+            state["primordial_scalar_pk"] = {
+                "kmin": k[0],
+                "kmax": k[-1],
+                "Pk": power,
+                "log_regular": True,
+            }
+
+        def get_primordial_scalar_pk(self):
+            return self.current_state["primordial_scalar_pk"]
+
+    whole = with_code("camb", info("none", "boltzmann", {"covariance_scale": 100}))
+    whole["theory"]["camb"]["external_primordial_pk"] = True
+    whole["theory"]["camb"]["extra_args"] = {"ombh2": KNOWN["omega_b"], "mnu": 0}
+    whole["theory"]["primordial"] = Ringing
+    whole["params"]["ringing"] = {"prior": [0, 1]}
+    model = get_model(whole)
+    point = dict(zip(model.prior.params, model.prior.reference(), strict=True))
+    point |= {"Omega_m": TRUTH["Omega_m"], "h": TRUTH["h"], "amplitude": 2.0}
+    assert np.isfinite(model.logpost(point | {"ringing": 0}))
+    with pytest.raises(LoggedError, match="The basis misses"):
+        model.logpost(point | {"ringing": 0.9})
+
+
+def test_a_chain_opens_and_reports(in_tmp):
+    data, covariance = mock("none").save(in_tmp)
+    files = {"data": str(data), "covariance": str(covariance)}
+    whole = with_code("camb", info("none", "boltzmann", files, growth=True))
+    for name in ("Omega_m", "h"):
+        whole["params"][name] |= {"ref": TRUTH[name], "proposal": 0.001}
+    ours = [name for name in get_model(whole).prior.params if name not in TRUTH]
+    mcmc = {"blocking": [[1, ["Omega_m", "h"]], [30, ours]], "oversample_thin": False}
+    mcmc |= {"max_samples": 600, "seed": 1, "measure_speeds": False}
+    run(whole | {"sampler": {"mcmc": mcmc}, "output": "chain"}, no_mpi=True)
+    chain = Chain("chain", allow=["unconverged"])
+    assert chain.configuration.info["theory"][THEORY]["full_shape"]
+    assert [*chain.cosmology.constraints][:2] == ["Omega_m", "h"]
+    assert chain.cosmology.constraints["h"].mean == pytest.approx(TRUTH["h"], abs=0.02)
+    assert chain.summaries[""].goodness.chi2 < 3
+    assert "f_sigma8" in write_report(chain)
+    assert (in_tmp / "chain.report.distances.pdf").is_file()
