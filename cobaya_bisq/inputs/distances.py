@@ -58,7 +58,7 @@ class DistanceOptions(Options):
             raise ValueError("give one of `measurements_file`, `data` and `grid_file`")
         if sum(map(bool, [self.cov_file, self.invcov_file, self.grid_file, self.prob_dist])) > 1:
             raise ValueError("give only one of `cov_file`, `invcov_file`, `grid_file`, `prob_dist`")
-        if {bool(self.grid_file)} != {bool(self.redshift), bool(self.observable_1)}:
+        if self.grid_file and not (self.redshift and self.observable_1):
             raise ValueError("`grid_file`, `redshift` and `observable_1` go together")
         if bool(self.prob_dist) != bool(self.prob_dist_bounds):
             raise ValueError("`prob_dist` and `prob_dist_bounds` go together")
@@ -91,7 +91,7 @@ class DistanceSource:
 
     def _read(self) -> GaussianDistances | GriddedDistances:
         options, paths = self._options, self._paths
-        if options.redshift:
+        if options.grid_file and options.redshift:
             names = filter(None, (options.observable_1, options.observable_2, options.observable_3))
             quantities = [Quantity.of(options.redshift, name, "`observable`") for name in names]
             return read_grid(paths["grid_file"], quantities)

@@ -20,6 +20,7 @@ QUANTITIES = (
     *("rs_over_DV", "Hz_rs", "F_AP", "f_sigma8"),
 )
 EXPORT = "cobaya_bisq export"  # how the mark of our own files begins
+_ROLES = {"z": 0, "z_eff": 0, "redshift": 0, "value": 1, "error": 2, "err": 2, "sigma": 2}
 _MOST_GRID_ROWS = 4 * 10**6
 _LEAST_LIKELIHOOD = 1e-300
 
@@ -97,16 +98,21 @@ class Rows(NamedTuple):
     @classmethod
     def read(cls, path: Path) -> "Rows":
         table = read_table(path, "measurements_file")
-        named = [own for own in table.labels.values() if isinstance(own[0], str)]
-        if len(named) != 1 or len(table.body) not in (2, 3):
-            raise BisqError(f"{path} must have the columns: z, value, perhaps error, and quantity.")
+        named = [
+            own for own in table.labels.values() if re.search("(?i)_(over_|rs|AP|sig)", str(own))
+        ]
+        columns = [index for index in table.body if index not in table.labels]
         for names in table.headers():
-            names = [name.strip("[]").lower() for name in names]
-            if len(names) == table.width and {"z", "z_eff"} & {*names[table.body.start + 1 :]}:
-                raise BisqError(f"{path} has the columns {', '.join(names)}. Put z first.")
+            roles = [_ROLES.get(name.strip("[]").lower()) for name in names]
+            if table.is_named_by(names) and {0, 1} <= {*roles}:
+                columns = [roles.index(role) for role in range(3) if role in roles]
+                break
+        if len(named) != 1 or len(columns) not in (2, 3):
+            raise BisqError(f"{path} must have the columns: z, value, perhaps error, and quantity.")
+        numbers = np.transpose([table.column(index) for index in columns])
         places = [table.place(row) for row in range(len(table.numbers))]
         is_ours = table.comments.lstrip('# "').startswith(EXPORT)
-        return cls._of(table.columns(table.body), named[0], places)._replace(is_ours=is_ours)
+        return cls._of(numbers, named[0], places)._replace(is_ours=is_ours)
 
     @classmethod
     def typed(cls, data: Sequence[Any]) -> "Rows":
@@ -138,7 +144,8 @@ class Rows(NamedTuple):
         matrix = table.columns(table.body)
         if matrix.shape != (size, size) and matrix.shape != (size**2, 1):
             raise BisqError(f"{path} is {len(matrix)} × {matrix.shape[1]}, for {size} values.")
-        matrix = matrix.reshape(size, size)
+        if not np.isfinite(matrix := matrix.reshape(size, size)).all():
+            raise BisqError(f"{path} has an entry that is empty or not finite. Give every one.")
         # Published matrices are rounded, and some unevenly.
         if np.allclose(matrix, matrix.T, rtol=1e-3, atol=1e-8 * matrix.max()):
             matrix = (matrix + matrix.T) / 2
@@ -168,6 +175,12 @@ def read_grid(path: Path, quantities: Sequence[Quantity]) -> GriddedDistances:
     shape = [len(axis) for axis in axes]
     if math.prod(shape) != len(rows) or min(shape) < 4 or not np.isfinite(rows).all():
         raise BisqError(f"{path} is not a whole grid of finite numbers. Is it cut off?")
+    for axis, (_, name) in zip(axes, quantities, strict=True):
+        if name != "f_sigma8" and not axis[-1] < 5 * axis[0]:
+            raise BisqError(
+                f"In {path}, {name} runs from {axis[0]:g} to {axis[-1]:g}, which no distance does. "
+                "Put the observables first, in their order, and the likelihood last."
+            )
     if rows[:, -1].min() < 0 or not rows[:, -1].any():
         raise BisqError(f"The last column of {path} must be the likelihood, not its logarithm.")
     likelihood = rows[np.lexsort(rows.T[-2::-1]), -1].reshape(shape)

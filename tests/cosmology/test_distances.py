@@ -11,6 +11,7 @@ from universes import DISTANCES, KNOWN, TRUTH, with_code
 
 from cobaya_bisq import BisqError, Chain, fit
 from cobaya_bisq.analysis.export import export
+from cobaya_bisq.measurement.distances import Rows
 from cobaya_bisq.mocks.survey import Survey, make_mock
 from cobaya_bisq.report import write_report
 
@@ -54,6 +55,7 @@ def files(tmp_path):
         nodes = np.stack(np.meshgrid(*axes[:count], indexing="ij"), -1).reshape(-1, count)
         likelihood = 1 / (1 + np.sum((nodes / [17, 20, 0.45][:count] - 1) ** 2, axis=1) / 0.01) ** 3
         np.savetxt(tmp_path / f"grid{count}.txt", np.c_[nodes, likelihood])
+    np.savetxt(tmp_path / "swapped.txt", np.c_[np.geomspace(0.01, 1, 30), axes[0]])
     np.savetxt(tmp_path / "chi2.txt", np.linspace(-4, 3, 50) ** 2)
     return tmp_path
 
@@ -212,11 +214,21 @@ def test_a_weak_detection_exports_as_a_grid_beside_the_others(fits, in_tmp):
         ({"measurement_file": "rows.txt"}, "give one of|Did you mean"),
         ({"grid_file": "grid1.txt"}, "go together"),
         (GRID | {"grid_file": "grid2.txt"}, "has 3 columns"),
+        (GRID | {"grid_file": "swapped.txt"}, "and the likelihood last"),
     ],
 )
 def test_bad_input(options, message, files):
     with pytest.raises(BisqError, match=message):
         fit({"likelihood": {DISTANCES: options | {"path": files}}})
+
+
+def test_a_spreadsheets_columns_go_by_their_names(tmp_path):
+    text = "My survey\r\nquantity;error;value;z;note\r\n"
+    text += "DM_over_rd;0,2;13,5;0,51;LRG\r\nDH_over_rd;0,4;21,9;0,51;LRG\r\n"
+    (tmp_path / "rows.csv").write_text(text, encoding="utf-8-sig", newline="")
+    rows = Rows.read(tmp_path / "rows.csv")
+    assert rows.quantities == [(0.51, "DM_over_rs"), (0.51, "DH_over_rs")]
+    assert [rows.values.tolist(), rows.errors.tolist()] == [[13.5, 21.9], [0.2, 0.4]]
 
 
 def test_distances_that_no_cosmology_fits_are_a_problem():

@@ -100,6 +100,7 @@ def test_a_chain_is_tied_to_its_table(in_tmp):
         ((R[40:], USUAL.xi(R[40:])), "r_drag = 99", "must cover 22 to 180"),
         ((K[::100], USUAL.power_at(K[::100])), "r_drag = 99", "in steps below"),
         ((np.log(K), USUAL.power_at(K)), "r_drag = 99", "no logarithms"),
+        ((USUAL.power_at(K), K), "r_drag = 99", "must cover|no linear spectrum"),
         ((K, K, K), "r_drag = 99", "has 3 columns"),
     ],
 )
