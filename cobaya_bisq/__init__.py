@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from cobaya_bisq.analysis.forecast import forecast
     from cobaya_bisq.basis import Basis
     from cobaya_bisq.errors import BisqError
     from cobaya_bisq.measurement import Measurement
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
     from cobaya_bisq.plugin.likelihood import JointLikelihood, PkLikelihood, XiLikelihood
     from cobaya_bisq.plugin.sampler import ImportanceSampler
     from cobaya_bisq.plugin.theory import BasisTheory
+    from cobaya_bisq.report.robustness import robustness
     from cobaya_bisq.result.chain import Chain
     from cobaya_bisq.result.fit import fit
     from cobaya_bisq.result.result import Result
@@ -28,6 +30,8 @@ __all__ = [
     "Result",
     "XiLikelihood",
     "fit",
+    "forecast",
+    "robustness",
 ]
 
 # Imported on first use, so that `bisq --help` pays for neither SciPy nor Cobaya.
@@ -44,6 +48,8 @@ _MODULES = {
     "Result": "result.result",
     "XiLikelihood": "plugin.likelihood",
     "fit": "result.fit",
+    "forecast": "analysis.forecast",
+    "robustness": "report.robustness",
 }
 
 

@@ -79,6 +79,11 @@ def add_chains(parser: argparse.ArgumentParser, description: str) -> None:
         help="the share to drop from the start of each Markov chain (default: %(default)s)",
     )
     add_threshold(parser)
+    add_allow(parser)
+    add_force(parser)
+
+
+def add_allow(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--allow",
         action="append",
@@ -87,7 +92,6 @@ def add_chains(parser: argparse.ArgumentParser, description: str) -> None:
         metavar="PROBLEM",
         help=f"quote numbers in spite of this problem, and say so: {', '.join(PROBLEMS)}",
     )
-    add_force(parser)
 
 
 def add_force(parser: argparse.ArgumentParser) -> None:

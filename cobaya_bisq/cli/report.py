@@ -11,6 +11,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--output", type=Path, help="write OUTPUT.html and so on (default: CHAIN.report)"
     )
+    parser.add_argument(
+        "--rows",
+        nargs="+",
+        metavar="NAME",
+        help="the table's rows: parameters, z_eff, correlation, chi2, significance or mc_error",
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -24,4 +30,4 @@ def run(arguments: argparse.Namespace) -> None:
     matplotlib.use("agg")  # GetDist draws through pyplot, which would look for a screen
     logging.getLogger("matplotlib").setLevel(logging.WARNING)  # Cobaya's logger would echo it
     with one_thread():
-        print(write_report(chains(arguments), arguments.output, arguments.force))
+        print(write_report(chains(arguments), arguments.output, arguments.force, arguments.rows))

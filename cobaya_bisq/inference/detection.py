@@ -72,7 +72,7 @@ class Detector:
                 q=tracer.dilation(centre) / lead.dilation(centre),
                 alpha_ap=tracer.value(centre, "alpha_ap") / lead.value(centre, "alpha_ap"),
             )
-            self._multipoles[tracer.prefix] = _templates(posterior, tracer)
+            self._multipoles[tracer.prefix] = wiggle_templates(posterior, tracer)
         self._null, self._shrinking = self._smooth_directions(tracers)
         self._grid = _grid(self._q_range, self._alpha_range, _STEPS)
         self._filters = self._filters_at(*self._grid)
@@ -194,7 +194,8 @@ def _grid(q_range: ArrayLike, alpha_range: ArrayLike, steps: ArrayLike) -> tuple
     return q.ravel(), alpha.ravel()
 
 
-def _templates(posterior: Posterior, tracer: Tracer) -> dict[Statistic, Multipoles]:
+def wiggle_templates(posterior: Posterior, tracer: Tracer) -> dict[Statistic, Multipoles]:
+    """The tracer's multipoles of the fiducial spectrum, and of that without wiggles."""
     observation, spectra = posterior.observation_of(tracer.prefix), _with_and_without_wiggles()
     low, high = posterior.likelihood_of(tracer.prefix).reach[tracer.prefix]
     settings: dict[str, Any] = {

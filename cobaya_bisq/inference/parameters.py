@@ -55,7 +55,7 @@ def _alpha_ap(options: TracerOptions, _: WeightPrior) -> DefaultPrior:
 
 
 def _beta(options: TracerOptions, _: WeightPrior) -> DefaultPrior:
-    return _positive(0.4, 0.3) if options.is_anisotropic else None
+    return positive_normal(0.4, 0.3) if options.is_anisotropic else None
 
 
 def _smearing(options: TracerOptions) -> tuple[tuple[float, float], tuple[float, float]]:
@@ -68,11 +68,11 @@ def _smearing(options: TracerOptions) -> tuple[tuple[float, float], tuple[float,
 
 
 def _sigma_perp(options: TracerOptions, _: WeightPrior) -> DefaultPrior:
-    return _positive(*_smearing(options)[0]) if options.is_anisotropic else None
+    return positive_normal(*_smearing(options)[0]) if options.is_anisotropic else None
 
 
 def _sigma_par(options: TracerOptions, _: WeightPrior) -> DefaultPrior:
-    return _positive(*_smearing(options)[1]) if options.is_anisotropic else None
+    return positive_normal(*_smearing(options)[1]) if options.is_anisotropic else None
 
 
 def _sigma(options: TracerOptions, _: WeightPrior) -> DefaultPrior:
@@ -82,11 +82,11 @@ def _sigma(options: TracerOptions, _: WeightPrior) -> DefaultPrior:
     if options.desi_tracer:  # the mean square over directions
         (across, _width), (along, _width) = _smearing(options)
         smearing = round(math.sqrt((2 * across**2 + along**2) / 3), 1), 1.1
-    return None if options.is_anisotropic else _positive(*smearing)
+    return None if options.is_anisotropic else positive_normal(*smearing)
 
 
 def _fingers_of_god(options: TracerOptions, _: WeightPrior) -> DefaultPrior:
-    return _positive(2, 2) if options.has_fingers else None
+    return positive_normal(2, 2) if options.has_fingers else None
 
 
 def _mode_coupling(options: TracerOptions, _: WeightPrior) -> DefaultPrior:
@@ -110,7 +110,7 @@ def _normal(mean: float, width: float) -> DefaultPrior:
     return {"dist": "norm", "loc": mean, "scale": width}
 
 
-def _positive(mean: float, width: float) -> DefaultPrior:
+def positive_normal(mean: float, width: float) -> dict[str, Any]:
     return {"dist": "truncnorm", "loc": mean, "scale": width, "a": -mean / width, "b": math.inf}
 
 

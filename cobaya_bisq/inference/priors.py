@@ -41,6 +41,13 @@ class Distribution:
     def is_unit_normal(self) -> bool:
         return (self.kind, self._loc, self._scale) == ("norm", 0, 1)
 
+    @property
+    def centre_and_width(self) -> tuple[float, float]:
+        """Those of a normal before it is truncated, or else the mean and standard deviation."""
+        if self.is_normal:
+            return float(self._loc), float(self._scale)
+        return float(self._frozen.mean()), float(self._frozen.std())
+
     def quantile(self, x: Array) -> Array:
         """The values that have as much of the prior below them as a unit normal has below x."""
         if self.kind == "uniform":

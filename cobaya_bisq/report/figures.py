@@ -25,8 +25,10 @@ from cobaya_bisq.result.storage import quietly
 from cobaya_bisq.result.summary import Summary, flag_of
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+MOST_FILLED = 2  # more filled contours or bands than this would hide each other
 TRIANGLE = ("r_lp", "r_d", "alpha_ap", "amplitude", "beta", "sigma", "f_sigma8")
+_MARKERS = [("r_dip", "dip", "v"), ("r_lp", "linear point", "o"), ("r_peak", "peak", "^")]
 _UNIT = r"[$h^{-1}$Mpc]"
 _SQUARED = r"[$h^{-2}$Mpc$^2$]"
 
@@ -92,6 +94,8 @@ def series_of(results: Results) -> list[Series]:
 def triangle_figure(results: Results, names: Sequence[str] = TRIANGLE) -> Figure:
     """GetDist's triangle of what may be quoted. Samples overlay, so give `names` no prefix."""
     every, roots = [s for s in series_of(results) if s.summary.constraints.keys() & names], []
+    # A sample without a detection would set the axes, and shrink all others to dots.
+    every = [series for series in every if series.summary.detected] or every
     if not every:
         raise BisqError("These results have no value to draw. Their `problems` say why.")
     for series in every:
@@ -122,7 +126,9 @@ def triangle(
         plotter.triangle_plot(
             roots,
             shown,
-            filled=True,
+            filled=len(roots) <= MOST_FILLED,
+            line_args=[{"color": colour, "ls": "-"} for colour in colours],
+            contour_ls=["-"] * len(roots),
             contour_colors=[*colours],
             legend_labels=[*labels],
             legend_loc="upper right",
@@ -146,18 +152,17 @@ def fit_figure(results: Results) -> Figure:
             weight = x**axes.power
             top = figure.add_subplot(grid[2 * row, column])
             bottom = figure.add_subplot(grid[2 * row + 1, column], sharex=top)
-            top.errorbar(x, weight * values, weight * errors, fmt="k.", lw=0.8, label=series.label)
-            top.plot(x, weight * best[part], color=series.colour, label="best fit")
+            top.errorbar(x, weight * values, weight * errors, fmt="k.", lw=0.8)
+            top.plot(x, weight * best[part], color=series.colour)
             if series.has_curves:
-                band(top, x, weight * draws[:, part], 68, series.colour, "68%")
+                band(top, x, weight * draws[:, part], 68, series.colour)
             top.set_ylabel(axes.y.replace("ELL", str(ell)))
             top.tick_params(labelbottom=False)
             bottom.axhspan(-1, 1, color="0.9")
             bottom.plot(x, (values - best[part]) / errors, "k.")
             reach = max(3, 1.15 * np.abs((values - best[part]) / errors).max())
             bottom.set(xlabel=axes.x, ylabel=r"residual / $\sigma$", ylim=(-reach, reach))
-            if column == 0:
-                top.legend(frameon=False)
+            top.set_title(series.label * (not column), fontsize=10, loc="left")
     return figure
 
 
@@ -166,43 +171,51 @@ def correlation_figure(results: Results) -> Figure:
     every = [series for series in series_of(results) if series.has_curves and series.tracer.is_lead]
     if not every:
         raise BisqError("These results have no curve to draw. Their `problems` say why.")
-    figure = Figure(figsize=(7, 4.4), layout="constrained")
-    axes = figure.subplots()
-    for series in every:
-        s = _fitted_range(series)
-        curves = s**2 * linear_correlation(series.result, series.tracer, s)
-        known = np.isfinite(curves).all(axis=0)
-        s, curves = s[known], curves[:, known]
-        median = np.median(curves, axis=0)
-        axes.plot(s, median, color=series.colour, label=series.label)
-        for level in (68, 95):
-            band(axes, s, curves, level, series.colour)
-        for base, marker in [("r_dip", "v"), ("r_lp", "o"), ("r_peak", "^")]:
-            if scale := series.summary.constraints.get(base):
-                height = np.interp(scale.median, s, median)
-                axes.errorbar(scale.median, height, xerr=scale.width, color="k", lw=1)
-                axes.plot(scale.median, height, marker, color=series.colour, mec="k", zorder=5)
-    s, tracer = np.linspace(*axes.get_xlim(), 200), every[0].tracer
-    if reference := tracer.shape.prior.basis.reference:
-        basis, fiducial = tracer.shape.prior.basis, tracer.options.fiducial
-        r_d = fiducial.r_drag * fiducial.h if fiducial else reference.r_drag
-        s = s.clip(*np.multiply(basis.r_range, r_d / reference.r_drag))
-        xi = reference.weights[: basis.size] @ basis(s * reference.r_drag / r_d)
-        whose = "fiducial" if fiducial else "its own"
-        axes.plot(
-            s,
-            s**2 * xi,
-            "k--",
-            lw=1,
-            label=rf"reference shape at {whose} $r_\mathrm{{d}}$ = {r_d:.1f}",
-        )
-    for name, marker in [("dip", "v"), ("linear point", "o"), ("peak", "^")]:
+    groups = [every] if len(every) <= MOST_FILLED else [[series] for series in every]
+    height = 4.4 if len(groups) == 1 else 1 + 1.8 * len(groups)
+    figure = Figure(figsize=(7, height), layout="constrained")
+    panels = figure.subplots(len(groups), sharex=True, squeeze=False)[:, 0]
+    for group, axes in zip(groups, panels, strict=True):
+        for series in group:
+            _correlation(axes, series)
+        axes.axhline(0, color="0.7", lw=0.8, zorder=0)
+        axes.set_ylabel(rf"$r^2\xi_\mathrm{{lin}}$ {_SQUARED}")
+        axes.margins(x=0)
+    references = [_reference(axes, g[0].tracer) for g, axes in zip(groups, panels, strict=True)]
+    if any(references):
+        whose = "fiducial" if all(s.tracer.options.fiducial for s in every) else "its own"
+        axes.plot([], [], "k--", lw=1, label=rf"reference shape at {whose} $r_\mathrm{{d}}$")
+    for _, name, marker in _MARKERS:
         axes.plot([], [], marker, color="w", mec="k", label=name)
-    axes.axhline(0, color="0.7", lw=0.8, zorder=0)
-    axes.set(xlabel=f"$r$ {_UNIT}", ylabel=rf"$r^2\xi_\mathrm{{lin}}(r)$ {_SQUARED}")
-    axes.set_xlim(s[0], s[-1])
+    axes.set_xlabel(f"$r$ {_UNIT}")
     figure.legend(frameon=False, loc="outside upper center", ncols=3, fontsize=9)
     return figure
+
+
+def _correlation(axes: Axes, series: Series) -> None:
+    s = _fitted_range(series)
+    curves = s**2 * linear_correlation(series.result, series.tracer, s)
+    known = np.isfinite(curves).all(axis=0)
+    s, curves = s[known], curves[:, known]
+    median = np.median(curves, axis=0)
+    axes.plot(s, median, color=series.colour, label=series.label)
+    for level in (68, 95):
+        band(axes, s, curves, level, series.colour)
+    for base, _, marker in _MARKERS:
+        if scale := series.summary.constraints.get(base):
+            height = np.interp(scale.median, s, median)
+            axes.errorbar(scale.median, height, xerr=scale.width, color="k", lw=1)
+            axes.plot(scale.median, height, marker, color=series.colour, mec="k", zorder=5)
+
+
+def _reference(axes: Axes, tracer: Tracer) -> bool:
+    """Draw the reference cosmology's shape, if the basis has one."""
+    basis, fiducial = tracer.shape.prior.basis, tracer.options.fiducial
+    if reference := basis.reference:
+        q = reference.r_drag / (fiducial.r_drag * fiducial.h) if fiducial else 1.0
+        s = np.linspace(*axes.get_xlim(), 200).clip(*np.divide(basis.r_range, q))
+        axes.plot(s, s**2 * (reference.weights[: basis.size] @ basis(q * s)), "k--", lw=1)
+    return bool(reference)
 
 
 def departure_figure(results: Results) -> Figure:
@@ -249,7 +262,7 @@ def modes_figure(results: Results, count: int = 4) -> Figure:
         bars.axhline(1, color="k", lw=0.8, ls=":")
         bars.set(xlabel="mode", ylabel="signal to noise", yscale="log", xticks=order)
         bars.set_ylim(bottom=0.01)
-        bars.legend(frameon=False)
+        bars.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=2, fontsize=9)
     return figure
 
 
@@ -262,8 +275,6 @@ def _fitted_range(series: Series) -> Array:
     return np.linspace(edges.min(), edges.max(), 201)
 
 
-def band(
-    axes: Axes, x: Array, draws: Array, level: float, colour: str, label: str | None = None
-) -> None:
+def band(axes: Axes, x: Array, draws: Array, level: float, colour: str) -> None:
     low, high = np.percentile(draws, [50 - level / 2, 50 + level / 2], axis=0)
-    axes.fill_between(x, low, high, color=colour, alpha=0.2, lw=0, label=label)
+    axes.fill_between(x, low, high, color=colour, alpha=0.2, lw=0)

@@ -18,7 +18,7 @@ from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import atomic_path, claim, save_figure
 from cobaya_bisq.inputs.configuration import COBAYA_KEYS
 from cobaya_bisq.plugin.theory import BasisTheory
-from cobaya_bisq.report import figures
+from cobaya_bisq.report import acoustic, figures
 from cobaya_bisq.report.cosmology import cosmology_figure, distance_figure
 from cobaya_bisq.result import tables
 from cobaya_bisq.result.problems import Problem
@@ -31,6 +31,9 @@ _FIGURES: dict[str, tuple[Callable[..., Any], Callable[[figures.Series], Any]]] 
         figures.triangle_figure,
         lambda series: series.summary.constraints.keys() & figures.TRIANGLE,
     ),
+    "dilations": (acoustic.dilation_figure, acoustic.has_dilations),
+    "feature": (acoustic.feature_figure, acoustic.has_wiggles),
+    "profile": (acoustic.profile_figure, acoustic.has_wiggles),
     "correlation": (figures.correlation_figure, lambda series: series.has_curves),
     "departure": (figures.departure_figure, lambda series: series.has_departure),
     "fit": (figures.fit_figure, lambda series: series.has_data),
@@ -41,12 +44,19 @@ _OF_COSMOLOGY = {"cosmology": cosmology_figure, "distances": distance_figure}
 _PLAIN = (str, int, float, list, tuple, dict)
 
 
-def write_report(results: figures.Results, output: Path | None = None, force: bool = False) -> str:
+def write_report(
+    results: figures.Results,
+    output: Path | None = None,
+    force: bool = False,
+    rows: tables.Rows = None,
+) -> str:
     """Write OUTPUT.html, .tex, .json and .FIGURE.pdf, and return the table as text.
 
     OUTPUT is by default the first result's prefix and `.report`, or `.comparison` for several.
-    Without `force`, it replaces only an earlier report of the same results.
+    Without `force`, it replaces only an earlier report of the same results. `rows` chooses
+    those of the table.
     """
+    tables.require_rows(rows)
     results = figures.listed(results)
     stem = output or beside(results[0].prefix, "report" if len(results) == 1 else "comparison")
     paths = {
@@ -82,7 +92,7 @@ def write_report(results: figures.Results, output: Path | None = None, force: bo
         save_figure(figure, paths[f"{name}.pdf"], mark)
         images[name] = base64.b64encode(png.getvalue()).decode()
 
-    write("tex", f"% {mark}\n{tables.as_latex(results, columns)}")
+    write("tex", f"% {mark}\n{tables.as_latex(results, columns, rows)}")
     record = {"written_by": mark} | _as_json(results, columns)
     write("json", json.dumps(record, indent=2, allow_nan=False) + "\n")
     environment = jinja2.Environment(
@@ -94,7 +104,7 @@ def write_report(results: figures.Results, output: Path | None = None, force: bo
         results=results,
         columns=columns,
         mark=mark,
-        table=tables.as_frame(columns),
+        table=tables.as_frame(columns, rows),
         cosmology=tables.cosmology_frame(results),
         model_notes=tables.model_notes,
         missing=missing,
@@ -107,7 +117,7 @@ def write_report(results: figures.Results, output: Path | None = None, force: bo
     )
     write("html", page)
     wrote = f"Wrote {stem}.html, .tex, .json and PDF figures."
-    return "\n".join([tables.as_text(results, columns), "", *missing, wrote])
+    return "\n".join([tables.as_text(results, columns, rows), "", *missing, wrote])
 
 
 def _as_json(results: Sequence[Result], columns: Mapping[str, CheckedSummary]) -> dict[str, Any]:
@@ -121,6 +131,8 @@ def _as_json(results: Sequence[Result], columns: Mapping[str, CheckedSummary]) -
             "prior_of_r_lp": summary.prior,
         }
         return {
+            "z_eff": summary.tracer.options.z_eff,
+            "correlation_of_DM_and_DH": summary.correlation,
             "detected": summary.detected,
             "share_without_feature": summary.without_feature,
             "constraints": {base: c._asdict() for base, c in summary.constraints.items()},

@@ -29,6 +29,9 @@ from cobaya_bisq.result.result import Result
 _OF_SAMPLER = [*SamplerOptions.model_fields]
 _OF_THEORY = [name for name in ModelOptions.model_fields if name not in _OF_SAMPLER]
 _OF_LIKELIHOOD = [name for options in OPTIONS for name in options.model_fields]
+_OPTIONS = dict.fromkeys(
+    [*_OF_THEORY, *_OF_LIKELIHOOD, *_OF_SAMPLER, "params", "prior", "packages_path"]
+)
 
 
 def fit(
@@ -57,24 +60,39 @@ def fit(
     its own, in every theory and every likelihood of multipoles. `name` labels the result in tables
     and figures, and `allow` names problems that are to withhold nothing.
     """
-    refuse_unknown(options, dict.fromkeys([*_OF_THEORY, *_OF_LIKELIHOOD, *_OF_SAMPLER]))
-    whole = read_input(info) if info is not None else {}
-    if info is None:
-        kind, options = _likelihood_for(options)
-        whole = {"theory": {THEORY: {"weights": "marginalised"}}, "likelihood": {kind: {}}}
+    options |= {"params": params, "prior": prior, "packages_path": packages_path}
+    whole = described(info, options)
+    name = name or Path(whole.get("output") or "fit").name
+    return Result.draw(configured(whole), sampler_options(whole, options), name, threshold, allow)
+
+
+def described(
+    info: Mapping[str, Any] | str | os.PathLike[str] | None, options: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The Cobaya input that these arguments of `fit` stand for."""
+    if info is not None:
+        return with_options(read_input(info), options)
+    refuse_unknown(options, _OPTIONS)
+    kind, options = _likelihood_for(options)
+    whole = {"theory": {THEORY: {"weights": "marginalised"}}, "likelihood": {kind: {}}}
+    return with_options(whole, options)
+
+
+def with_options(info: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy with these options in every theory and every likelihood of multipoles."""
+    refuse_unknown(options, _OPTIONS)
+    whole = dict(info)
     for kind, names in (("theory", _OF_THEORY), ("likelihood", _OF_LIKELIHOOD)):
         if given := {key: options[key] for key in names if key in options}:
             whole[kind] = {
                 key: own if class_of(key, own) == DISTANCES else (own or {}) | given
                 for key, own in (whole.get(kind) or {}).items()
             }
-    whole["params"] = dict(whole.get("params") or {}) | dict(params or {})
-    whole["prior"] = dict(whole.get("prior") or {}) | dict(prior or {})
-    if packages_path is not None:
-        whole["packages_path"] = str(Path(packages_path).absolute())
-    sampler = sampler_options(whole, {key: options[key] for key in _OF_SAMPLER if key in options})
-    name = name or Path(whole.get("output") or "fit").name
-    return Result.draw(configured(whole), sampler, name, threshold, allow)
+    for block in ("params", "prior"):
+        whole[block] = dict(whole.get(block) or {}) | dict(options.get(block) or {})
+    if options.get("packages_path") is not None:
+        whole["packages_path"] = str(Path(options["packages_path"]).absolute())
+    return whole
 
 
 def _likelihood_for(options: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
@@ -117,14 +135,12 @@ def read_input(info: Mapping[str, Any] | str | os.PathLike[str]) -> dict[str, An
     except InputSyntaxError as error:
         raise BisqError(f"{info} is not valid YAML: {error}") from None
     if not isinstance(found, dict) or not found:
-        raise BisqError(
-            f"{info} is empty, or is no Cobaya input. It needs `theory` and `likelihood`."
-        )
+        raise BisqError(f"{info} is empty, or holds no `key: value` lines.")
     return found
 
 
 def sampler_options(info: Mapping[str, Any], changes: Mapping[str, Any]) -> SamplerOptions:
-    """Those of the input's ImportanceSampler if it has one, with `changes`."""
+    """Those of the input's ImportanceSampler if it has one, with any among `changes`."""
     typed = dict(importance_block(info.get("sampler") or {}) or {})
     own = {name: typed[name] for name in typed.keys() - {"class", "version", "sampler_type"}}
-    return SamplerOptions.parse(own | dict(changes))
+    return SamplerOptions.parse(own | {key: changes[key] for key in _OF_SAMPLER if key in changes})

@@ -1,6 +1,5 @@
 """The posterior samples of a fit, with the model and the data that they came from."""
 
-import html
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -183,6 +182,10 @@ class Result:
         rows = self.rows.iloc[np.searchsorted(total, (np.arange(count) + 0.5) / count * total[-1])]
         return self.configuration.inputs_at(rows), rows
 
+    def table(self, rows: tables.Rows = None) -> pd.DataFrame:
+        """What printing shows, with a column for each tracer. `rows` chooses the rows."""
+        return tables.as_frame(columns_of([self]), rows)
+
     def save(self, prefix: str | Path, force: bool = False) -> None:
         """Write a Cobaya chain, which GetDist, `bisq report` and `bisq export` open."""
         storage.save(
@@ -197,7 +200,7 @@ class Result:
 
     def _repr_html_(self) -> str:
         columns = columns_of([self])
-        notes = "".join(f"<p>{html.escape(line)}</p>" for line in tables.notes([self], columns))
+        notes = tables.paragraphs(tables.notes([self], columns))
         frames = tables.as_frame(columns), tables.cosmology_frame([self])
         return notes + "".join(frame.to_html() for frame in frames if not frame.empty)
 

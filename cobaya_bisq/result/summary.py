@@ -75,6 +75,7 @@ class Summary:
     goodness: Goodness | None
     shape_p_value: float | None
     truth: dict[str, float]
+    correlation: float | None  # of D_M and D_H
 
     @classmethod
     def of(cls, result: "Result", tracer: Tracer) -> "Summary":
@@ -131,6 +132,7 @@ class Summary:
             goodness,
             None if withheld.issuperset(QUOTED) else shape_p_value,
             truth,
+            _correlation(rows, tracer) if "DM_over_rd" in constraints else None,
         )
 
     @property
@@ -159,10 +161,16 @@ class Summary:
         )
 
     @property
+    def significance(self) -> float | None:
+        """Of the detection, if the model describes the data."""
+        is_wrong = any(p.name in ("units", "bad_fit") and not p.allowed for p in self.problems)
+        return None if is_wrong or self.detection is None else self.detection.significance
+
+    @property
     def verdict(self) -> str:
         if self.detection is None:
             found = "No likelihood of ours, so no test for a feature"
-        elif any(each.name in ("units", "bad_fit") and not each.allowed for each in self.problems):
+        elif self.significance is None:
             return "The model does not describe these data, so there is no test for a feature."
         else:
             found = (
@@ -171,6 +179,12 @@ class Summary:
                 f"(Δχ² = {self.detection.delta_chi2:.1f})"
             )
         return f"{found}. {self.without_feature:.1%} of draws have no dip and peak."
+
+
+def _correlation(rows: pd.DataFrame, tracer: Tracer) -> float:
+    columns = rows[[tracer.name("DM_over_rd"), tracer.name("DH_over_rd")]]
+    covariance = np.cov(columns.T, aweights=rows["weight"])
+    return float(covariance[0, 1] / np.sqrt(covariance.diagonal().prod()))
 
 
 def _is_unusual(shape_p_value: float | None) -> bool:

@@ -1,19 +1,21 @@
 """The table of constraints, as text and LaTeX: medians and 68% intervals."""
 
+import html
 import math
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pandas as pd
 
+from cobaya_bisq.errors import BisqError
 from cobaya_bisq.inference.parameters import PARAMETERS, QUOTED
-from cobaya_bisq.result.problems import Problem
 from cobaya_bisq.result.summary import Constraint, Summary
 
 if TYPE_CHECKING:
     from cobaya_bisq.result.result import Result
 
 Summaries = Mapping[str, Summary]
+Rows = Sequence[str] | None  # of ROWS; None stands for all
 
 LEGEND = "Medians and 68% intervals. * marks a value that is mostly its prior."
 _LATEX = str.maketrans(
@@ -25,6 +27,7 @@ _LATEX = str.maketrans(
         "<": r"\textless{}",
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
+        **{"σ": r"$\sigma$", "ℓ": r"$\ell$", "−": "$-$"},
     }
 )
 
@@ -47,12 +50,58 @@ def interval(constraint: Constraint, latex: bool = False) -> str:
     )
 
 
-def cells(columns: Summaries, latex: bool = False) -> dict[str, list[str]]:
-    """For each parameter that any column may quote, its entry in each."""
+class StatisticRow(NamedTuple):
+    """A row that is no parameter. Its `entry` is None where it has no value."""
+
+    text: str
+    latex: str
+    entry: Callable[[Summary], str | None]
+
+
+def _worst_mc_error(summary: Summary) -> str | None:
+    errors = [own.mc_error / own.std for own in summary.constraints.values() if own.std]
+    return f"{max(errors):.3f}" if errors else None
+
+
+def _formatted(form: str, value: float | None) -> str | None:
+    return None if value is None else form.format(value)
+
+
+STATISTICS = {
+    "z_eff": StatisticRow(
+        "z_eff", r"$z_\mathrm{eff}$", lambda s: _formatted("{:g}", s.tracer.options.z_eff)
+    ),
+    "correlation": StatisticRow(
+        "corr(D_M, D_H)", r"$\rho(D_M, D_H)$", lambda s: _formatted("{:+.2f}", s.correlation)
+    ),
+    "chi2": StatisticRow(
+        "χ² / dof",
+        r"$\chi^2$ / dof",
+        lambda s: "{:.1f} / {:.1f}".format(*s.goodness) if s.goodness else None,
+    ),
+    "significance": StatisticRow(
+        "detection [σ]", r"Detection [$\sigma$]", lambda s: _formatted("{:.1f}", s.significance)
+    ),
+    "mc_error": StatisticRow(
+        "Monte Carlo error [σ]", r"Monte Carlo error [$\sigma$]", _worst_mc_error
+    ),
+}
+ROWS = ("z_eff", *QUOTED, *(name for name in STATISTICS if name != "z_eff"))
+
+
+def require_rows(rows: Rows) -> None:
+    for name in [name for name in rows or () if name not in ROWS]:
+        raise BisqError(f"The table has no row {name}. Choose from: {', '.join(ROWS)}.")
+
+
+def cells(columns: Summaries, rows: Rows = None, latex: bool = False) -> dict[str, list[str]]:
+    """For each row that any column has a value for, by its title, its entry in each."""
+    require_rows(rows)
+    summaries, dash = columns.values(), "--" if latex else "–"
 
     def cell(summary: Summary, base: str) -> str:
         if base not in summary.constraints:
-            return "withheld" if base in summary.withheld else "--" if latex else "–"
+            return "withheld" if base in summary.withheld else dash
         if PARAMETERS[base].owner == "geometry" and not summary.tracer.is_lead:
             return "shared"
         truth = f" (truth {summary.truth[base]:.4g})" if base in summary.truth else ""
@@ -62,11 +111,18 @@ def cells(columns: Summaries, latex: bool = False) -> dict[str, list[str]]:
             + truth
         )
 
-    return {
-        base: [cell(summary, base) for summary in columns.values()]
-        for base in QUOTED
-        if any(base in summary.constraints for summary in columns.values())
-    }
+    found = {}
+    for name in (rows or ROWS) if any(summary.constraints for summary in summaries) else ():
+        if row := STATISTICS.get(name):
+            if any(entries := [row.entry(summary) for summary in summaries]):
+                form = "${}$" if latex else "{}"
+                found[row.latex if latex else row.text] = [
+                    form.format(e) if e else dash for e in entries
+                ]
+        elif any(name in summary.constraints for summary in summaries):
+            title = f"${PARAMETERS[name].latex}$" + r" [$h^{-1}$Mpc]" * bool(PARAMETERS[name].unit)
+            found[title if latex else name + _unit(name)] = [cell(s, name) for s in summaries]
+    return found
 
 
 def sampling_notes(result: "Result") -> list[str]:
@@ -102,9 +158,8 @@ def notes(results: Sequence["Result"], columns: Summaries) -> list[str]:
     return lines
 
 
-def as_frame(columns: Summaries) -> pd.DataFrame:
-    rows = {base + _unit(base): row for base, row in cells(columns).items()}
-    return pd.DataFrame.from_dict(rows, orient="index", columns=[*columns])
+def as_frame(columns: Summaries, rows: Rows = None) -> pd.DataFrame:
+    return pd.DataFrame.from_dict(cells(columns, rows), orient="index", columns=[*columns])
 
 
 def cosmology_cells(results: Sequence["Result"], latex: bool = False) -> dict[str, dict[str, str]]:
@@ -128,49 +183,59 @@ def _unit(name: str) -> str:
     return f" [{PARAMETERS[name].unit}]" if name in PARAMETERS and PARAMETERS[name].unit else ""
 
 
-def as_text(results: Sequence["Result"], columns: Summaries) -> str:
-    frames = [own for own in (as_frame(columns), cosmology_frame(results)) if not own.empty]
-    lines = notes(results, columns)
-    for frame in frames:
-        table = [["", *frame], *frame.itertuples(name=None)]
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        lines += ["", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)]
-    return "\n".join(lines + [LEGEND] * bool(frames))
+def aligned(frame: pd.DataFrame) -> list[str]:
+    table = [["", *frame], *frame.itertuples(name=None)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
 
 
-def as_latex(results: Sequence["Result"], columns: Summaries) -> str:
+def paragraphs(lines: Sequence[str]) -> str:
+    return "".join(f"<p>{html.escape(line)}</p>" for line in lines)
+
+
+def escaped(text: str) -> str:
+    """For LaTeX. The braces keep a leading [ or * from the end of the row before."""
+    return "{" + text.translate(_LATEX) + "}"
+
+
+def as_text(results: Sequence["Result"], columns: Summaries, rows: Rows = None) -> str:
+    frames = [own for own in (as_frame(columns, rows), cosmology_frame(results)) if not own.empty]
+    lines = [line for frame in frames for line in ["", *aligned(frame)]]
+    return "\n".join(notes(results, columns) + lines + [LEGEND] * bool(frames))
+
+
+def as_latex(results: Sequence["Result"], columns: Summaries, rows: Rows = None) -> str:
     """A table of the tracers, and one of the cosmologies."""
-    general = [(result.name, each) for result in results for each in result.general_problems]
-    tables = []
-    if columns:
-        rows = {
-            f"${PARAMETERS[base].latex}$" + r" [$h^{-1}$Mpc]" * bool(PARAMETERS[base].unit): entries
-            for base, entries in cells(columns, latex=True).items()
-        }
-        found = [(name, each) for name, summary in columns.items() for each in summary.problems]
-        tables.append(_tabular([*columns], rows, general + found))
+
+    def table(
+        names: Iterable[str], body: Mapping[str, list[str]], owners: Mapping[str, Any]
+    ) -> str:
+        found = [(result.name, each) for result in results for each in result.general_problems]
+        found += [(name, each) for name, own in owners.items() for each in own.problems]
+        remarks = [
+            f"{name}: {each.sentence.partition(':')[0].capitalize()}"
+            + (", but quoted by request." if each.allowed else ".")
+            for name, each in found
+        ]
+        remarks += ["* Mostly its prior."] * any(
+            "*" in cell for own in body.values() for cell in own
+        )
+        return tabular(["Parameter", *map(escaped, names)], body, remarks)
+
+    tables = [table(columns, cells(columns, rows, latex=True), columns)] if columns else []
     if cosmologies := {result.name: result.cosmology for result in results if result.cosmology}:
         frame = cosmology_frame(results, latex=True)
-        rows = {name: entries for name, *entries in frame.itertuples(name=None)}
-        found = [(name, each) for name, own in cosmologies.items() for each in own.problems]
-        tables.append(_tabular([*frame], rows, general + found))
+        body = {name: entries for name, *entries in frame.itertuples(name=None)}
+        tables.append(table(frame, body, cosmologies))
     return "\n".join(tables)
 
 
-def _tabular(
-    names: list[str], rows: Mapping[str, list[str]], problems: list[tuple[str, Problem]]
-) -> str:
-    header = ["Parameter", *("{" + name.translate(_LATEX) + "}" for name in names)]
-    head, *body = (
-        " & ".join(row) + r" \\" for row in [header, *([name, *own] for name, own in rows.items())]
+def tabular(header: list[str], body: Mapping[str, list[str]], remarks: list[str]) -> str:
+    """The `header` and the `body` are LaTeX already, and the `remarks` are plain text."""
+    head, *rows = (
+        " & ".join(row) + r" \\" for row in [header, *([name, *own] for name, own in body.items())]
     )
-    remarks = [
-        f"{name}: {each.sentence.partition(':')[0].capitalize()}"
-        + (", but quoted by request." if each.allowed else ".")
-        for name, each in problems
-    ]
-    remarks += ["* Mostly its prior."] * any("*" in cell for own in rows.values() for cell in own)
-    footer = [rf"\multicolumn{{{len(header)}}}{{l}}{{{r.translate(_LATEX)}}} \\" for r in remarks]
-    begin = r"\begin{tabular}{l" + "c" * len(names) + "}"
-    lines = [begin, r"\hline", head, r"\hline", *body, r"\hline", *footer, r"\end{tabular}", ""]
+    footer = [rf"\multicolumn{{{len(header)}}}{{l}}{escaped(each)} \\" for each in remarks]
+    begin = r"\begin{tabular}{l" + "c" * (len(header) - 1) + "}"
+    lines = [begin, r"\hline", head, r"\hline", *rows, r"\hline", *footer, r"\end{tabular}", ""]
     return "\n".join(lines)

@@ -1,0 +1,242 @@
+"""How a result moves under other choices: the refits, their table and their whisker plot."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from cobaya_bisq.analysis.variations import Variation, usual_variations, varied
+from cobaya_bisq.errors import BisqError
+from cobaya_bisq.files import atomic_path, claim, save_figure
+from cobaya_bisq.inference.goodness import Goodness
+from cobaya_bisq.inputs.configuration import Configuration
+from cobaya_bisq.report.figures import COLOURS, plain
+from cobaya_bisq.result import THRESHOLD, tables
+from cobaya_bisq.result.fit import configured, described, sampler_options
+from cobaya_bisq.result.result import Result
+from cobaya_bisq.result.storage import beside, plain_label
+from cobaya_bisq.result.summary import Constraint
+
+BASELINE = "baseline"
+LEGEND = "Medians and 68% intervals, with the shift from the baseline in the baseline's σ."
+
+
+class Refit(NamedTuple):
+    """What may be quoted, by the names of a chain's columns."""
+
+    constraints: dict[str, Constraint]
+    goodness: list[Goodness]
+    problems: list[str]
+
+    @classmethod
+    def of(cls, result: Result) -> "Refit":
+        summaries = result.summaries.values()
+        found = {s.tracer.name(base): own for s in summaries for base, own in s.constraints.items()}
+        found |= result.cosmology.constraints if result.cosmology else {}
+        goodness = dict.fromkeys(summary.goodness for summary in summaries if summary.goodness)
+        return cls(found, [*goodness], result.problems)
+
+    @property
+    def chi2(self) -> str:
+        return "{:.1f} / {:.1f}".format(*np.sum([own[:2] for own in self.goodness], axis=0))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Robustness:
+    """`refits` has the baseline first. `skipped` gives the cause for each that could not run."""
+
+    refits: dict[str, Refit]
+    labels: dict[str, str]
+    skipped: dict[str, str]
+
+    def shift(self, variation: str, name: str) -> float | None:
+        """Of the median, in the baseline's σ. None if either does not quote it."""
+        base, own = (self.refits[each].constraints.get(name) for each in (BASELINE, variation))
+        return (own.median - base.median) / base.width if base and own else None
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A row for each variation, and for each quantity its median, error and shift."""
+        rows = {
+            variation: {
+                (name, field): value
+                for name in self.labels
+                for own in [refit.constraints.get(name)]
+                for field, value in {
+                    "median": own and own.median,
+                    "error": own and own.width,
+                    "shift": self.shift(variation, name),
+                }.items()
+            }
+            for variation, refit in self.refits.items()
+        }
+        return pd.DataFrame.from_dict(rows, orient="index", dtype=float)
+
+    def figure(self) -> Figure:
+        """A whisker for each variation, over the baseline's 68% band."""
+        size = 2.4 + 2.1 * len(self.labels), 1 + 0.24 * len(self.refits)
+        figure = Figure(figsize=size, layout="constrained")
+        panels = figure.subplots(1, len(self.labels), sharey=True, squeeze=False)[0]
+        for axes, (name, label) in zip(panels, self.labels.items(), strict=True):
+            base = self.refits[BASELINE].constraints[name]
+            axes.axvspan(base.lower_68, base.upper_68, color="0.9")
+            axes.axvline(base.median, color="0.5", lw=0.8)
+            for row, refit in enumerate(self.refits.values()):
+                if own := refit.constraints.get(name):
+                    errors = [[own.median - own.lower_68], [own.upper_68 - own.median]]
+                    colour = COLOURS[0] if row else "k"
+                    axes.errorbar(own.median, row, xerr=errors, fmt="o", ms=4, color=colour)
+                elif refit.problems:
+                    axes.text(base.median, row, "withheld", ha="center", va="center", size=8)
+            axes.set_xlabel(f"${label}$")
+            axes.locator_params(axis="x", nbins=4)
+        panels[0].set_yticks(range(len(self.refits)), [plain(name) for name in self.refits])
+        panels[0].set_ylim(len(self.refits) - 0.4, -0.6)
+        return figure
+
+    def write(self, output: str | os.PathLike[str], force: bool = False) -> list[Path]:
+        """Write OUTPUT.txt, .tex, .json and .pdf. Without `force` it replaces only its own."""
+        paths, mark = claim_files(Path(output), force)
+        rows = {tables.escaped(name): self._cells(name, latex=True) for name in self.refits}
+        heads = [*(f"${label}$" for label in self.labels.values()), r"$\chi^2$ / dof"]
+        remarks = [
+            f"{name}: {p.partition(':')[0]}"
+            for name, own in self.refits.items()
+            for p in own.problems
+        ]
+        record = {
+            name: {
+                "constraints": {n: own._asdict() for n, own in refit.constraints.items()},
+                "shifts": {n: self.shift(name, n) for n in self.labels},
+                "goodness_of_fit": [own._asdict() for own in refit.goodness],
+                "problems": refit.problems,
+            }
+            for name, refit in self.refits.items()
+        }
+        whole = {"written_by": mark, "variations": record, "skipped": self.skipped}
+        latex = tables.tabular(["Variation", *heads], rows, remarks)
+        texts = f"# {mark}\n{self}\n", f"% {mark}\n{latex}", json.dumps(whole, indent=2) + "\n"
+        for path, text in zip(paths, texts, strict=False):
+            with atomic_path(path) as scratch:
+                scratch.write_text(text, encoding="utf-8")
+        save_figure(self.figure(), paths[-1], mark)
+        return paths
+
+    def _cells(self, variation: str, latex: bool = False) -> list[str]:
+        refit, cells = self.refits[variation], []
+        for name in self.labels:
+            if own := refit.constraints.get(name):
+                form = r" (${:+.2f}\sigma$)" if latex else " ({:+.2f}σ)"
+                shift = form.format(self.shift(variation, name)) * (variation != BASELINE)
+                cells.append(tables.interval(own, latex) + shift)
+            else:
+                cells.append("withheld" if refit.problems else "--" if latex else "–")
+        return [*cells, refit.chi2]
+
+    @property
+    def _frame(self) -> pd.DataFrame:
+        rows = {name: self._cells(name) for name in self.refits}
+        return pd.DataFrame.from_dict(rows, orient="index", columns=[*self.labels, "χ² / dof"])
+
+    @property
+    def _notes(self) -> list[str]:
+        notes = [f"{name}: {each}" for name, own in self.refits.items() for each in own.problems]
+        return [LEGEND, *notes, *(f"Skipped {name}: {why}" for name, why in self.skipped.items())]
+
+    def __repr__(self) -> str:
+        return "\n".join([*tables.aligned(self._frame), *self._notes])
+
+    def _repr_html_(self) -> str:
+        return self._frame.to_html() + tables.paragraphs(self._notes)
+
+
+def claim_files(stem: Path, force: bool) -> tuple[list[Path], str]:
+    paths = [beside(stem, suffix) for suffix in ("txt", "tex", "json", "pdf")]
+    return paths, claim(paths, "robustness", [(stem, "")], force)
+
+
+def robustness(
+    info: Mapping[str, Any] | str | os.PathLike[str] | None = None,
+    /,
+    *,
+    variations: Mapping[str, Variation] | None = None,
+    usual: bool = True,
+    quantities: list[str] | None = None,
+    threshold: float = THRESHOLD,
+    allow: tuple[str, ...] | list[str] = (),
+    **options: Any,
+) -> Robustness:
+    """Fit as `fit` would, and again under the `usual` variations and your own.
+
+    Each of `variations` has a name, and the options of `fit` that it changes. `quantities` are the
+    columns of the table, by their names in a chain.
+    """
+    whole = described(info, options)
+    baseline, sampler = configured(whole), sampler_options(whole, options)
+    if not baseline.sources:
+        raise BisqError("This input fits no multipoles, so it has no choices to vary.")
+    own = dict(variations or {})
+    if BASELINE in own or not all(isinstance(each, Mapping) for each in own.values()):
+        raise BisqError(
+            "Give each variation a name other than baseline, and its options, as in "
+            "`wide cuts: {s_range: [40, 160]}`."
+        )
+    # Yours are set up first, so that a mistake in one costs no time.
+    checked = {}
+    for name, variation in own.items():
+        try:
+            checked[str(name)] = varied(whole, baseline, variation)
+            checked[str(name)].require_batched()
+        except BisqError as error:
+            raise BisqError(f"The variation {name!r}: {error}") from None
+
+    def refit(configuration: Configuration) -> Refit:
+        return Refit.of(Result.draw(configuration, sampler, "fit", threshold, allow))
+
+    refits, skipped = {BASELINE: refit(baseline)}, {}
+    labels = _labels(baseline, refits[BASELINE], quantities)
+    for name, variation in usual_variations(baseline).items() if usual else ():
+        try:
+            configuration = varied(whole, baseline, variation)
+            if name.startswith(("s_", "k_")) and _size(configuration) == _size(baseline):
+                raise BisqError("It keeps the same bins.")
+            refits[name] = refit(configuration)
+        except BisqError as error:
+            skipped[name] = str(error)
+    return Robustness(
+        refits | {name: refit(each) for name, each in checked.items()}, labels, skipped
+    )
+
+
+def _size(configuration: Configuration) -> int:
+    return sum(len(each.values) for each in configuration.posterior.observations.values())
+
+
+def _labels(baseline: Configuration, refit: Refit, quantities: list[str] | None) -> dict[str, str]:
+    quoted = refit.constraints
+    if refit.problems and not any(name.endswith(("r_d", "r_lp")) for name in quoted):
+        raise BisqError("\n".join(["The baseline may not be quoted.", *refit.problems]))
+    if quantities is None and baseline.has_cosmology:
+        quantities = [name for name in ("Omega_m", "h", "w0", "wa") if name in quoted]
+    if not quantities:
+        quantities = [
+            name
+            for tracer in baseline.tracers
+            for base in (
+                "r_lp",
+                "alpha_iso" if tracer.has("alpha_iso") else "r_d",
+                "alpha_ap",
+                "f_sigma8",
+            )
+            if (name := tracer.name(base)) in quoted
+        ]
+    for name in [name for name in quantities if name not in quoted]:
+        raise BisqError(f"The baseline quotes no {name}. Choose from: {', '.join(quoted)}.")
+    return {name: baseline.params[name].get("latex") or plain_label(name) for name in quantities}
