@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from cobaya import run
+from cobaya import get_model
 from common import boss_cosmology
 from scipy.stats import qmc
 from unusual import BOSS_VOLUME
@@ -111,19 +111,12 @@ def as_emulated(spectrum: Spectrum, basis: Basis) -> Spectrum:
 
 
 def against(code: str, when: str = "after") -> None:
-    """Two BOSS bins: a Markov chain with the Boltzmann code, against the emulator."""
+    """Two BOSS bins: the emulator's posterior, reweighted to the Boltzmann code's likelihood."""
     info = boss_cosmology(is_reconstructed=when == "after")
-    emulated = fit(info, n_effective=30_000)
-    theory, rows = info["theory"]["cobaya_bisq.BasisTheory"], emulated.rows
-    names = ["Omega_m", "h", "omega_b", "n_s"]
-    params: dict[str, Any] = {}
-    for name in names:
-        own = emulated.cosmology.constraints[name]
-        params[name] = emulated.configuration.params[name] | {"ref": [own.mean, own.std / 10]}
+    emulated = fit(info)
+    names = ["Omega_m", "h", "omega_b", *["n_s"] * (when != "after")]
+    params: dict[str, Any] = {name: emulated.configuration.params[name] for name in names}
     settings: dict[str, Any] = {"N_ncdm": 0}
-    if when == "after":  # nothing depends on the tilt
-        del params["n_s"]
-        names.pop()
     if code == "camb":
         settings = {"num_massive_neutrinos": 0, "nnu": 3.044}
         params = {name: own | {"drop": True} for name, own in params.items()} | {
@@ -133,33 +126,15 @@ def against(code: str, when: str = "after") -> None:
             "mnu": 0,
             **({"ns": "lambda n_s: n_s"} if "n_s" in names else {}),
         }
-    sampled = [
-        name for name in emulated.configuration.priors.sampled if name in names or "_" in name
-    ]
-    sampled = [name for name in sampled if name != "n_s" or name in names]
-    mcmc = {
-        "covmat": np.cov(rows[sampled].T, aweights=rows["weight"]),
-        "covmat_params": sampled,
-        "Rminus1_stop": 0.01,
-        "oversample_power": 0.7,
-        "seed": 1,
-    }
-    theories = {code: {"path": "global", "extra_args": settings}}
-    theories["cobaya_bisq.BasisTheory"] = theory | {"spectrum": "boltzmann"}
-    done = run(
-        info | {"theory": theories, "params": params, "sampler": {"mcmc": mcmc}}, no_mpi=True
-    )
-    chain = done[1].samples(to_getdist=True, skip_samples=0.1)
+    theories = {name: own | {"spectrum": "boltzmann"} for name, own in info["theory"].items()}
+    theories[code] = {"path": "global", "extra_args": settings}
+    model, rows = get_model(info | {"theory": theories, "params": params}), emulated.draws(200)[1]
+    exact = [model.loglike(dict(row))[0] for _, row in rows[model.prior.params].iterrows()]
+    weights = np.exp(exact + rows["chi2"] / 2)
     for name in names:
-        own, size = (
-            emulated.cosmology.constraints[name],
-            chain.getEffectiveSamples(chain.index[name]),
-        )
-        print(
-            f"{name}: {own.mean:.4f} ± {own.std:.4f}; {code} differs by "
-            f"{(chain.mean(name) - own.mean) / own.std:+.3f}σ ± {size**-0.5:.3f}σ, "
-            f"and its error by {chain.std(name) / own.std - 1:+.1%}"
-        )
+        shift = (np.average(rows[name], weights=weights) - rows[name].mean()) / rows[name].std()
+        ratio = np.sqrt(np.cov(rows[name], aweights=weights) / rows[name].var())
+        print(f"{code}, {when}: {name} moves by {shift:+.3f}σ, and its error by {ratio - 1:+.1%}")
 
 
 def show(title: str, found: list[list[float]]) -> None:

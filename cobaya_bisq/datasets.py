@@ -1,11 +1,5 @@
 """Public measurements that `cobaya-install` fetches into Cobaya's packages folder.
 
-To wire a likelihood, let it inherit `InstallsDatasets`, and turn its option `dataset` into files:
-
-    class XiLikelihood(InstallsDatasets, Likelihood): ...
-
-    data, covariance = dataset_files(self.dataset, self.packages_path)
-
 Cobaya's installer passes none of a component's options, so it fetches every data set (0.2 MB).
 The environment variable BISQ_DATA_MIRROR may name a URL that serves the same file names.
 
@@ -13,17 +7,14 @@ The BOSS DR12 files are by Ross et al. 2017 (arXiv:1607.03145), from
 github.com/ashleyjross/BAOfit: ξ0 and ξ2 after RecIso reconstruction with 15 Mpc/h smoothing.
 """
 
-import hashlib
 import logging
 import os
 from collections.abc import Collection
-from http.client import HTTPException
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.error import HTTPError
 
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.files import atomic_path, sha256
+from cobaya_bisq.files import sha256
 
 MIRROR_VARIABLE = "BISQ_DATA_MIRROR"
 
@@ -31,8 +22,6 @@ _BAOFIT = (
     "https://raw.githubusercontent.com/ashleyjross/BAOfit/"
     "6557eefb380eeb06d69429efdab1e08ad4b364e5/exampledata/Ross_2016_COMBINEDDR12"
 )
-_TIMEOUT_SECONDS = 30
-_MOST_BYTES = 2**24
 
 _log = logging.getLogger("cobaya_bisq")
 
@@ -145,12 +134,11 @@ class InstallsDatasets:
         return all(_is_intact(file, _folder(path)) for file in _all_files())
 
     @classmethod
-    def install(cls, path: str, force: bool = False, data: bool = True, **_: Any) -> bool:
+    def install(cls, path: str, data: bool = True, **_: Any) -> bool:
         folder = _folder(path)
         try:
             for file in _all_files() if data else ():
-                if force or not _is_intact(file, folder):
-                    download(file, folder)
+                download(file, folder)
         except BisqError as error:
             # The installer answers an exception with advice to delete the whole packages folder.
             _log.error("%s", error)
@@ -159,33 +147,16 @@ class InstallsDatasets:
 
 
 def download(file: RemoteFile, folder: Path) -> None:
-    """Fetch one file. It appears in `folder` only once it is whole and its checksum is right."""
-    from urllib.request import urlopen  # Only the installer pays for this import.
+    """Fetch a file unless it is intact. It appears in `folder` only once its checksum is right."""
+    import pooch  # only the installer pays for this import
 
     url = f"{(os.environ.get(MIRROR_VARIABLE) or file.folder_url).rstrip('/')}/{file.name}"
-    remedy = (
-        f"Run cobaya-install again, name a mirror in {MIRROR_VARIABLE}, or copy the file into "
-        f"{folder}."
-    )
-    _log.info("Fetching %s", url)
     try:
-        with urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
-            content = response.read(_MOST_BYTES)
-            announced = int(response.headers.get("Content-Length", 0))
-    except (OSError, HTTPException, ValueError) as error:
-        if isinstance(error, HTTPError):
-            error.close()
-        raise BisqError(f"{url} could not be fetched ({error}). {remedy}") from None
-    if len(content) < min(announced, _MOST_BYTES):
-        raise BisqError(f"{url} was cut off after {len(content)} of {announced} bytes. {remedy}")
-    if hashlib.sha256(content).hexdigest() != file.sha256:
-        raise BisqError(f"{url} has the wrong checksum, so it is not the published file. {remedy}")
-    try:
-        with atomic_path(folder / file.name) as scratch:
-            scratch.write_bytes(content)
-    except OSError as error:
+        pooch.retrieve(url, f"sha256:{file.sha256}", file.name, folder)
+    except (OSError, ValueError) as error:
         raise BisqError(
-            f"{folder} cannot be written ({error.strerror}). Choose another packages folder."
+            f"{url} could not be fetched ({error}). Run cobaya-install again, name a mirror in "
+            f"{MIRROR_VARIABLE}, or copy the file into {folder}."
         ) from None
 
 

@@ -4,7 +4,15 @@ from collections.abc import Callable, Iterable, Mapping
 from difflib import get_close_matches
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, WrapValidator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    WrapValidator,
+    model_validator,
+)
 
 from cobaya_bisq.errors import BisqError
 
@@ -49,9 +57,15 @@ def refuse_unknown(names: Iterable[str], valid: Iterable[str]) -> None:
 
 
 class Options(BaseModel):
-    """A frozen set of options, each with a description."""
+    """A frozen set of options, be they of a component or of a training recipe."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_the_nearest_option(cls, given: Any) -> Any:
+        refuse_unknown(given if isinstance(given, Mapping) else (), cls.model_fields)
+        return given
 
     def typed(self, **selection: Any) -> dict[str, Any]:
         """Its values as a mapping. pydantic would warn of a `Keyed` one."""

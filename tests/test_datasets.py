@@ -80,9 +80,12 @@ def test_install_fetches_only_what_is_missing_or_damaged(server, toy, tmp_path):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda server: server.cut_off.add("cov.txt"), "cut off after 7 of 14 bytes"),
+        (lambda server: server.cut_off.add("cov.txt"), "7 bytes read, 7 more expected"),
         (lambda server: server.files.pop("cov.txt"), "404"),
-        (lambda server: server.files.update({"cov.txt": b"<html>"}), "wrong checksum"),
+        (
+            lambda server: server.files.update({"cov.txt": b"<html>"}),
+            "does not match the known hash",
+        ),
     ],
 )
 def test_a_failed_download_leaves_no_file(spoil, message, server, toy, tmp_path, caplog):
@@ -93,10 +96,10 @@ def test_a_failed_download_leaves_no_file(spoil, message, server, toy, tmp_path,
     assert files_under(tmp_path) == ["xi.txt"]
 
 
-def test_a_failed_forced_download_keeps_the_good_file(server, toy, tmp_path):
+def test_a_forced_install_keeps_the_good_files(server, toy, tmp_path):
     assert InstallsDatasets.install(path=str(tmp_path))
     server.cut_off.add("xi.txt")
-    assert not InstallsDatasets.install(path=str(tmp_path), force=True)
+    assert InstallsDatasets.install(path=str(tmp_path), force=True)
     assert InstallsDatasets.is_installed(path=str(tmp_path))
 
 

@@ -118,7 +118,7 @@ def sensitivity(
         priors = priors.holding(
             {n: 0.0 for s in shapes for n in s.default_priors if n not in known}
         )
-        for part in configuration.posterior_of(changed, priors).parts:
+        for part in configuration.posterior_of(changed, priors).independent_parts:
             tracers = [
                 t
                 for t in part.tracers.values()

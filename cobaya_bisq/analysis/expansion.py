@@ -75,7 +75,7 @@ def _without_cosmology(result: Result) -> list[DistanceComparison]:
     """The distances of each detection, refitted with a free shape and a free geometry."""
     configuration, found = result.configuration, []
     models = [m.changed(spectrum="free") for m in configuration.models_with_data]
-    for part in configuration.posterior_of(models, configuration.priors).parts:
+    for part in configuration.posterior_of(models, configuration.priors).independent_parts:
         summaries = {prefix: result.summaries[prefix] for prefix in part.tracers}
         shown = [p for p, s in summaries.items() if s.detected and s.tracer.has_cosmology]
         samples = sample(part, SamplerOptions.parse({"n_effective": 600})) if shown else None

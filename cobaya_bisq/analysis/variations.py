@@ -7,7 +7,8 @@ from typing import Any
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.inference.observation import Observation
 from cobaya_bisq.inference.parameters import positive_normal
-from cobaya_bisq.inputs.configuration import Configuration, as_block
+from cobaya_bisq.inputs.components import as_block
+from cobaya_bisq.inputs.configuration import Configuration
 from cobaya_bisq.measurement.points import SCALE
 from cobaya_bisq.result.fit import configured, with_options
 

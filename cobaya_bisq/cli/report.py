@@ -22,12 +22,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     import logging
 
-    import matplotlib
-
     from cobaya_bisq.parallel import one_thread
     from cobaya_bisq.report import write_report
 
-    matplotlib.use("agg")  # GetDist draws through pyplot, which would look for a screen
     logging.getLogger("matplotlib").setLevel(logging.WARNING)  # Cobaya's logger would echo it
     with one_thread():
         print(write_report(chains(arguments), arguments.output, arguments.force, arguments.rows))

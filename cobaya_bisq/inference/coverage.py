@@ -6,7 +6,8 @@ from cobaya_bisq.errors import BisqError
 from cobaya_bisq.inference.observation import Observation
 from cobaya_bisq.inference.options import TracerOptions
 from cobaya_bisq.inference.priors import Priors
-from cobaya_bisq.inference.tracer import CosmologicalShape, Tracer
+from cobaya_bisq.inference.shape import CosmologicalShape
+from cobaya_bisq.inference.tracer import Tracer
 from cobaya_bisq.measurement import Statistic
 from cobaya_bisq.physics.fourier import SpectrumMultipoles
 

@@ -14,7 +14,8 @@ from cobaya_bisq.inference.marginal import Conditional
 from cobaya_bisq.inference.model import shapes_of
 from cobaya_bisq.inference.observation import Observation
 from cobaya_bisq.inference.priors import Params
-from cobaya_bisq.inference.tracer import Shape, Tracer
+from cobaya_bisq.inference.shape import Shape
+from cobaya_bisq.inference.tracer import Tracer
 from cobaya_bisq.measurement import Statistic
 from cobaya_bisq.physics.power import Multipoles
 

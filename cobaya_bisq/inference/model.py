@@ -16,7 +16,8 @@ from cobaya_bisq.inference.cosmology import Emulation, Universe
 from cobaya_bisq.inference.observation import Observation
 from cobaya_bisq.inference.options import ModelOptions
 from cobaya_bisq.inference.priors import BatchedFunction, Params, Priors
-from cobaya_bisq.inference.tracer import CosmologicalShape, Shape, Tracer
+from cobaya_bisq.inference.shape import CosmologicalShape, Shape
+from cobaya_bisq.inference.tracer import Tracer
 from cobaya_bisq.physics.template import TabulatedTemplate
 from cobaya_bisq.physics.weight_prior import EveryWeight, WeightPrior
 

@@ -119,7 +119,7 @@ class Posterior:
         return self.over(self._residuals, points)
 
     @cached_property
-    def parts(self) -> list["Posterior"]:
+    def independent_parts(self) -> list["Posterior"]:
         """The posteriors whose product this is. Each takes what its likelihoods and ties need."""
         sampled = self.priors.sampled_behind
         members: dict[Likelihood | str, set[str]] = {
@@ -141,7 +141,7 @@ class Posterior:
         return [self] if is_whole else parts
 
     def part_of(self, prefix: str) -> "Posterior":
-        return next(part for part in self.parts if prefix in part.tracers)
+        return next(part for part in self.independent_parts if prefix in part.tracers)
 
     def axes_of(self, tracer: Tracer) -> list[int]:
         """The coordinates on which a tracer's prediction depends."""

@@ -44,10 +44,10 @@ class Samples(NamedTuple):
 def sample(posterior: Posterior, options: SamplerOptions, salt: Sequence[int] = ()) -> Samples:
     """Draw each part from a seed of its own, so that no part depends on the others."""
     seed = [options.seed or 0, *salt]
-    target = options.n_effective * (_RESAMPLING_LOSS if len(posterior.parts) > 1 else 1)
+    target = options.n_effective * (_RESAMPLING_LOSS if len(posterior.independent_parts) > 1 else 1)
     found, n_draws = [], 0
     with one_thread():
-        for part in posterior.parts:
+        for part in posterior.independent_parts:
             rng = np.random.default_rng([*seed, _signature(part)])
             sampling = ImportanceSampling(part, rng)
             found.append((part, sampling.run(target, options.budget), rng))

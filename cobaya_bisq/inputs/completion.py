@@ -9,7 +9,7 @@ from cobaya_bisq.errors import BisqError
 from cobaya_bisq.inference.coverage import against_shape
 from cobaya_bisq.inference.observation import Observation
 from cobaya_bisq.inference.options import ComparisonOptions, ModelOptions, TracerOptions
-from cobaya_bisq.inputs.configuration import (
+from cobaya_bisq.inputs.components import (
     as_block,
     class_of,
     foreign_components,

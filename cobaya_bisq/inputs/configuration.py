@@ -1,41 +1,37 @@
 """A whole fit as a Cobaya input describes it: its models, its data and its posterior."""
 
-from collections.abc import Collection, Iterator, Mapping, MutableMapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cached_property
 from typing import Any, Self
 
-from cobaya.tools import resolve_packages_path
-
 from cobaya_bisq.arrays import Columns
-from cobaya_bisq.basis import SHIPPED, Basis
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.files import sha256, verified
 from cobaya_bisq.inference.compression import compressed
 from cobaya_bisq.inference.cosmology import Emulation
 from cobaya_bisq.inference.importance import require_few_parameters
 from cobaya_bisq.inference.model import BaoModel
 from cobaya_bisq.inference.observation import Observation
-from cobaya_bisq.inference.options import ModelOptions
 from cobaya_bisq.inference.posterior import Posterior
 from cobaya_bisq.inference.priors import Function, Priors
 from cobaya_bisq.inference.tracer import Tracer
 from cobaya_bisq.inputs import params as blocks
+from cobaya_bisq.inputs.components import (
+    COBAYA_KEYS,
+    THEORY,
+    as_block,
+    checked_model,
+    class_of,
+    foreign_components,
+    source_of,
+)
 from cobaya_bisq.inputs.distances import DISTANCES, DistanceOptions, DistanceSource
-from cobaya_bisq.inputs.source import OBSERVABLES, Source, absolute_paths, options_of
+from cobaya_bisq.inputs.source import Source
 from cobaya_bisq.options import refuse_unknown
 from cobaya_bisq.parallel import one_thread
 
-THEORY = "cobaya_bisq.BasisTheory"
-SAMPLER = "cobaya_bisq.ImportanceSampler"
-MODEL_BLOCKS = ("theory", "likelihood", "params", "prior", "packages_path")
-# Keys of a component's block that are Cobaya's, or that it fills in.
-COBAYA_KEYS = (
-    *("class", "external", "python_path", "package_install", "aliases", "renames", "provides"),
-    *("requires", "params", "prior", "input_params", "output_params", "speed", "stop_at_error"),
-    *("version", "type", "checksums", "record", "mode_format"),
-)
+_BLOCKS = ("theory", "likelihood", "params", "prior", "packages_path")
 _NOT_YET_SET_UP = Posterior((), Priors({}))
 
 
@@ -59,7 +55,7 @@ class Configuration:
     @classmethod
     def read(cls, typed: Mapping[str, Any]) -> Self:
         """Read the files and set up the posterior. Other codes' components are only listed."""
-        info = {name: typed[name] for name in MODEL_BLOCKS if typed.get(name)}
+        info = {name: typed[name] for name in _BLOCKS if typed.get(name)}
         foreign = [*foreign_components(info)]
         theories, likelihoods = (
             {
@@ -76,7 +72,7 @@ class Configuration:
         }
         if not theories and not distances:
             raise BisqError(f"This run uses neither {THEORY} nor {DISTANCES}.")
-        models = {name: _model(block) for name, block in theories.items()}
+        models = {name: checked_model(block) for name, block in theories.items()}
         sources = {}
         for name, block in likelihoods.items():
             if name in distances:
@@ -244,7 +240,7 @@ class Configuration:
         if not all(model.options.sample_features for model in self.models.values()):
             raise BisqError("`sample_features: false` is for `mcmc` alone. Leave it out.")
         self.require_known_parameters()
-        for part in self.posterior.parts:
+        for part in self.posterior.independent_parts:
             require_few_parameters(part)
 
     def require_known_parameters(self) -> None:
@@ -290,64 +286,9 @@ def set_up(
         return model, *compressed(Posterior.of(model, observations, priors))
 
 
-def source_of(name: str, block: MutableMapping[str, Any], info: Mapping[str, Any]) -> Source:
-    """That of a likelihood's block. Its paths become absolute, for the sake of a stored chain."""
-    kind = class_of(name, block)
-    refuse_unknown(block.keys() - COBAYA_KEYS, options_of(kind))
-    block.update(absolute_paths(block))
-    return Source(
-        kind, {**block, "packages_path": info.get("packages_path") or resolve_packages_path()}
-    )
-
-
 def refuse_unbatched(components: list[str]) -> None:
     if components:
         raise BisqError(
             "The importance sampler evaluates thousands of points at once, and cannot do so for "
             f"{', '.join(components)}. Run this input with Cobaya and `sampler: {{mcmc: }}`."
         )
-
-
-def foreign_components(info: Mapping[str, Any]) -> Iterator[str]:
-    for kind, ours in (("theory", [THEORY]), ("likelihood", [*OBSERVABLES, DISTANCES])):
-        if not isinstance(blocks := info.get(kind) or {}, Mapping):
-            raise BisqError(f"`{kind}` must be a mapping, such as {{{ours[0]}: {{...}}}}.")
-        yield from (name for name, own in blocks.items() if class_of(name, own) not in ours)
-
-
-def importance_block(sampler: Mapping[str, Any]) -> dict[str, Any] | None:
-    """The options in a `sampler` block, if it is our sampler's."""
-    return next(
-        (as_block(own) for name, own in sampler.items() if class_of(name, own) == SAMPLER), None
-    )
-
-
-def class_of(name: str, given: Any) -> str:
-    block = as_block(given)
-    target = block.get("external") or block.get("class") or name
-    if isinstance(target, type):
-        target = f"{target.__module__}.{target.__name__}"
-    path = str(target).split(".")
-    return f"{path[0]}.{path[-1]}"
-
-
-def as_block(given: Any) -> dict[str, Any]:
-    return dict(given or {}) if isinstance(given or {}, Mapping) else {"external": given}
-
-
-def _model(block: Mapping[str, Any]) -> BaoModel:
-    refuse_unknown(block.keys() - COBAYA_KEYS, ModelOptions.model_fields)
-    return model_of(block)
-
-
-def model_of(block: Mapping[str, Any]) -> BaoModel:
-    """That of a theory's block. A stored chain finds a shipped basis by its checksum."""
-    options, stored = ModelOptions.pick(block), block.get("checksums")
-    if stored and "record" in block and "anisotropic_shift" not in block:  # a chain of 0.1.0
-        options = options.model_copy(update={"anisotropic_shift": False})
-    if stored and Basis.locate(options.basis).parent == SHIPPED:
-        same = (path.stem for path in SHIPPED.glob("*.npz") if sha256(path) == stored[0])
-        options = options.model_copy(update={"basis": next(same, options.basis)})
-    model = BaoModel(options)
-    verified(model.files, stored)
-    return model

@@ -11,10 +11,10 @@ from cobaya_bisq.files import verified
 from cobaya_bisq.inference.cosmology import Emulation
 from cobaya_bisq.inference.distances import DistanceComparison
 from cobaya_bisq.measurement.distances import (
+    DistanceRows,
     GaussianDistances,
     GriddedDistances,
     Quantity,
-    Rows,
     read_chi2,
     read_grid,
 )
@@ -95,7 +95,11 @@ class DistanceSource:
             names = filter(None, (options.observable_1, options.observable_2, options.observable_3))
             quantities = [Quantity.of(options.redshift, name, "`observable`") for name in names]
             return read_grid(paths["grid_file"], quantities)
-        rows = Rows.typed(options.data) if options.data else Rows.read(paths["measurements_file"])
+        rows = (
+            DistanceRows.typed(options.data)
+            if options.data
+            else DistanceRows.read(paths["measurements_file"])
+        )
         if options.prob_dist_bounds:
             return read_chi2(paths["prob_dist"], rows.quantities, options.prob_dist_bounds)
         return rows.gaussian(

@@ -8,7 +8,7 @@ import numpy as np
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.measurement.names import COORDINATES, list_role_of, mentions_wedges, role_of
-from cobaya_bisq.measurement.options import Side
+from cobaya_bisq.measurement.options import VectorOptions
 from cobaya_bisq.measurement.text import Table
 
 VALID_NAMES = (
@@ -17,7 +17,7 @@ VALID_NAMES = (
 WEDGES = "wedges in μ, but the model fits multipoles. Project the pair counts or modes onto those."
 
 
-def stated_names(table: Table, side: Side) -> Sequence[str] | None:
+def stated_names(table: Table, side: VectorOptions) -> Sequence[str] | None:
     if side.columns is not None:
         for name in [name for name in side.columns if not role_of(name).kind][:1]:
             raise BisqError(

@@ -87,7 +87,7 @@ def _on_surface(spline: RectBivariateSpline, points: Array) -> Array:
     return spline.ev(points[..., 0], points[..., 1])
 
 
-class Rows(NamedTuple):
+class DistanceRows(NamedTuple):
     """The lines `z value [error] quantity`."""
 
     quantities: list[Quantity]
@@ -96,7 +96,7 @@ class Rows(NamedTuple):
     is_ours: bool = False
 
     @classmethod
-    def read(cls, path: Path) -> "Rows":
+    def read(cls, path: Path) -> "DistanceRows":
         table = read_table(path, "measurements_file")
         named = [
             own for own in table.labels.values() if re.search("(?i)_(over_|rs|AP|sig)", str(own))
@@ -115,7 +115,7 @@ class Rows(NamedTuple):
         return cls._of(numbers, named[0], places)._replace(is_ours=is_ours)
 
     @classmethod
-    def typed(cls, data: Sequence[Any]) -> "Rows":
+    def typed(cls, data: Sequence[Any]) -> "DistanceRows":
         """One row, or a list of them."""
         try:
             rows = [data] if isinstance(data[-1], str) else data
@@ -127,7 +127,7 @@ class Rows(NamedTuple):
         return cls._of(numbers, [row[-1] for row in rows], ["`data`"] * len(rows))
 
     @classmethod
-    def _of(cls, numbers: Array, names: Sequence[Any], places: Sequence[str]) -> "Rows":
+    def _of(cls, numbers: Array, names: Sequence[Any], places: Sequence[str]) -> "DistanceRows":
         for row in np.flatnonzero(~(np.isfinite(numbers) & (numbers > 0)).all(axis=1)).tolist():
             raise BisqError(f"{places[row]}: each number must be finite and positive.")
         quantities = list(map(Quantity.of, numbers[:, 0], names, places))

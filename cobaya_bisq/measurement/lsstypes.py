@@ -23,7 +23,7 @@ _LEAVES = {"count2correlationpole": "xi", "mesh2correlationpole": "xi", "mesh2sp
 _GROUPS = {"covariance": "covariancematrix", "window": "windowmatrix"}
 
 
-class Content(NamedTuple):
+class LsstypesObject(NamedTuple):
     """A vector, or a matrix with a row for each point. A window also has `theory` for its columns.
 
     The `sample` of a point is the label of its observable.
@@ -34,7 +34,7 @@ class Content(NamedTuple):
     theory: Points | None = None
 
 
-def read_lsstypes(path: Path, *wanted: str) -> dict[str, Content]:
+def read_lsstypes(path: Path, *wanted: str) -> dict[str, LsstypesObject]:
     """Those of "observable", "covariance" and "window" that are wanted and that the file holds."""
     import h5py
 
@@ -89,23 +89,23 @@ def _array(group: Any, key: str, path: Path, shape: tuple[int, ...] | None = Non
     return numbers(dataset[()], f"{path}: {key}")
 
 
-def _content(group: Any, role: str, path: Path) -> Content:
+def _content(group: Any, role: str, path: Path) -> LsstypesObject:
     if role == "observable":
         return _vector(group, path)
     points = _vector(group["observable"], path).points
     theory = _vector(group["theory"], path, is_theory=True).points if role == "window" else None
-    return Content(
+    return LsstypesObject(
         points, _array(group, "value", path, (len(points), len(theory or points))), theory
     )
 
 
-def _vector(group: Any, path: Path, is_theory: bool = False) -> Content:
+def _vector(group: Any, path: Path, is_theory: bool = False) -> LsstypesObject:
     leaves = list(_leaves(group, path, is_theory))
     values = np.concatenate([leaf.values for leaf in leaves])
-    return Content(Points.join([leaf.points for leaf in leaves]), values)
+    return LsstypesObject(Points.join([leaf.points for leaf in leaves]), values)
 
 
-def _leaves(group: Any, path: Path, is_theory: bool, *labels: str) -> Iterator[Content]:
+def _leaves(group: Any, path: Path, is_theory: bool, *labels: str) -> Iterator[LsstypesObject]:
     kind = _kind(group)
     if re.fullmatch("count2(jackknife)?correlation(wedges?)?", kind):
         raise BisqError(
@@ -118,7 +118,7 @@ def _leaves(group: Any, path: Path, is_theory: bool, *labels: str) -> Iterator[C
         return
     values = _array(group, "value", path).ravel()
     if kind not in _LEAVES:
-        yield Content(Points.of("", 0, values * np.nan), values)
+        yield LsstypesObject(Points.of("", 0, values * np.nan), values)
         return
     observable, scale = _LEAVES[kind], SCALE[_LEAVES[kind]]
     ell = int(group["meta/ell"][()] if "meta/ell" in group else labels[-1])
@@ -128,6 +128,6 @@ def _leaves(group: Any, path: Path, is_theory: bool, *labels: str) -> Iterator[C
         edges = _array(group, f"{scale}_edges", path, (len(values), 2))
     if not np.isfinite(edges).all():
         raise ValueError(f"its bins in {scale} are not finite")
-    yield Content(
+    yield LsstypesObject(
         Points.of(observable, ell, edges.mean(axis=1), edges, "/".join(labels[:-1])), values
     )

@@ -26,7 +26,7 @@ _Range = Annotated[tuple[float, float], AfterValidator(_rising)]
 _Edges = Annotated[tuple[float, ...], AfterValidator(_rising)]
 
 
-class Side(NamedTuple):
+class VectorOptions(NamedTuple):
     """The options that apply to a file of values, be it the data or a mock."""
 
     option: str
@@ -131,12 +131,12 @@ class ReadOptions(Options):
         """What turns the files' s or k into Mpc/h or h/Mpc."""
         return (self.h or 1.0) ** (1 if observable == "xi" else -1)
 
-    def data_side(self) -> Side:
-        return Side("data", "columns", self.columns, self.data_ells, self.data_key, self)
+    def data_side(self) -> VectorOptions:
+        return VectorOptions("data", "columns", self.columns, self.data_ells, self.data_key, self)
 
-    def covariance_side(self) -> Side:
+    def covariance_side(self) -> VectorOptions:
         chosen = self.covariance_columns, self.covariance_ells, self.covariance_key
-        return Side("covariance", "covariance_columns", *chosen, self)
+        return VectorOptions("covariance", "covariance_columns", *chosen, self)
 
 
 class StoredReadOptions(ReadOptions):

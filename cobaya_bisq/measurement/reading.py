@@ -9,10 +9,10 @@ import numpy as np
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.measurement import bins, cuts, plausibility
+from cobaya_bisq.measurement.covariance_rows import chosen, place
 from cobaya_bisq.measurement.covariances import Matrix, read_matrix
 from cobaya_bisq.measurement.model import Measurement, valid_covariance
 from cobaya_bisq.measurement.options import ReadOptions
-from cobaya_bisq.measurement.placing import chosen, place
 from cobaya_bisq.measurement.points import SCALE, SYMBOL, Points, require_within_limit
 from cobaya_bisq.measurement.sets import read_set, read_vectors, with_ells
 from cobaya_bisq.measurement.sources import files_of, is_keyed, numbers, opened

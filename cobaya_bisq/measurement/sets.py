@@ -12,7 +12,7 @@ from cobaya_bisq.arrays import Indices
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.measurement import names
 from cobaya_bisq.measurement.bins import SAME, require_distinct
-from cobaya_bisq.measurement.options import Side
+from cobaya_bisq.measurement.options import VectorOptions
 from cobaya_bisq.measurement.points import MAX_POINTS, SYMBOL, Points, usual_ells
 from cobaya_bisq.measurement.sources import opened
 from cobaya_bisq.measurement.text import Table
@@ -20,7 +20,7 @@ from cobaya_bisq.measurement.vectors import Vector, read_vector
 from cobaya_bisq.options import entry
 
 
-def read_vectors(items: Sequence[Any], side: Side) -> list[Vector]:
+def read_vectors(items: Sequence[Any], side: VectorOptions) -> list[Vector]:
     """Those of each file or array. A stack of tables is one set, and a window alone is none."""
     found = []
     for content in (opened(item, side.option, MAX_POINTS) for item in items):
@@ -36,7 +36,7 @@ def read_vectors(items: Sequence[Any], side: Side) -> list[Vector]:
     return found
 
 
-def with_ells(vectors: Sequence[Vector], side: Side, by_name: bool = True) -> list[Vector]:
+def with_ells(vectors: Sequence[Vector], side: VectorOptions, by_name: bool = True) -> list[Vector]:
     """Blocks that no column names take the multipoles of the option, or 0, 2, 4, in turn."""
     vectors, option = list(vectors), f"{side.option}_ells"
     for observable in SYMBOL:
@@ -72,7 +72,7 @@ def with_ells(vectors: Sequence[Vector], side: Side, by_name: bool = True) -> li
 
 
 def _uncontradicted(
-    ells: tuple[int, ...], said: list[tuple[int, ...]], name: str, side: Side
+    ells: tuple[int, ...], said: list[tuple[int, ...]], name: str, side: VectorOptions
 ) -> tuple[int, ...]:
     others = next((own for own in said if len(own) == len(ells) and own != ells), None)
     if others and not side.read.trusts_words:
@@ -90,7 +90,7 @@ def _numbering(files: Sequence[str]) -> list[tuple[int, ...]]:
     return [tuple(n for n, own in zip(row, varies, strict=False) if own) for row in found]
 
 
-def read_set(items: Sequence[Any], side: Side) -> Vector:
+def read_set(items: Sequence[Any], side: VectorOptions) -> Vector:
     """Mocks, with a row of values for each. Files of other multipoles are paired in order."""
     vectors = read_vectors(items, side)
     # In xi2.txt, among xi1.txt and xi3.txt, the number counts mocks.

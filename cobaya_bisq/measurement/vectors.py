@@ -14,7 +14,7 @@ from cobaya_bisq.measurement import columns, names
 from cobaya_bisq.measurement.bins import pairs, unnamed_ells
 from cobaya_bisq.measurement.lsstypes import read_lsstypes
 from cobaya_bisq.measurement.names import COORDINATES, Role, role_of
-from cobaya_bisq.measurement.options import Side
+from cobaya_bisq.measurement.options import VectorOptions
 from cobaya_bisq.measurement.points import Points, require_within_limit
 from cobaya_bisq.measurement.sources import Arrays
 from cobaya_bisq.measurement.text import Table
@@ -69,7 +69,7 @@ class Vector:
         return self.places[row] if self.values.ndim == 1 else self.name
 
 
-def read_vector(content: Table | Arrays | Path, side: Side) -> Vector | None:
+def read_vector(content: Table | Arrays | Path, side: VectorOptions) -> Vector | None:
     """None for an lsstypes file that holds a window alone."""
     if isinstance(content, Path):
         found = read_lsstypes(content, "observable") or read_lsstypes(content, "covariance")
@@ -95,7 +95,7 @@ def read_vector(content: Table | Arrays | Path, side: Side) -> Vector | None:
     )
 
 
-def _from_table(table: Table, side: Side) -> Vector:
+def _from_table(table: Table, side: VectorOptions) -> Vector:
     require_within_limit(max(table.numbers.shape), table.name)
     names.require_unit(table.comments, side.read.units, table.name)
     stated = columns.stated_names(table, side)
@@ -129,7 +129,7 @@ def _from_table(table: Table, side: Side) -> Vector:
     )
 
 
-def _from_arrays(arrays: Arrays, side: Side, place: Callable[[int], str] | None) -> Vector:
+def _from_arrays(arrays: Arrays, side: VectorOptions, place: Callable[[int], str] | None) -> Vector:
     """The columns of a table have a `place` for each row."""
     roles = {index: role_of(label) for index, label in enumerate(arrays.labels)}
     kinds = [role.kind for role in roles.values()]

@@ -11,12 +11,12 @@ from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.measurement.bins import averaged, pairs
 from cobaya_bisq.measurement.columns import lies_on_its_side
+from cobaya_bisq.measurement.covariance_rows import chosen
 from cobaya_bisq.measurement.cuts import rows_in
-from cobaya_bisq.measurement.lsstypes import Content, read_lsstypes
+from cobaya_bisq.measurement.lsstypes import LsstypesObject, read_lsstypes
 from cobaya_bisq.measurement.model import Window, WindowMatrix, WindowMultipoles
 from cobaya_bisq.measurement.names import require_unit, role_of
 from cobaya_bisq.measurement.options import ReadOptions
-from cobaya_bisq.measurement.placing import chosen
 from cobaya_bisq.measurement.points import SCALE, Points, Statistic, usual_ells
 from cobaya_bisq.measurement.sources import Arrays, files_of, is_keyed, is_lsstypes, opened
 from cobaya_bisq.measurement.text import Table
@@ -39,7 +39,7 @@ def read_windows(
     is_used = options.window is None
     for key, rows in fine.statistics.items():
         trees = [path for sample, path in files if sample == key.sample and is_lsstypes(path)]
-        found: list[tuple[str, Content | WindowMultipoles]] = [
+        found: list[tuple[str, LsstypesObject | WindowMultipoles]] = [
             (str(path), own)
             for path in (trees if options.data_row is None else trees[options.data_row :][:1])
             for own in read_lsstypes(path, "window").values()
@@ -64,7 +64,7 @@ def read_windows(
             merged = coarse[coarse.statistics[key]]
             windows[key] = (
                 _cut(name, own, data, fine[rows], merged, options)
-                if isinstance(own, Content)
+                if isinstance(own, LsstypesObject)
                 else own
             )
     if not is_used:
@@ -78,7 +78,7 @@ def _names_xi(window: Any) -> bool:
 
 def _read(
     source: Any, bins: Any, data: Points, options: ReadOptions
-) -> tuple[str, Content | WindowMultipoles]:
+) -> tuple[str, LsstypesObject | WindowMultipoles]:
     """Its name and content. A plain matrix has a row for each of the uncut `data`."""
     content = _opened(source, "window")
     if isinstance(content, Path):
@@ -169,7 +169,7 @@ def _multipoles(
     return WindowMultipoles(s, np.sort(ells), np.array(poles)[ells.argsort()])
 
 
-def _matrix(name: str, values: Array, theory: Array, ells: Any, data: Points) -> Content:
+def _matrix(name: str, values: Array, theory: Array, ells: Any, data: Points) -> LsstypesObject:
     observable, rows = data.observable[0], len(data)
     if values.shape[0] != rows == values.shape[1]:
         values = values.T
@@ -195,11 +195,16 @@ def _matrix(name: str, values: Array, theory: Array, ells: Any, data: Points) ->
             f"{name}: its bins end at {edges.max():g}, so they are not in {SCALE[observable]}."
         )
     grid = Points.grid(observable, ells or usual_ells(values.shape[1] // len(edges)), edges)
-    return Content(data, values, grid)
+    return LsstypesObject(data, values, grid)
 
 
 def _cut(
-    name: str, window: Content, data: Vector, rows: Points, merged: Points, options: ReadOptions
+    name: str,
+    window: LsstypesObject,
+    data: Vector,
+    rows: Points,
+    merged: Points,
+    options: ReadOptions,
 ) -> WindowMatrix:
     """The window of these `rows`, `merged`, on the theory's bins that they draw from."""
     theory, sample = window.theory, str(rows.sample[0])

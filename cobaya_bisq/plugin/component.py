@@ -6,13 +6,12 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import version
-from importlib.resources import files
 from typing import Any, ClassVar
 
 from cobaya.log import LoggedError
 
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.inputs.configuration import COBAYA_KEYS
+from cobaya_bisq.inputs.components import COBAYA_KEYS
 from cobaya_bisq.options import Options, refuse_unknown
 
 STOP_AT_ERROR = (
@@ -37,12 +36,14 @@ class Component:
     # Options that this component lacks, and defaults of its own.
     _without: ClassVar[tuple[str, ...]] = ()
     _own_defaults: ClassVar[Mapping[str, Any]] = {}
+    # Cobaya prints those of each component, so only the theory holds the entries.
+    _citations: ClassVar[str] = "% The entries are those of: cobaya-bib cobaya_bisq.BasisTheory"
     get_text_file_content: Any
 
     @classmethod
     def get_associated_file_content(cls, ext: str, file_root: str | None = None) -> str | None:
         if ext == ".bibtex":
-            return files(__package__).joinpath("citations.bibtex").read_text(encoding="utf-8")
+            return cls._citations
         if ext != ".yaml" or "_options" not in vars(cls):
             return cls.get_text_file_content((file_root or cls.__name__) + ext)
         lines = []

@@ -7,7 +7,7 @@ from cobaya.model import Model
 
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.inputs.completion import complete, spare_mcmc_the_features
-from cobaya_bisq.inputs.configuration import foreign_components
+from cobaya_bisq.inputs.components import foreign_components
 from cobaya_bisq.inputs.params import declared_cosmology
 from cobaya_bisq.plugin import caller
 from cobaya_bisq.plugin.safeguards import check_before_deleting

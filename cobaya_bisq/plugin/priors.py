@@ -12,7 +12,7 @@ from cobaya_bisq.inference.priors import Priors
 def start_at_peaks(model: Model, posterior: Posterior) -> None:
     """Set the `ref` of each parameter that has none. Cobaya takes its first steps from it too."""
     infos, starts = model.parameterization.sampled_params_info(), {}
-    for part in posterior.parts:
+    for part in posterior.independent_parts:
         best = part.peaks[0]
         # Without a clear feature there are several peaks, and first steps must reach them all.
         variances = [peak.covariance.diagonal() + (peak.x - best.x) ** 2 for peak in part.peaks]

@@ -8,7 +8,8 @@ import numpy as np
 from cobaya import mpi
 
 from cobaya_bisq.inference.priors import Priors
-from cobaya_bisq.inputs.configuration import Configuration, importance_block
+from cobaya_bisq.inputs.components import importance_block
+from cobaya_bisq.inputs.configuration import Configuration
 from cobaya_bisq.inputs.params import read_priors
 from cobaya_bisq.plugin import caller
 from cobaya_bisq.result.storage import back_up_settings, restore_settings

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from functools import partial
+from importlib.resources import files
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,8 @@ from cobaya_bisq.inference.model import derived_parameters, shapes_of
 from cobaya_bisq.inference.options import ModelOptions, prefixed
 from cobaya_bisq.inference.posterior import Posterior
 from cobaya_bisq.inputs import params as blocks
-from cobaya_bisq.inputs.configuration import model_of, set_up
+from cobaya_bisq.inputs.components import model_of
+from cobaya_bisq.inputs.configuration import set_up
 from cobaya_bisq.parallel import one_thread
 from cobaya_bisq.plugin import boltzmann, caller
 from cobaya_bisq.plugin.component import STOP_AT_ERROR, Component, logged
@@ -47,6 +49,7 @@ class BasisTheory(Component, Theory):
     """
 
     _options = (ModelOptions,)
+    _citations = files(__package__).joinpath("citations.bibtex").read_text(encoding="utf-8")
     _bookkeeping = (
         f"{STOP_AT_ERROR}# filled in for you, to tie a chain to its basis and its data\n"
         "checksums:\nrecord:\n"

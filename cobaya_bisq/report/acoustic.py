@@ -6,8 +6,8 @@ from cobaya_bisq.analysis.wiggles import acoustic_feature, chi2_profile
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.inference.parameters import PARAMETERS
 from cobaya_bisq.inspection import AXES
-from cobaya_bisq.report.figures import MOST_FILLED, Results, Series, series_of
-from cobaya_bisq.result.storage import quietly
+from cobaya_bisq.report.contours import Cloud, draw_contours, legend_lines
+from cobaya_bisq.report.figures import Results, Series, series_of
 
 DILATIONS = ("alpha_perp", "alpha_par")
 
@@ -28,25 +28,21 @@ def dilation_figure(results: Results) -> Figure:
         raise BisqError("These results quote no α∥ and α⊥, which need a quadrupole and `fiducial`.")
     figure = Figure(figsize=(6.4, 4.6), layout="constrained")
     axes = figure.subplots()
+    clouds = []
     for series in every:
         columns = {base: series.tracer.name(base) for base in DILATIONS}
-        with quietly():
-            samples = series.result.getdist(series.result.rows, columns, columns)
-            density = samples.get2DDensityGridData(*DILATIONS, num_plot_contours=2)
-        grid, levels = (density.x, density.y, density.P), sorted(density.contours[:2])
-        if len(every) <= MOST_FILLED:
-            for level in levels:
-                axes.contourf(*grid, [level, 2], colors=[series.colour], alpha=0.25)
-        axes.contour(*grid, levels, colors=[series.colour], linewidths=[0.7, 1.6])
-        axes.plot([], [], color=series.colour, label=series.label)
-    for base, limit in zip(DILATIONS, ("xlim", "ylim"), strict=True):
-        found = [series.summary.constraints[base] for series in every]
-        ends = [(own.lower_95 - own.width, own.upper_95 + own.width) for own in found]
-        axes.set(**{limit: (min(ends)[0], max(high for _, high in ends))})
-    axes.plot(1, 1, "k+", ms=10, label="fiducial")
+        samples = series.result.getdist(series.result.rows, columns, columns)
+        clouds.append(Cloud(samples, series.colour, series.label))
+    draw_contours(axes, clouds, *DILATIONS)
+    fiducial = axes.plot(1, 1, "k+", ms=10, label="fiducial")
     axes.set_xlabel(f"${PARAMETERS['alpha_perp'].latex}$")
     axes.set_ylabel(f"${PARAMETERS['alpha_par'].latex}$")
-    figure.legend(frameon=False, loc="outside right upper", fontsize=9)
+    figure.legend(
+        handles=legend_lines(clouds) + fiducial,
+        frameon=False,
+        loc="outside right upper",
+        fontsize=9,
+    )
     return figure
 
 

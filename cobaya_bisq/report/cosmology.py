@@ -8,7 +8,8 @@ from matplotlib.figure import Figure
 
 from cobaya_bisq.analysis.expansion import KINDS, Expansion
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.report.figures import COLOURS, Results, band, listed, plain, triangle
+from cobaya_bisq.report.contours import Cloud, triangle
+from cobaya_bisq.report.figures import COLOURS, Results, band, listed, plain
 from cobaya_bisq.result.cosmology import CosmologySummary
 from cobaya_bisq.result.result import Result
 
@@ -21,16 +22,18 @@ _STYLES = {
 
 
 def cosmology_figure(results: Results, names: Sequence[str] | None = None) -> Figure:
-    """GetDist's triangle. By default it leaves out what is mostly its prior."""
+    """A triangle of the parameters. By default it leaves out what is mostly its prior."""
     every = _with_cosmology(results)
     measured = [n for _, own, _ in every for n in own.constraints if n not in own.mostly_prior]
     names = names or [*dict.fromkeys(measured or every[0][1].constraints)][:_MOST_SHOWN]
-    roots = [
-        result.getdist(result.rows, {n: n for n in names if n in own.constraints}, own.labels)
-        for result, own, _ in every
-    ]
-    colours, labels = [colour for *_, colour in every], [plain(own.name) for own, *_ in every]
-    return triangle(roots, names, colours, labels)
+    clouds = []
+    for result, own, colour in every:
+        if columns := {name: name for name in names if name in own.constraints}:
+            samples = result.getdist(result.rows, columns, own.labels)
+            clouds.append(Cloud(samples, colour, plain(result.name)))
+    if not clouds:
+        raise BisqError(f"These results quote none of {', '.join(names)}.")
+    return triangle(clouds, names)
 
 
 def distance_figure(results: Results) -> Figure:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -18,17 +18,18 @@ from cobaya_bisq.analysis.diagnostics import measured_modes
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.inference.parameters import PARAMETERS
-from cobaya_bisq.inference.tracer import CosmologicalShape, Tracer
+from cobaya_bisq.inference.shape import CosmologicalShape
+from cobaya_bisq.inference.tracer import Tracer
 from cobaya_bisq.inspection import AXES
+from cobaya_bisq.report.contours import MOST_FILLED, Cloud, triangle
 from cobaya_bisq.result.result import Result, columns_of
-from cobaya_bisq.result.storage import quietly
 from cobaya_bisq.result.summary import Summary, flag_of
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-MOST_FILLED = 2  # more filled contours or bands than this would hide each other
 TRIANGLE = ("r_lp", "r_d", "alpha_ap", "amplitude", "beta", "sigma", "f_sigma8")
 _MARKERS = [("r_dip", "dip", "v"), ("r_lp", "linear point", "o"), ("r_peak", "peak", "^")]
+_MOST_BARS = 12
 _UNIT = r"[$h^{-1}$Mpc]"
 _SQUARED = r"[$h^{-2}$Mpc$^2$]"
 
@@ -92,8 +93,8 @@ def series_of(results: Results) -> list[Series]:
 
 
 def triangle_figure(results: Results, names: Sequence[str] = TRIANGLE) -> Figure:
-    """GetDist's triangle of what may be quoted. Samples overlay, so give `names` no prefix."""
-    every, roots = [s for s in series_of(results) if s.summary.constraints.keys() & names], []
+    """A triangle of what may be quoted. Samples overlay, so give `names` no prefix."""
+    every, clouds = [s for s in series_of(results) if s.summary.constraints.keys() & names], []
     # A sample without a detection would set the axes, and shrink all others to dots.
     every = [series for series in every if series.summary.detected] or every
     if not every:
@@ -108,33 +109,8 @@ def triangle_figure(results: Results, names: Sequence[str] = TRIANGLE) -> Figure
             base: PARAMETERS[base].latex + r"\,[h^{-1}\mathrm{Mpc}]" * bool(PARAMETERS[base].unit)
             for base in columns
         }
-        roots.append(result.getdist(rows, columns, labels))
-    return triangle(roots, names, [s.colour for s in every], [s.label for s in every])
-
-
-def triangle(
-    roots: Sequence[Any], names: Sequence[str], colours: Sequence[str], labels: Sequence[str]
-) -> Figure:
-    """Of those `names` that any of GetDist's samples has."""
-    from getdist.plots import get_subplot_plotter
-    from matplotlib import pyplot
-
-    shown = [name for name in names if any(name in root.index for root in roots)]
-    with quietly():
-        plotter = get_subplot_plotter(width_inch=max(4, min(10, 1.5 * len(shown))))
-        plotter.settings.axes_fontsize, plotter.settings.legend_fontsize = 10, 13
-        plotter.triangle_plot(
-            roots,
-            shown,
-            filled=len(roots) <= MOST_FILLED,
-            line_args=[{"color": colour, "ls": "-"} for colour in colours],
-            contour_ls=["-"] * len(roots),
-            contour_colors=[*colours],
-            legend_labels=[*labels],
-            legend_loc="upper right",
-        )
-    pyplot.close(plotter.fig)
-    return plotter.fig
+        clouds.append(Cloud(result.getdist(rows, columns, labels), series.colour, series.label))
+    return triangle(clouds, names)
 
 
 def fit_figure(results: Results) -> Figure:
@@ -256,9 +232,9 @@ def modes_figure(results: Results, count: int = 4) -> Figure:
         shapes.set(xlabel=f"$r$ {_UNIT}", ylabel=rf"$r^2\xi$ per $1\sigma$ {_SQUARED}")
         shapes.set_title(series.label, fontsize=10)
         shapes.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
-        order = np.arange(len(modes.weights))
-        bars.bar(order, modes.signal_to_noise, color="0.6", label="in the data")
-        bars.plot(order, modes.prior_width, "k_", ms=12, label="width of the prior")
+        order = np.arange(min(len(modes.weights), _MOST_BARS))
+        bars.bar(order, modes.signal_to_noise[order], color="0.6", label="in the data")
+        bars.plot(order, modes.prior_width[order], "k_", ms=12, label="width of the prior")
         bars.axhline(1, color="k", lw=0.8, ls=":")
         bars.set(xlabel="mode", ylabel="signal to noise", yscale="log", xticks=order)
         bars.set_ylim(bottom=0.01)

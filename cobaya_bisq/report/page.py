@@ -16,7 +16,7 @@ from cobaya.yaml import yaml_dump
 from cobaya_bisq.analysis.diagnostics import CheckedSummary, summarise
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import atomic_path, claim, save_figure
-from cobaya_bisq.inputs.configuration import COBAYA_KEYS
+from cobaya_bisq.inputs.components import COBAYA_KEYS
 from cobaya_bisq.plugin.theory import BasisTheory
 from cobaya_bisq.report import acoustic, figures
 from cobaya_bisq.report.cosmology import cosmology_figure, distance_figure
@@ -87,7 +87,7 @@ def write_report(
         if figure is None:
             paths[f"{name}.pdf"].unlink(missing_ok=True)  # an earlier report's
             continue
-        figure.savefig(png, format="png", dpi=130)
+        figure.savefig(png, format="png", dpi=110)
         figure.set_layout_engine("none")  # the layout is solved, and solving it is the slow part
         save_figure(figure, paths[f"{name}.pdf"], mark)
         images[name] = base64.b64encode(png.getvalue()).decode()

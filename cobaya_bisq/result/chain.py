@@ -13,7 +13,8 @@ from cobaya.yaml import InputSyntaxError, yaml_load_file
 
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.inference.parameters import QUOTED
-from cobaya_bisq.inputs.configuration import Configuration, importance_block
+from cobaya_bisq.inputs.components import importance_block
+from cobaya_bisq.inputs.configuration import Configuration
 from cobaya_bisq.result import BURN_IN, THRESHOLD
 from cobaya_bisq.result.convergence import Convergence, ImportanceConvergence, MarkovConvergence
 from cobaya_bisq.result.problems import Problem

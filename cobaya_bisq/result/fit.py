@@ -10,15 +10,14 @@ from cobaya.yaml import InputSyntaxError, yaml_load_file
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.inference.options import ModelOptions, SamplerOptions
 from cobaya_bisq.inputs.completion import complete
-from cobaya_bisq.inputs.configuration import (
+from cobaya_bisq.inputs.components import (
     THEORY,
-    Configuration,
     as_block,
     class_of,
     foreign_components,
     importance_block,
-    refuse_unbatched,
 )
+from cobaya_bisq.inputs.configuration import Configuration, refuse_unbatched
 from cobaya_bisq.inputs.distances import DISTANCES
 from cobaya_bisq.inputs.source import JOINT, OBSERVABLES, OPTIONS
 from cobaya_bisq.measurement import Measurement, ReadOptions

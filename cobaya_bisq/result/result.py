@@ -14,7 +14,8 @@ from cobaya_bisq.inference.options import SamplerOptions
 from cobaya_bisq.inference.parameters import QUOTED
 from cobaya_bisq.inference.sampling import Samples, sample
 from cobaya_bisq.inference.tracer import Tracer
-from cobaya_bisq.inputs.configuration import SAMPLER, Configuration
+from cobaya_bisq.inputs.components import SAMPLER
+from cobaya_bisq.inputs.configuration import Configuration
 from cobaya_bisq.parallel import one_thread
 from cobaya_bisq.result import PROBLEMS, THRESHOLD, storage, tables
 from cobaya_bisq.result.convergence import Convergence, ImportanceConvergence

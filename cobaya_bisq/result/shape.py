@@ -77,7 +77,7 @@ def against_others(configuration: Configuration) -> dict[str, Comparison]:
 
     def parts(**changes: object) -> list[Posterior]:
         models = [model.changed(weights="marginalised", **changes) for model in tables]
-        found = configuration.posterior_of(models, configuration.priors).parts
+        found = configuration.posterior_of(models, configuration.priors).independent_parts
         return [part for part in found if part.likelihoods]
 
     def chi2(parts: list[Posterior]) -> float:
@@ -115,7 +115,7 @@ def _with_features(model: BaoModel) -> BaoModel:
 def _parts(posterior: Posterior, prefix: str | None) -> list[Posterior]:
     return [
         part
-        for part in posterior.parts
+        for part in posterior.independent_parts
         if prefix is None or prefix in part.tracers
         if any(tracer.shape.feature_name for tracer in part.tracers.values())
     ]

@@ -12,7 +12,8 @@ from cobaya_bisq.inference.detection import Detection, Detector
 from cobaya_bisq.inference.goodness import Goodness, goodness_of_fit
 from cobaya_bisq.inference.parameters import ANISOTROPIC, QUOTED, RULERS, SCALES
 from cobaya_bisq.inference.sampling import prior_draws
-from cobaya_bisq.inference.tracer import CosmologicalShape, Tracer
+from cobaya_bisq.inference.shape import CosmologicalShape
+from cobaya_bisq.inference.tracer import Tracer
 from cobaya_bisq.inputs.completion import contradictions
 from cobaya_bisq.inputs.configuration import Configuration
 from cobaya_bisq.mocks.survey import stored_truth

@@ -61,7 +61,7 @@ class Bank:
 
 
 @dataclass(frozen=True, eq=False)
-class Samples:
+class TrainingData:
     """All that a recipe's source of data gives.
 
     `banks` holds training, validation, any physics beyond them, and any samples for tests.

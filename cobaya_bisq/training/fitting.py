@@ -9,14 +9,14 @@ import numpy as np
 from cobaya_bisq.basis import Basis
 from cobaya_bisq.basis.networks import BasisNetwork, WeightNetwork
 from cobaya_bisq.training.accuracy import network_accuracy
-from cobaya_bisq.training.bank import DENSE_POINTS, Samples
+from cobaya_bisq.training.bank import DENSE_POINTS, TrainingData
 from cobaya_bisq.training.fast import fit_fast
 from cobaya_bisq.training.network import BiSequential
 from cobaya_bisq.training.paper import fit_paper
 from cobaya_bisq.training.recipe import PaperRecipe, Recipe
 
 
-def fit_bases(recipe: Recipe, samples: Samples, seeds: Sequence[int]) -> list[Basis]:
+def fit_bases(recipe: Recipe, samples: TrainingData, seeds: Sequence[int]) -> list[Basis]:
     """A basis for each seed, with its networks and its elementary test but as yet no prior."""
     bank = samples.banks["training"].on(recipe.r_range, recipe.r_points)
 

@@ -133,7 +133,3 @@ class BiSequential(eqx.Module):
     ) -> Float[Array, "*batch"]:
         """ξ. With `theta[:, None]` it is the whole grid, for n_r + n_θ evaluations."""
         return (self.functions(r) * self.nnw(theta)).sum(axis=-1)
-
-    @property
-    def weight_count(self) -> int:
-        return sum(leaf.size for leaf in jax.tree.leaves(self))

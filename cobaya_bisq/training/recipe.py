@@ -8,36 +8,37 @@ from typing import Annotated, Any, Literal, Self
 import yaml
 from pydantic import (
     Field,
+    FiniteFloat,
     NonNegativeInt,
-    PositiveFloat,
     PositiveInt,
     ValidationError,
     model_validator,
 )
 
 from cobaya_bisq.errors import BisqError
+from cobaya_bisq.options import Options, Positive
 from cobaya_bisq.training.cosmology import FAMILIES, PREFIXES
-from cobaya_bisq.training.recipe_fields import Location, Range, Ranges, Section
+from cobaya_bisq.training.recipe_fields import Location, Range, Ranges
 
 Activation = Literal["linear", "relu", "tanh"]
 
 
-class PriorSample(Section):
+class PriorSample(Options):
     vary: Ranges = Field(default_factory=lambda: dict(FAMILIES["shape"]))
     size: int = Field(default=60, ge=2)
 
 
-class Beyond(Section):
+class Beyond(Options):
     """More physics for the functions to learn and, with a `block`, for the weight prior."""
 
     vary: Ranges
     size: PositiveInt
     block: Literal["smooth", "features"] | None = None
     factor: str | None = None
-    settings: dict[str, float | str] = Field(default_factory=dict)
+    settings: dict[str, FiniteFloat | str] = Field(default_factory=dict)
 
 
-class Cosmologies(Section):
+class Cosmologies(Options):
     """Independent samples from CLASS, by their sizes."""
 
     vary: Ranges
@@ -49,7 +50,7 @@ class Cosmologies(Section):
     beyond: list[Beyond] = Field(default_factory=list)
     prior: PriorSample | Literal["training"] | None = PriorSample()
     seed: NonNegativeInt = 2410
-    precision: dict[str, float] = Field(default_factory=dict)
+    precision: dict[str, FiniteFloat] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -60,7 +61,7 @@ class Cosmologies(Section):
         return self
 
 
-class Table(Section):
+class TablePlan(Options):
     """The user's own f(x; θ)."""
 
     path: Location
@@ -68,7 +69,7 @@ class Table(Section):
     held_out: float = Field(default=0.2, gt=0, lt=1)
 
 
-class Layers(Section):
+class Layers(Options):
     """`activations` are stretched over the depth: [relu, relu, relu, tanh] is a 3:1 split."""
 
     depth: PositiveInt
@@ -93,7 +94,7 @@ class FastNNw(FastLayers):
     steps: NonNegativeInt = 2000
 
 
-class EmulatorPlan(Section):
+class EmulatorPlan(Options):
     """What `spectrum: emulator` needs: `size` runs of CLASS within these ranges."""
 
     size: int = Field(default=440, ge=8)
@@ -118,31 +119,31 @@ class EmulatorPlan(Section):
 class PaperNNb(Layers):
     depth: PositiveInt = 20
     activations: list[Activation] = Field(default=["relu", "relu", "relu", "tanh"], min_length=1)
-    learning_rate: PositiveFloat = 3e-6
+    learning_rate: Positive = 3e-6
     standardise: bool = True
 
 
 class PaperNNw(Layers):
     depth: PositiveInt = 6
-    learning_rate: PositiveFloat = 1e-5
+    learning_rate: Positive = 1e-5
     standardise: bool = True
 
 
-class Annealing(Section):
+class Annealing(Options):
     """Both networks start at `learning_rate`, and reach their own rates after `epochs`."""
 
     epochs: PositiveInt
-    learning_rate: PositiveFloat = 3e-3
+    learning_rate: Positive = 3e-3
 
 
-class Search(Section):
+class Search(Options):
     """`grid` lists the values to try for keys such as `size` and `nnb.depth`."""
 
     grid: dict[str, Annotated[list[Any], Field(min_length=1)]]
     seeds: PositiveInt = 5
     consistent_seeds: PositiveInt = 4
-    consistent_sigma: PositiveFloat = 0.05
-    best_sigma: PositiveFloat = 0.01
+    consistent_sigma: Positive = 0.05
+    best_sigma: Positive = 0.01
     final_seeds: PositiveInt = 15
 
     @model_validator(mode="after")
@@ -155,15 +156,15 @@ class Search(Section):
         return self
 
 
-class CommonRecipe(Section):
+class CommonRecipe(Options):
     size: int = Field(default=9, ge=2)
     r_range: Range = (30.0, 150.0)
     r_points: int = Field(default=351, ge=8)
     seed: NonNegativeInt = 0
-    prior_width: PositiveFloat = 3.0
+    prior_width: Positive = 3.0
     cosmologies: Cosmologies | None = None
     emulator: EmulatorPlan | None = None
-    table: Table | None = None
+    table: TablePlan | None = None
     search: Search | None = None
     cache: Location | None = None
 
@@ -182,7 +183,7 @@ class CommonRecipe(Section):
 
 class FastRecipe(CommonRecipe):
     method: Literal["fast"] = "fast"
-    r_power: float = 0.0
+    r_power: FiniteFloat = 0.0
     worst_case: list[Range] = Field(default_factory=list)
     nnb: FastLayers = FastLayers()
     nnw: FastNNw = FastNNw()
@@ -206,7 +207,7 @@ class PaperRecipe(CommonRecipe):
     annealing: Annealing | None = None
     patience: int = Field(default=1000, ge=2)
     max_epochs: PositiveInt = 1_000_000
-    max_minutes: PositiveFloat | None = None
+    max_minutes: Positive | None = None
 
 
 Recipe = FastRecipe | PaperRecipe

@@ -1,6 +1,5 @@
-"""The kinds of value that a recipe holds, and the base of its sections."""
+"""The kinds of value that a recipe holds."""
 
-import difflib
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,11 +7,9 @@ from typing import Annotated, Any
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
+    FiniteFloat,
     ValidationInfo,
-    model_validator,
 )
 
 from cobaya_bisq.training.cosmology import CENTRES, FAMILIES, check_names, varied, within
@@ -54,23 +51,10 @@ def _beside_recipe(path: Path, info: ValidationInfo) -> Path:
     return ((info.context or Path()) / path.expanduser()).resolve()
 
 
-Range = Annotated[tuple[float, float], AfterValidator(_rising)]
+Range = Annotated[tuple[FiniteFloat, FiniteFloat], AfterValidator(_rising)]
 Ranges = Annotated[
-    dict[str, tuple[float, float]], BeforeValidator(_expand_family), AfterValidator(_check_family)
+    dict[str, tuple[FiniteFloat, FiniteFloat]],
+    BeforeValidator(_expand_family),
+    AfterValidator(_check_family),
 ]
 Location = Annotated[Path, AfterValidator(_beside_recipe)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _name_the_nearest_key(cls, given: Any) -> Any:
-        known = list(cls.model_fields)
-        for key in given if isinstance(given, Mapping) else ():
-            if key not in known:
-                near = difflib.get_close_matches(str(key), known, n=1)
-                hint = f"Did you mean {near[0]!r}? " if near else ""
-                raise ValueError(f"unknown key {key!r}. {hint}The keys are: {', '.join(known)}")
-        return given

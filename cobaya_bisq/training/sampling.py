@@ -10,7 +10,7 @@ from cobaya_bisq.basis import Basis
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.parallel import Workers
 from cobaya_bisq.training import factors
-from cobaya_bisq.training.bank import DENSE_POINTS, Bank, Samples
+from cobaya_bisq.training.bank import DENSE_POINTS, Bank, TrainingData
 from cobaya_bisq.training.cosmology import (
     CENTRES,
     FAMILIES,
@@ -115,7 +115,7 @@ def _members(own: Beyond, size: int, seed: Sequence[int]) -> list[Cosmology]:
 
 def load_samples(
     recipe: Recipe, names: Sequence[str], workers: Workers = None, limit: int | None = None
-) -> Samples:
+) -> TrainingData:
     """The named samples of a recipe, each cut to its first `limit` members."""
     plan = recipe.cosmologies
     if plan is None:
@@ -144,7 +144,7 @@ def load_samples(
         )
         for name, members in curves.items()
     }
-    return Samples(banks, plan.vary, _centre(plan.vary), reference, prior)
+    return TrainingData(banks, plan.vary, _centre(plan.vary), reference, prior)
 
 
 def _centre(family: Family) -> Cosmology:

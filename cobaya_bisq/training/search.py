@@ -14,7 +14,7 @@ from cobaya_bisq.basis import Basis
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import atomic_path
 from cobaya_bisq.parallel import Workers, parallel_map
-from cobaya_bisq.training.bank import Samples
+from cobaya_bisq.training.bank import TrainingData
 from cobaya_bisq.training.fitting import fit_bases
 from cobaya_bisq.training.ground_truth import cache_folder
 from cobaya_bisq.training.network import Diverged
@@ -27,7 +27,7 @@ class Job(NamedTuple):
     """Seeds of one architecture that train side by side."""
 
     recipe: Recipe
-    samples: Samples
+    samples: TrainingData
     seeds: Sequence[int]
 
     def folder(self) -> Path:
@@ -67,7 +67,7 @@ def choose(sizes: Sequence[int], sigmas: Sequence[Sequence[float]], rule: Search
     return min(passing, key=lambda index: (sizes[index], np.median(sigmas[index])), default=None)
 
 
-def search(recipe: Recipe, samples: Samples, workers: Workers = None) -> Basis:
+def search(recipe: Recipe, samples: TrainingData, workers: Workers = None) -> Basis:
     """Try a few seeds of each candidate, then keep the best of many new seeds of the winner.
 
     With an empty grid, the recipe itself is the winner.

@@ -1,4 +1,4 @@
-"""Samples from the user's own table f(x; θ), such as a bank of ξ_lin from another code."""
+"""TrainingData from the user's own table f(x; θ), such as a bank of ξ_lin from another code."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from scipy.interpolate import CubicSpline
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import UNREADABLE, load_arrays
-from cobaya_bisq.training.bank import DENSE_POINTS, Bank, Samples
+from cobaya_bisq.training.bank import DENSE_POINTS, Bank, TrainingData
 from cobaya_bisq.training.cosmology import varied
 from cobaya_bisq.training.prior import PriorBanks
 from cobaya_bisq.training.recipe import Recipe
@@ -25,7 +25,7 @@ _INNER_REACH = 0.25
 
 
 @dataclass(frozen=True, eq=False)
-class Row:
+class TabulatedCurve:
     """One member of a table, as the weight prior needs it."""
 
     parameters: Mapping[str, float]
@@ -69,7 +69,7 @@ def read_bank(path: Path) -> tuple[Bank, dict[str, Array]]:
     return Bank(arrays.pop("r"), arrays.pop("xi"), arrays.pop("theta"), names), arrays
 
 
-def samples_from_table(recipe: Recipe, names: Sequence[str], limit: int | None) -> Samples:
+def samples_from_table(recipe: Recipe, names: Sequence[str], limit: int | None) -> TrainingData:
     """Split a table at random. Validation holds the reference row; half of the rest is `basic`."""
     assert recipe.table is not None
     path, reference = recipe.table.path, recipe.table.reference
@@ -90,7 +90,9 @@ def samples_from_table(recipe: Recipe, names: Sequence[str], limit: int | None) 
         for row, r_drag in enumerate(extras["r_drag"].tolist()):
             power = extras["power"][row] if "power" in extras else None
             k = None if power is None else extras["k"]
-            rows.append(Row(point(row), r_drag, k, power, CubicSpline(bank.r, bank.values[row])))
+            rows.append(
+                TabulatedCurve(point(row), r_drag, k, power, CubicSpline(bank.r, bank.values[row]))
+            )
 
     others = np.delete(np.arange(len(bank)), reference)
     order = [reference, *np.random.default_rng(0).permutation(others).tolist()]
@@ -103,7 +105,7 @@ def samples_from_table(recipe: Recipe, names: Sequence[str], limit: int | None) 
     inputs = np.column_stack([bank.parameters[name] for name in varied(ranges)])
     dense = Bank(bank.r, bank.values, inputs, varied(ranges)).on(recipe.r_range, DENSE_POINTS)
     banks = {name: dense[members[:limit]] for name, members in split.items() if name in names}
-    return Samples(
+    return TrainingData(
         banks, ranges, point(reference), rows[reference] if rows else None, PriorBanks(rows, rows)
     )
 

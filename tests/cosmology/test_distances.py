@@ -11,7 +11,7 @@ from universes import DISTANCES, KNOWN, TRUTH, with_code
 
 from cobaya_bisq import BisqError, Chain, fit
 from cobaya_bisq.analysis.export import export
-from cobaya_bisq.measurement.distances import Rows
+from cobaya_bisq.measurement.distances import DistanceRows
 from cobaya_bisq.mocks.survey import Survey, make_mock
 from cobaya_bisq.report import write_report
 
@@ -226,7 +226,7 @@ def test_a_spreadsheets_columns_go_by_their_names(tmp_path):
     text = "My survey\r\nquantity;error;value;z;note\r\n"
     text += "DM_over_rd;0,2;13,5;0,51;LRG\r\nDH_over_rd;0,4;21,9;0,51;LRG\r\n"
     (tmp_path / "rows.csv").write_text(text, encoding="utf-8-sig", newline="")
-    rows = Rows.read(tmp_path / "rows.csv")
+    rows = DistanceRows.read(tmp_path / "rows.csv")
     assert rows.quantities == [(0.51, "DM_over_rs"), (0.51, "DH_over_rs")]
     assert [rows.values.tolist(), rows.errors.tolist()] == [[13.5, 21.9], [0.2, 0.4]]
 

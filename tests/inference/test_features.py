@@ -156,7 +156,9 @@ def test_the_two_shifts_have_the_joint_prior_of_perturbation_theory():
     covariance[1, 1] += (0.15 * mean[1]) ** 2
     np.testing.assert_allclose(np.mean(shifts, axis=1), mean, atol=1e-4)
     np.testing.assert_allclose(np.cov(shifts), covariance, rtol=0.13)
-    assert shift_prior(tracer.options).slope > 0
+    assert shift_prior(tracer.options).slope == pytest.approx(
+        covariance[0, 1] / covariance[0, 0], abs=0.005
+    )
 
 
 def test_alpha_ap_is_corrected_before_reconstruction():

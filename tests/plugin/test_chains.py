@@ -315,7 +315,9 @@ def test_mcmc_draws_the_modes_of_features_from_their_posterior(in_tmp):
     for name in ("r_lp", "r_dip", "w_10", "w_20", "w_30"):
         median, width = percentiles(exact, name)
         assert percentiles(chain, name) == pytest.approx((median, width), abs=0.25 * width), name
-    assert Chain("chain").rows["r_lp"].std() > 0
+    assert Chain("chain", burn_in=0.1).rows["r_lp"].mean() == pytest.approx(
+        chain["r_lp"].mean(), 1e-4
+    )
     every = sample(make_info({"weights": "sampled", "sample_features": True}), max_samples=5)
     assert "mode_37" in every
     with pytest.raises(BisqError, match="for `mcmc` alone"):

@@ -7,6 +7,7 @@ from cobaya.log import LoggedError
 from runs import (
     LIKELIHOOD,
     POINT,
+    REPOSITORY,
     SAMPLER,
     SMOOTH_POINT,
     THEORY,
@@ -259,9 +260,13 @@ def test_a_fault_stops_the_run_and_is_not_zero_likelihood():
         (SAMPLER, ImportanceSampler),
     ],
 )
-def test_cobaya_doc_and_bib(name, kind, tmp_path):
+def test_cobaya_doc(name, kind, tmp_path):
     printed = " ".join(shell(f"cobaya-doc {name}", tmp_path).replace("#", "").split())
     for options in kind._options:
         for option, field in options.model_fields.items():
             assert (f"{field.description} {option}:" in printed) != (option in kind._without)
-    assert "2410.21374" in shell(f"cobaya-bib {name}", tmp_path)
+
+
+def test_each_citation_is_printed_once(tmp_path):
+    printed = shell(f"cobaya-bib {REPOSITORY}/yaml_examples/demo.yaml", tmp_path)
+    assert printed.count("10.1088/1475-7516/2025/06/009") == printed.count("1104.2933") == 1

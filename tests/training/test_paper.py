@@ -20,7 +20,7 @@ def test_the_architecture_is_the_published_one(repository):
     recipe = read_recipe(repository / "training/recipes/paper_protocol.yaml")
     r, theta = np.linspace(-1, 1, 50), np.random.default_rng(0).normal(size=(20, 2))
     model = build(recipe.model_copy(update={"start": "bends"}), r, theta, seed=0)
-    assert model.weight_count == 1477
+    assert sum(leaf.size for leaf in jax.tree.leaves(model)) == 1477
     assert [(len(layer.bias), layer.activation) for layer in model.nnb.layers] == (
         [(8, "relu")] * 15 + [(8, "tanh")] * 5
     )

@@ -18,9 +18,9 @@ TWO = {"cosmologies": {"vary": "two"}}
 @pytest.mark.parametrize(
     ("recipe", "cause"),
     [
-        (TWO | {"szie": 9}, "unknown key 'szie'. Did you mean 'size'?"),
-        (TWO | {"nnb": {"widht": 9}}, "nnb: unknown key 'widht'. Did you mean 'width'?"),
-        (TWO | {"nnb": {"learning_rate": 1}}, "unknown key 'learning_rate'"),
+        (TWO | {"szie": 9}, "`szie` is not an option. Did you mean `size`?"),
+        (TWO | {"nnb": {"widht": 9}}, "nnb: `widht` is not an option. Did you mean `width`?"),
+        (TWO | {"nnb": {"learning_rate": 1}}, "`learning_rate` is not an option"),
         (TWO | {"method": "slow"}, "Give fast or paper"),
         (TWO | {"size": 1}, "size: Input should be greater"),
         (TWO | {"size": 80}, "nnb.width must be at least"),
@@ -28,7 +28,7 @@ TWO = {"cosmologies": {"vary": "two"}}
         (TWO | {"r_range": [0, 30]}, "diverges at r = 0"),
         (TWO | {"worst_case": [[10, 150]]}, "inside r_range"),
         (TWO | {"search": {"grid": {"r_range": [[1, 2]]}}}, "cannot be searched"),
-        (TWO | {"search": {"grid": {"nnb.deep": [1]}}}, "search.grid.*\n.*Did you mean 'depth'"),
+        (TWO | {"search": {"grid": {"nnb.deep": [1]}}}, "search.grid.*\n.*Did you mean `depth`"),
         ({"cosmologies": {"vary": "three"}}, "one of: two, seven"),
         ({"cosmologies": {"vary": {"H0": "5%"}}}, "'H0' is not a cosmological parameter"),
         ({"cosmologies": {"vary": {"Omega_k": "5%"}}}, r"give \[low, high\]"),
