@@ -2,6 +2,9 @@
 
 import re
 import shutil
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import numpy as np
 import pytest
@@ -10,7 +13,7 @@ from cobaya import get_model
 from cobaya.tools import recursive_update
 from runs import REPOSITORY, make_info, shell
 
-from cobaya_bisq import BasisTheory, ImportanceSampler, XiLikelihood
+from cobaya_bisq import BasisTheory, DistanceLikelihood, ImportanceSampler, XiLikelihood
 from cobaya_bisq.inference.parameters import PARAMETERS
 from cobaya_bisq.mocks.survey import Survey, make_mock
 
@@ -30,32 +33,58 @@ def lay_out_a_readers_files(folder):
     np.savez(folder / "cov.npz", cov=m.covariance)
 
 
+@pytest.fixture
+def mirror(shared):
+    """A server on this machine, in the place of the one from which BOSS's files come."""
+    handler = partial(SimpleHTTPRequestHandler, directory=shared / "data" / "boss_dr12")
+    with HTTPServer(("127.0.0.1", 0), handler) as server:
+        thread = threading.Thread(target=server.serve_forever, args=[0.01])
+        thread.start()
+        yield {
+            "BISQ_DATA_MIRROR": f"http://127.0.0.1:{server.server_port}",
+            "no_proxy": "127.0.0.1",
+        }
+        server.shutdown()
+        thread.join()
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_page(page, in_tmp):
+def test_page(page, in_tmp, request):
     lay_out_a_readers_files(in_tmp)
     text = page.read_text(encoding="utf-8")
+    variables = {"BISQ_CACHE": "cache", "XDG_CONFIG_HOME": str(in_tmp / "config")}
+    if "\ncobaya-install" in text:
+        variables |= request.getfixturevalue("mirror")
     for language, block in re.findall(r"^```(sh|python|yaml)\n(.*?)^```", text, re.S | re.M):
         if (page.name, language) in TESTED_ELSEWHERE:
             continue
         if language == "sh":
-            shell(block, in_tmp, BISQ_CACHE="cache")
+            shell(block, in_tmp, **variables)
         elif language == "python":
             (in_tmp / "snippet.py").write_text(block, encoding="utf-8")
-            shell("python snippet.py", in_tmp, BISQ_CACHE="cache")
+            shell("python snippet.py", in_tmp, **variables)
         elif named := re.match(r"# (\S+\.yaml)\n", block):
             (in_tmp / named[1]).write_text(block, encoding="utf-8")
         else:
             model = get_model(recursive_update(make_info(), yaml.safe_load(block)))
             assert np.isfinite(model.logpost(model.prior.reference()))
-    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert (page.parent / link).exists(), link
+
+
+@pytest.mark.parametrize("page", [*PAGES, REPOSITORY / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_links(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
+        anchors = [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+        assert not anchor or anchor in anchors, f"{path}#{anchor}"
 
 
 def test_every_option_and_parameter_is_in_the_manual():
     manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
     options = [
         name
-        for kind in (*BasisTheory._options, *XiLikelihood._options, *ImportanceSampler._options)
+        for component in (BasisTheory, XiLikelihood, DistanceLikelihood, ImportanceSampler)
+        for kind in component._options
         for name in kind.model_fields
     ]
     assert [name for name in [*options, *PARAMETERS] if f"`{name}" not in manual] == []

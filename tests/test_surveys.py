@@ -28,7 +28,7 @@ def test_boss(packages, name):
     assert mean == pytest.approx(linear_point[0], abs=0.3)
     assert width == pytest.approx(linear_point[1], rel=0.12)
     for alpha, (value, error) in zip(("alpha_iso", "alpha_par", "alpha_perp"), alphas, strict=True):
-        assert moments(full, alpha)[0] == pytest.approx(value, abs=0.5 * error)
+        assert moments(full, alpha)[0] == pytest.approx(value, abs=0.3 * error)
     for quantity in ("r_lp", "r_d", "alpha_ap"):
         (mean, width), (other_mean, other_width) = (moments(r, quantity) for r in (full, reduced))
         assert other_mean == pytest.approx(mean, abs=0.1 * width)
