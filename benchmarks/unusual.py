@@ -3,7 +3,7 @@
 The first group is of kinds that the banks hold, at other values. The second is of kinds that they
 do not. CLASS takes a few minutes.
 
-    OMP_NUM_THREADS=1 python benchmarks/unusual.py [FIGURE]
+    OMP_NUM_THREADS=1 python benchmarks/unusual.py [FOLDER FOR THE FIGURES]
 """
 
 import sys
@@ -165,7 +165,23 @@ def draw(names: list[str], found: np.ndarray, path: str) -> None:
     figure.savefig(path, dpi=100)
 
 
-def main(figure: str | None = None) -> None:
+def draw_summary(names: list[str], found: np.ndarray, path: str) -> None:
+    figure = Figure(figsize=(8, 1.9), layout="constrained")
+    panels = figure.subplots(1, 2, sharey=True)
+    spread = np.linspace(-0.25, 0.25, len(found))
+    for column, (axes, label) in enumerate(
+        zip(panels, ("linear point", "sound horizon"), strict=True)
+    ):
+        axes.axvspan(-1, 1, color="0.9")
+        axes.plot(found[:, 2 + column], 1 + spread, "o", ms=4, color="#D55E00")
+        axes.plot(found[:, column], spread, "o", ms=4, color="#0072B2")
+        axes.set(xlabel=f"{label}: (fit − truth) / σ", ylim=(-0.5, 1.5))
+    panels[0].set_yticks([0, 1], ["free weights", "template"])
+    figure.suptitle(f"{len(names)} unusual spectra, at five times BOSS's volume", size=10)
+    figure.savefig(path, dpi=130)
+
+
+def main(folder: str | None = None) -> None:
     cosmologies, basis = IN_BANK | IN_NO_BANK, Basis.load("default")
     print(f"{'at 5 times BOSS':34}  basis   r_lp   r_d    template       no dip  shape σ")
     found = []
@@ -182,8 +198,9 @@ def main(figure: str | None = None) -> None:
     print(
         f"{'worst':41}" + "{:7.2f}{:6.2f}{:12.2f}{:6.2f}".format(*np.nanmax(np.abs(found), axis=0))
     )
-    if figure:
-        draw(list(cosmologies), np.array(found), figure)
+    if folder:
+        draw(list(cosmologies), np.array(found), f"{folder}/unusual.png")
+        draw_summary(list(cosmologies), np.array(found), f"{folder}/pulls.png")
 
     like_the_bao()
     usual = compute_spectra(latin_hypercube(1000, [0, 1])[:160])

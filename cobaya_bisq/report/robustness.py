@@ -179,10 +179,10 @@ def robustness(
     columns of the table, by their names in a chain.
     """
     whole = described(info, options)
-    baseline, sampler = configured(whole), sampler_options(whole, options)
+    baseline = configured(whole)
     if not baseline.sources:
         raise BisqError("This input fits no multipoles, so it has no choices to vary.")
-    own = dict(variations or {})
+    own = {str(name): variation for name, variation in (variations or {}).items()}
     if BASELINE in own or not all(isinstance(each, Mapping) for each in own.values()):
         raise BisqError(
             "Give each variation a name other than baseline, and its options, as in "
@@ -192,12 +192,13 @@ def robustness(
     checked = {}
     for name, variation in own.items():
         try:
-            checked[str(name)] = varied(whole, baseline, variation)
-            checked[str(name)].require_batched()
+            checked[name] = varied(whole, baseline, variation)
+            checked[name].require_batched()
         except BisqError as error:
             raise BisqError(f"The variation {name!r}: {error}") from None
 
-    def refit(configuration: Configuration) -> Refit:
+    def refit(configuration: Configuration, variation: Variation | None = None) -> Refit:
+        sampler = sampler_options(whole, {**options, **(variation or {})})
         return Refit.of(Result.draw(configuration, sampler, "fit", threshold, allow))
 
     refits, skipped = {BASELINE: refit(baseline)}, {}
@@ -211,7 +212,7 @@ def robustness(
         except BisqError as error:
             skipped[name] = str(error)
     return Robustness(
-        refits | {name: refit(each) for name, each in checked.items()}, labels, skipped
+        refits | {name: refit(each, own[name]) for name, each in checked.items()}, labels, skipped
     )
 
 

@@ -211,14 +211,9 @@ class Result:
 
 def columns_of(results: Sequence[Result]) -> dict[str, Summary]:
     """Each tracer of each result, under a name of its own."""
-    names = [result.name for result in results]
-    if len(set(names)) < len(names):
-        names = [str(result.prefix) for result in results]
-    if len(set(names)) < len(names):
-        names = [f"{name} {number}" for number, name in enumerate(names, 1)]
     return {
         name + f" ({prefix})" * bool(prefix): summary
-        for name, result in zip(names, results, strict=True)
+        for name, result in tables.named(results).items()
         for prefix, summary in result.summaries.items()
     }
 

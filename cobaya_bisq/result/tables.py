@@ -32,6 +32,16 @@ _LATEX = str.maketrans(
 )
 
 
+def named(results: Sequence["Result"]) -> dict[str, "Result"]:
+    """Each under a name of its own."""
+    names = [result.name for result in results]
+    if len(set(names)) < len(names):
+        names = [str(result.prefix) for result in results]
+    if len(set(names)) < len(names):
+        names = [f"{name} {number}" for number, name in enumerate(names, 1)]
+    return dict(zip(names, results, strict=True))
+
+
 def rounded(centre: float, *errors: float) -> list[str]:
     """The numbers, to two digits of the smallest error."""
     smallest = min((error for error in errors if error > 0), default=0.1)
@@ -165,12 +175,12 @@ def as_frame(columns: Summaries, rows: Rows = None) -> pd.DataFrame:
 def cosmology_cells(results: Sequence["Result"], latex: bool = False) -> dict[str, dict[str, str]]:
     """For each result that has a cosmology, by its name, the entry of each parameter."""
     return {
-        result.name: {
+        title: {
             f"${own.labels[name]}$" if latex else name + _unit(name): interval(constraint, latex)
             + "*" * (name in own.mostly_prior)
             for name, constraint in own.constraints.items()
         }
-        for result in results
+        for title, result in named(results).items()
         if (own := result.cosmology) and own.constraints
     }
 
@@ -223,7 +233,9 @@ def as_latex(results: Sequence["Result"], columns: Summaries, rows: Rows = None)
         return tabular(["Parameter", *map(escaped, names)], body, remarks)
 
     tables = [table(columns, cells(columns, rows, latex=True), columns)] if columns else []
-    if cosmologies := {result.name: result.cosmology for result in results if result.cosmology}:
+    if cosmologies := {
+        name: own.cosmology for name, own in named(results).items() if own.cosmology
+    }:
         frame = cosmology_frame(results, latex=True)
         body = {name: entries for name, *entries in frame.itertuples(name=None)}
         tables.append(table(frame, body, cosmologies))

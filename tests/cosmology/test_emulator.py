@@ -130,9 +130,11 @@ def test_options_that_it_cannot_serve_are_refused(change, message):
 
 def test_a_boltzmann_code_beside_it_is_refused():
     whole = universes.with_code("camb", info("recsym")) | {"params": {"H0": 70, "omch2": 0.12}}
-    whole["likelihood"]["other"] = {"external": lambda _self: 0.0, "requires": {"rdrag": None}}
-    whole["theory"][THEORY]["provides"] = ["rdrag"]
-    with pytest.raises(LoggedError):
+    whole["likelihood"]["other"] = {
+        "external": lambda _self: 0.0,
+        "requires": {"Hubble": {"z": [0.5]}},
+    }
+    with pytest.raises(LoggedError, match="a cosmology of their own"):
         get_model(whole)
 
 
@@ -194,3 +196,15 @@ def test_a_markov_chain_runs_resumes_and_opens(two_theories, in_tmp):
     sample(two_theories | {"resume": True}, output="chain", max_samples=300)
     found = Chain("chain", allow=["unconverged"]).cosmology.constraints["h"]
     assert found.mean == pytest.approx(TRUTH["h"], abs=0.015)
+
+
+def test_post_adds_distances_as_a_joint_fit_would(two_theories, in_tmp):
+    truth = universes.distances(2.0, **TRUTH)[2] / universes.r_drag(**TRUTH)
+    block = {"spectrum": "emulator", "data": [2.0, 1.004 * float(truth), 0.1, "DV_over_rs"]}
+    added = {"likelihood": {universes.DISTANCES: block}}
+    fit(two_theories).save("chain")
+    run({"output": "chain", "post": {"suffix": "more", "add": added}, "debug": 40}, no_mpi=True)
+    joint = fit(two_theories | {"likelihood": two_theories["likelihood"] | added["likelihood"]})
+    posted = Chain("chain.post.more", allow=["unconverged"]).cosmology.constraints
+    for name, own in joint.cosmology.constraints.items():
+        assert posted[name].mean == pytest.approx(own.mean, abs=0.1 * own.std)

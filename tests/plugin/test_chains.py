@@ -279,9 +279,10 @@ def test_two_ranks_converge_after_a_resume(folder):
     assert convergence.n_chains == 2
 
 
-@pytest.mark.parametrize("release", sorted((REPOSITORY / "tests" / "stored").glob("*.*.*")))
-def test_a_chain_of_each_release_opens_with_the_same_posterior(release):
-    chain, model = Chain(release / "demo"), get_model(release / "demo.updated.yaml")
+@pytest.mark.parametrize("stored", ["0.1.0/demo", "0.2.0/demo", "0.2.0/emulator"])
+def test_a_chain_of_each_release_opens_with_the_same_posterior(stored):
+    prefix = REPOSITORY / "tests" / "stored" / stored
+    chain, model = Chain(prefix), get_model(f"{prefix}.updated.yaml")
     for _, row in chain.rows.iloc[::20].iterrows():
         log_posterior = model.logpost(row[model.prior.params].to_numpy())
         assert log_posterior == pytest.approx(-row["minuslogpost"], abs=0.03)
