@@ -1,6 +1,6 @@
 """The importance sampler against long Markov chains, and its evidence against nautilus.
 
-The chains take an hour on one core, and are kept in FOLDER. nautilus is used if it is installed.
+The chains take half an hour on one core, and are kept in FOLDER. nautilus is used if it is installed.
 
     OMP_NUM_THREADS=1 python benchmarks/agreement.py FOLDER
 """
@@ -19,7 +19,7 @@ from scipy.special import ndtri
 
 from cobaya_bisq import Result, fit
 
-ROWS = 400_000
+ROWS = 150_000
 
 
 def long_chain(info: dict[str, Any], path: Path) -> pd.DataFrame:
