@@ -1,6 +1,6 @@
 """The importance sampler against long Markov chains, and its evidence against nautilus.
 
-The chains take half an hour on one core, and are kept in FOLDER. nautilus is used if it is installed.
+The chains take half an hour, and are kept in FOLDER. nautilus is used if it is installed.
 
     OMP_NUM_THREADS=1 python benchmarks/agreement.py FOLDER
 """

@@ -1,11 +1,9 @@
 """The acoustic feature against a spectrum without one: its curve, and the profile of χ²."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from cobaya_bisq.arrays import Array, Batched, batches
 from cobaya_bisq.inference.detection import wiggle_templates
@@ -43,45 +41,47 @@ class Profile(NamedTuple):
     without_wiggles: Array
 
 
+class _Spectrum(NamedTuple):
+    """A sum of functions, whose dilation is `stretch` times the tracer's."""
+
+    multipoles: Mapping[Statistic, Multipoles]
+    coefficients: Array
+    stretch: float = 1.0
+
+    def powers(self, distortion: Distortion) -> dict[Statistic, Array]:
+        distortion = distortion._replace(q=self.stretch * distortion.q)
+        return {
+            key: self.coefficients @ own.power(distortion) for key, own in self.multipoles.items()
+        }
+
+    def seen(self, distortion: Distortion, observation: Observation) -> Array:
+        powers = self.powers(distortion)
+        return observation.placed(
+            {k: powers[k] @ own.projection for k, own in self.multipoles.items()}
+        )
+
+
 class _BestFit:
-    """A tracer at its posterior's peak."""
+    """A tracer at its posterior's peak: its own shape, and the fiducial one in two forms."""
 
     def __init__(self, result: Result, tracer: Tracer) -> None:
         posterior = result.configuration.posterior.part_of(tracer.prefix).uncompressed
         likelihood, self.params = posterior.likelihood_of(tracer.prefix), posterior.best_fit
         self.tracer, self.observation = tracer, posterior.observation_of(tracer.prefix)
         state = likelihood.best_state(self.params)
-        self._coefficients = likelihood.coefficients(self.params, state)[tracer.shape.prefix]
-        keys = self.observation.statistics_of(tracer.prefix)
-        self._multipoles = {key: likelihood.multipoles[key] for key in keys}
-        self._templates = wiggle_templates(posterior, tracer)
+        self.own = _Spectrum(
+            {key: own for key, own in likelihood.multipoles.items() if key.sample == tracer.prefix},
+            likelihood.coefficients(self.params, state)[tracer.shape.prefix],
+        )
+        templates, stretch = (
+            wiggle_templates(posterior, tracer),
+            fiducial_spectrum().r_drag / tracer.r_drag,
+        )
+        self.wiggly, self.smooth = (_Spectrum(templates, own, stretch) for own in np.eye(2))
 
-    def own_shape(self, observation: Observation, **changes: Batched) -> Array:
-        return _seen(observation, self._multipoles, self._distortion(changes), self._coefficients)
-
-    def fiducial(self, observation: Observation, has_wiggles: bool, **changes: Batched) -> Array:
-        distortion = self._distortion(changes)
-        q = distortion.q * fiducial_spectrum().r_drag / self.tracer.r_drag
-        shares = np.array([has_wiggles, not has_wiggles], float)
-        return _seen(observation, self._templates, distortion._replace(q=q), shares)
-
-    def _distortion(self, changes: Mapping[str, Batched]) -> Distortion:
+    def distortion(self, **changes: Batched) -> Distortion:
         named = {self.tracer.name(base): own for base, own in changes.items()}
         return self.tracer.distortion(self.params | named)
-
-
-def _seen(
-    observation: Observation,
-    multipoles: Mapping[Statistic, Multipoles],
-    distortion: Distortion,
-    coefficients: Array,
-) -> Array:
-    return observation.placed(
-        {
-            key: coefficients @ own.power(distortion) @ own.projection
-            for key, own in multipoles.items()
-        }
-    )
 
 
 def acoustic_feature(result: Result, tracer: Tracer) -> Feature:
@@ -89,8 +89,10 @@ def acoustic_feature(result: Result, tracer: Tracer) -> Feature:
     usual broadband terms make of the shape's departure from the fiducial one."""
     fit = _BestFit(result, tracer)
     observation = fit.observation.only([tracer.prefix])
-    usual, theory = Observation(observation.measurement), fit.own_shape(observation)
-    wiggly, smooth = (fit.fiducial(observation, has_wiggles) for has_wiggles in (True, False))
+    theory, wiggly, smooth = (
+        own.seen(fit.distortion(), observation) for own in (fit.own, fit.wiggly, fit.smooth)
+    )
+    usual = Observation(observation.measurement)
     white = usual.whiten(wiggly)
     height = white @ usual.whiten(theory) / (white @ white)
     smooth = height * smooth + usual.best_broadband(theory - height * wiggly)
@@ -106,14 +108,8 @@ def chi2_profile(result: Result, tracer: Tracer) -> Profile:
     fits = [
         _BestFit(result, t) for t in posterior.tracers.values() if t.geometry == tracer.geometry
     ]
-    prefixes = [fit.tracer.prefix for fit in fits]
-    observations = [
-        each.only(own)
-        for each in dict.fromkeys(fit.observation for fit in fits)
-        if (own := [prefix for prefix in each.prefixes if prefix in prefixes])
-    ]
-    whitening = block_diag(*(each.whiten(np.eye(len(each.values))) for each in observations))
-    data = np.concatenate([each.values for each in observations]) @ whitening
+    observations = posterior.observations_of([fit.tracer for fit in fits])
+    data = np.concatenate([each.whiten(each.values) for each in observations])
     limits, best = tracer.unlinked(posterior.priors).limits, fits[0].params
     low, high = limits[tracer.name("r_d")]
     width = np.std(result.draws(500)[0][tracer.name("r_d")])
@@ -123,27 +119,31 @@ def chi2_profile(result: Result, tracer: Tracer) -> Profile:
     if measures_alpha_ap(result.configuration, tracer):
         alpha_range = limits[tracer.name("alpha_ap")]
 
-    def chi2(model: Callable[..., Array], r_d: Array, alpha_ap: Array) -> Array:
-        terms = []
-        for fit in fits:
-            is_free = bool(posterior.priors.sampled_behind([fit.tracer.name("beta")]))
-            betas = _BETA_NODES if is_free else np.full(1, fit.tracer.value(fit.params, "beta"))
-            changes = {"r_d": r_d[:, None], "alpha_ap": alpha_ap[:, None], "beta": betas}
-            parts = [
-                model(fit, each, **changes)
-                if fit.tracer.prefix in each.prefixes
-                else np.zeros((len(r_d), len(betas), len(each.values)))
-                for each in observations
-            ]
-            white = np.concatenate(parts, axis=-1) @ whitening
-            terms.append(_TO_POWERS @ white if is_free else white)
-        return _least_chi2(data, terms)
+    def least(spectra: list[_Spectrum], zooms: int) -> Array:
+        responses = {
+            key: np.hstack(
+                [each.whiten(each.placed({key: own.projection})) for each in observations]
+            )
+            for spectrum in spectra
+            for key, own in spectrum.multipoles.items()
+        }
 
-    smooth = partial(_BestFit.fiducial, has_wiggles=False)
+        def chi2(r_d: Array, alpha_ap: Array) -> Array:
+            terms = []
+            for fit, spectrum in zip(fits, spectra, strict=True):
+                is_free = bool(posterior.priors.sampled_behind([fit.tracer.name("beta")]))
+                betas = _BETA_NODES if is_free else np.full(1, fit.tracer.value(fit.params, "beta"))
+                moved = fit.distortion(r_d=r_d[:, None], alpha_ap=alpha_ap[:, None], beta=betas)
+                parts = [
+                    np.tensordot(own, responses[k], 1) for k, own in spectrum.powers(moved).items()
+                ]
+                terms.append(_TO_POWERS @ sum(parts) if is_free else np.sum(parts, axis=0))
+            return _least_chi2(data, terms)
+
+        return _over_alpha_ap(chi2, r_d, alpha_range, zooms)
+
     return Profile(
-        r_d,
-        _over_alpha_ap(partial(chi2, _BestFit.own_shape), r_d, alpha_range, zooms=3),
-        _over_alpha_ap(partial(chi2, smooth), r_d, alpha_range, zooms=1),
+        r_d, least([f.own for f in fits], zooms=3), least([f.smooth for f in fits], zooms=1)
     )
 
 

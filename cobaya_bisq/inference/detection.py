@@ -52,11 +52,7 @@ class Detector:
 
     def __init__(self, posterior: Posterior, prefix: str) -> None:
         tracers = sharing_r_d(posterior, prefix)
-        self._observations = [
-            observation.only(own)
-            for observation in posterior.observations.values()
-            if (own := [t.prefix for t in tracers if t.prefix in observation.prefixes])
-        ]
+        self._observations = posterior.observations_of(tracers)
         centre = {n: v for t in tracers for n, v in t.unlinked(posterior.priors).centre.items()}
         lead = next(tracer for tracer in tracers if tracer.is_lead)
         priors, horizon = lead.unlinked(posterior.priors), fiducial_spectrum().r_drag

@@ -91,6 +91,18 @@ class Posterior:
         likelihood = self.likelihood_of(prefix)
         return likelihood.data[likelihood.name_of(prefix)].observation
 
+    def observations_of(self, tracers: Collection[Tracer]) -> list[Observation]:
+        """These tracers' own data, as if no other had been measured."""
+        return [
+            observation.only(own)
+            for observation in self.observations.values()
+            if (
+                own := [
+                    tracer.prefix for tracer in tracers if tracer.prefix in observation.prefixes
+                ]
+            )
+        ]
+
     def log_likelihood(self, **sampled: ArrayLike) -> Array:
         """With the weights integrated out, at one point or at arrays of the sampled parameters."""
         priors = self.priors.restricted(name for each in self.likelihoods for name in each.inputs)
