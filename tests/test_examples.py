@@ -83,7 +83,7 @@ def test_a_small_training_from_class_to_a_fit(folder):
     (folder / "small.yaml").write_text(
         "size: 8\nr_range: [20, 240]\n"
         "cosmologies: {vary: seven, training: 12, validation: 2, basic: 2, stringent: 0,\n"
-        "              prior: training}\n"
+        "  prior: training, precision: {k_per_decade_for_pk: 10, k_per_decade_for_bao: 70}}\n"
         "nnw: {steps: 20}\n"
         "emulator: {size: 8, omega_m: [0.13, 0.15], omega_b: [0.02, 0.024], n_s: [0.9, 1],\n"
         "           N_eff: [3, 3.1], m_nu: [0, 0.01], nnw: {width: 8, steps: 50}}\n"

@@ -157,10 +157,10 @@ def correlation_figure(results: Results) -> Figure:
         axes.axhline(0, color="0.7", lw=0.8, zorder=0)
         axes.set_ylabel(rf"$r^2\xi_\mathrm{{lin}}$ {_SQUARED}")
         axes.margins(x=0)
-    references = [_reference(axes, g[0].tracer) for g, axes in zip(groups, panels, strict=True)]
-    if any(references):
-        whose = "fiducial" if all(s.tracer.options.fiducial for s in every) else "its own"
-        axes.plot([], [], "k--", lw=1, label=rf"reference shape at {whose} $r_\mathrm{{d}}$")
+    whose = "fiducial" if all(s.tracer.options.fiducial for s in every) else "its own"
+    for group, axes in zip(groups, panels, strict=True):
+        label = rf"reference shape at {whose} $r_\mathrm{{d}}$" if group is groups[-1] else None
+        _reference(axes, group[0].tracer, label)
     for _, name, marker in _MARKERS:
         axes.plot([], [], marker, color="w", mec="k", label=name)
     axes.set_xlabel(f"$r$ {_UNIT}")
@@ -184,14 +184,15 @@ def _correlation(axes: Axes, series: Series) -> None:
             axes.plot(scale.median, height, marker, color=series.colour, mec="k", zorder=5)
 
 
-def _reference(axes: Axes, tracer: Tracer) -> bool:
+def _reference(axes: Axes, tracer: Tracer, label: str | None) -> None:
     """Draw the reference cosmology's shape, if the basis has one."""
     basis, fiducial = tracer.shape.prior.basis, tracer.options.fiducial
     if reference := basis.reference:
         q = reference.r_drag / (fiducial.r_drag * fiducial.h) if fiducial else 1.0
         s = np.linspace(*axes.get_xlim(), 200).clip(*np.divide(basis.r_range, q))
-        axes.plot(s, s**2 * (reference.weights[: basis.size] @ basis(q * s)), "k--", lw=1)
-    return bool(reference)
+        axes.plot(
+            s, s**2 * (reference.weights[: basis.size] @ basis(q * s)), "k--", lw=1, label=label
+        )
 
 
 def departure_figure(results: Results) -> Figure:

@@ -21,7 +21,16 @@ from cobaya_bisq.mocks.survey import Survey, make_mock
 from cobaya_bisq.physics.spectrum import fiducial_spectrum
 from cobaya_bisq.report import Chain, summarise, triangle_figure, write_report
 
-FIGURES = ("triangle", "fit", "correlation", "departure", "modes")
+FIGURES = (
+    "triangle",
+    "fit",
+    "correlation",
+    "departure",
+    "modes",
+    "dilations",
+    "feature",
+    "profile",
+)
 
 
 def copy_chain(prefix, to):
@@ -85,8 +94,7 @@ def test_data_without_a_feature_give_no_ruler(tmp_path):
     found = json.loads((tmp_path / "none.report.json").read_text())["samples"]["none"]
     assert not found["detected"]
     assert not found["r_lp_by_weight_prior"]
-    with pytest.raises(BisqError, match="NO DETECTION"):
-        export([chain], tmp_path / "out")
+    assert export([chain], tmp_path / "out").paths == [tmp_path / "out.grid1.txt"]
 
 
 def test_the_curves_hold_the_truth(demo_chain):

@@ -151,8 +151,8 @@ def test_the_evidence_and_the_width_of_a_real_posterior_by_quadrature(volume, wi
 def test_it_agrees_with_a_markov_chain_under_ties_and_external_priors():
     params = {"beta": 0.4, "sigma_par": "lambda sigma_perp: max(2, 1.7 * sigma_perp)"}
     prior = {"cut": "lambda r_d, alpha_ap: 0 if r_d < 97.3 * alpha_ap**0.1 else -np.inf"}
-    chain = sample(make_info(params=params, prior=prior), Rminus1_stop=0.002)
-    rows = make_fit(params=params, prior=prior, n_effective=20_000).rows
+    chain = sample(make_info({"basis": "lcdm"}, params=params, prior=prior), Rminus1_stop=0.002)
+    rows = make_fit({"basis": "lcdm"}, params=params, prior=prior, n_effective=20_000).rows
     for name in (
         "r_d",
         "alpha_ap",
