@@ -88,7 +88,7 @@ def profile_figure(results: Results) -> Figure:
     axes.set_ylim(bottom=0)
     top = axes.get_ylim()[1] ** 0.5
     levels = range(1 + int(top) // 4, int(top) + 1, 1 + int(top) // 10)
-    axes.secondary_yaxis("right").set_yticks([n**2 for n in levels], [f"${n}^2$" for n in levels])
+    axes.secondary_yaxis("right").set_yticks([n**2 for n in levels], [f"{n}²" for n in levels])
     axes.margins(x=0)
     unit = r" [$h^{-1}$Mpc]" * (not has_alpha)
     axes.set_xlabel(f"${PARAMETERS['alpha_iso' if has_alpha else 'r_d'].latex}${unit}")

@@ -239,6 +239,8 @@ def modes_figure(results: Results, count: int = 4) -> Figure:
         bars.axhline(1, color="k", lw=0.8, ls=":")
         bars.set(xlabel="mode", ylabel="signal to noise", yscale="log", xticks=order)
         bars.set_ylim(bottom=0.01)
+        bars.yaxis.set_major_formatter("{x:g}")
+        bars.minorticks_off()
         bars.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=2, fontsize=9)
     return figure
 

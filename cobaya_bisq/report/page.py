@@ -87,8 +87,11 @@ def write_report(
         if figure is None:
             paths[f"{name}.pdf"].unlink(missing_ok=True)  # an earlier report's
             continue
-        figure.savefig(png, format="png", dpi=110)
-        figure.set_layout_engine("none")  # the layout is solved, and solving it is the slow part
+        # Solve the layout once. While a figure has an engine, each save draws it twice.
+        if engine := figure.get_layout_engine():
+            engine.execute(figure)
+        figure.set_layout_engine(None)
+        figure.savefig(png, format="png", dpi=100, pil_kwargs={"compress_level": 3})
         save_figure(figure, paths[f"{name}.pdf"], mark)
         images[name] = base64.b64encode(png.getvalue()).decode()
 
