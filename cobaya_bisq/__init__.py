@@ -4,35 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cobaya_bisq.analysis.forecast import forecast
-    from cobaya_bisq.basis import Basis
-    from cobaya_bisq.errors import BisqError
-    from cobaya_bisq.measurement import Measurement
-    from cobaya_bisq.plugin.distances import DistanceLikelihood
-    from cobaya_bisq.plugin.likelihood import JointLikelihood, PkLikelihood, XiLikelihood
-    from cobaya_bisq.plugin.sampler import ImportanceSampler
-    from cobaya_bisq.plugin.theory import BasisTheory
-    from cobaya_bisq.report.robustness import robustness
-    from cobaya_bisq.result.chain import Chain
-    from cobaya_bisq.result.fit import fit
-    from cobaya_bisq.result.result import Result
-
-__all__ = [
-    "Basis",
-    "BasisTheory",
-    "BisqError",
-    "Chain",
-    "DistanceLikelihood",
-    "ImportanceSampler",
-    "JointLikelihood",
-    "Measurement",
-    "PkLikelihood",
-    "Result",
-    "XiLikelihood",
-    "fit",
-    "forecast",
-    "robustness",
-]
+    from cobaya_bisq.analysis.forecast import forecast as forecast
+    from cobaya_bisq.basis import Basis as Basis
+    from cobaya_bisq.errors import BisqError as BisqError
+    from cobaya_bisq.measurement import Measurement as Measurement
+    from cobaya_bisq.report.robustness import robustness as robustness
+    from cobaya_bisq.result.chain import Chain as Chain
+    from cobaya_bisq.result.result import Result as Result
+    from cobaya_bisq.result.result import fit as fit
 
 # Imported on first use, so that `bisq --help` pays for neither SciPy nor Cobaya.
 _MODULES = {
@@ -40,24 +19,30 @@ _MODULES = {
     "BasisTheory": "plugin.theory",
     "BisqError": "errors",
     "Chain": "result.chain",
-    "DistanceLikelihood": "plugin.distances",
     "ImportanceSampler": "plugin.sampler",
-    "JointLikelihood": "plugin.likelihood",
     "Measurement": "measurement",
-    "PkLikelihood": "plugin.likelihood",
     "Result": "result.result",
-    "XiLikelihood": "plugin.likelihood",
-    "fit": "result.fit",
+    "fit": "result.result",
     "forecast": "analysis.forecast",
     "robustness": "report.robustness",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
+    if name == "__all__":
+        return __dir__()
+    modules = _MODULES if name in _MODULES or not name[0].isupper() else _likelihoods()
+    if name not in modules:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    return getattr(import_module(f"{__name__}.{modules[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return sorted(_MODULES | _likelihoods())
+
+
+def _likelihoods() -> dict[str, str]:
+    """Each observable has one, and so has each term of a cosmology."""
+    modules = {"clustering": "plugin.likelihood", "cosmology": "plugin.distances"}
+    kinds = import_module(f"{__name__}.spec.kinds").kinds()
+    return {name: modules[kind.role] for name, kind in kinds.items() if kind.role in modules}

@@ -2,13 +2,17 @@
 
 import hashlib
 import os
+import pkgutil
+import re
 import uuid
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -27,6 +31,42 @@ UNREADABLE = (
 )
 
 
+@dataclass(frozen=True)
+class Prefix:
+    """How the names of a set of files begin. As in Cobaya, "chains/run/" is a bare folder."""
+
+    folder: Path
+    stem: str
+
+    @classmethod
+    def of(cls, text: str | os.PathLike[str]) -> Self:
+        folder, stem = os.path.split(text)
+        return cls(Path(folder), "" if stem == "." else stem)
+
+    @property
+    def name(self) -> str:
+        return self.stem or self.folder.resolve().name
+
+    def __fspath__(self) -> str:
+        return str(self.folder / self.stem) if self.stem else f"{self.folder}{os.sep}"
+
+    __str__ = __fspath__
+
+    def file(self, suffix: str) -> Path:
+        return self.folder / (f"{self.stem}.{suffix}" if self.stem else suffix)
+
+    def files(self, pattern: str) -> list[Path]:
+        """Those that exist, and whose suffix matches a regular expression."""
+        wanted = re.compile(re.escape(f"{self.stem}." if self.stem else "") + pattern)
+        return sorted(path for path in self.folder.glob("*") if wanted.fullmatch(path.name))
+
+
+def import_package(name: str) -> None:
+    """Import every module of a package, so that a new file needs no entry in any list."""
+    for module in pkgutil.iter_modules(import_module(name).__path__):
+        import_module(f"{name}.{module.name}")
+
+
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a scratch path with the same suffix, which replaces `path` if the block succeeds."""
@@ -39,15 +79,20 @@ def atomic_path(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def write_text(path: Path, text: str) -> None:
+    with atomic_path(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
 def claim(
-    paths: Sequence[Path], kind: str, subjects: Sequence[tuple[Path, str]], force: bool
+    paths: Sequence[Path], kind: str, subjects: Sequence[tuple[Path | Prefix, str]], force: bool
 ) -> str:
     """A mark for files of this `kind` about `subjects`, each a path and a name within it.
 
     Any of `paths` that exists must hold the mark already. It stays the same if all move together.
     """
     folder = paths[0].resolve().parent
-    names = sorted((os.path.relpath(path.resolve(), folder), name) for path, name in subjects)
+    names = sorted((os.path.relpath(Path(path).resolve(), folder), name) for path, name in subjects)
     mark = f"cobaya_bisq {kind} {hashlib.sha256(repr(names).encode()).hexdigest()[:16]}"
     for path in paths:
         if (
@@ -73,19 +118,18 @@ def sha256(path: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
-def verified(files: Sequence[Path], stored: Sequence[str] | None) -> list[str]:
-    """The checksums of the files, which must be those that a chain has `stored`, if it has."""
-    for path in files:
-        if not path.is_file():
-            raise BisqError(f"{path}, which this chain was made from, is missing. Put it back.")
-    current = [sha256(path) for path in files]
-    if stored and list(stored) != current:
-        changed = [str(path) for path, new in zip(files, current, strict=True) if new not in stored]
+def with_checksums(files: Iterable[Path]) -> list[tuple[Path, str]]:
+    return [(path, sha256(path)) for path in files]
+
+
+def require_unchanged(files: Sequence[tuple[Path, str]], stored: Sequence[str] | None) -> None:
+    """The files' checksums must be those that a chain has `stored`, if it has."""
+    if stored and list(stored) != [checksum for _, checksum in files]:
+        changed = [str(path) for path, checksum in files if checksum not in stored]
         raise BisqError(
             f"{', '.join(changed) or 'The list of input files'} has changed since this chain was "
             "made. Restore it, or start a new chain from your own YAML file."
         )
-    return current
 
 
 def load_arrays(path: Path, most_bytes: int = 2**30) -> dict[str, Any]:

@@ -1,40 +1,62 @@
 """What `bisq inspect` shows and writes: a summary, a figure and a starter YAML."""
 
+import itertools
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import yaml
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.files import atomic_path, save_figure
+from cobaya_bisq.files import save_figure, write_text
 from cobaya_bisq.measurement import Measurement, WindowMatrix, absolute
-from cobaya_bisq.measurement.points import SCALE, SYMBOL, UNIT
+from cobaya_bisq.observables import OBSERVABLES, USUAL
+from cobaya_bisq.spec.kinds import SAMPLER, THEORY
+from cobaya_bisq.spec.sources import entry_of
+from cobaya_bisq.spec.typed import Block, from_options, observables_in
 
-# The usual ranges of a BAO fit. Files reach to scales that no linear model describes.
-BAO_RANGES = {"xi": (50.0, 150.0), "pk": (0.02, 0.3)}
-
-
-class PlotAxes(NamedTuple):
-    """Values are drawn times this `power` of the scale. ELL in a label stands for the multipole."""
-
-    power: int
-    x: str
-    y: str
+_PATHS = ("data", "covariance", "window", "window_bins")
 
 
-AXES = {
-    "xi": PlotAxes(2, r"$s$ [$h^{-1}$Mpc]", r"$s^2\xi_{ELL}(s)$ [$h^{-2}$Mpc$^2$]"),
-    "pk": PlotAxes(1, r"$k$ [$h$ Mpc$^{-1}$]", r"$kP_{ELL}(k)$ [$h^{-2}$Mpc$^2$]"),
-}
+def reads_of(given: Block) -> dict[str, Block]:
+    """The options of one read, or of one for each sample that has a covariance of its own."""
+    data, covariance = given["data"], given.get("covariance")
+    if not isinstance(data, Mapping) or data.keys() <= OBSERVABLES.keys():
+        return {"": given}
+    # Sets of mocks are paired, and so give the samples' joint covariance.
+    if isinstance(covariance, Mapping | None):
+        with suppress(BisqError):
+            read(given, is_for_fit=True)
+            return {"": given}
+        return {name: {key: entry_of(value, name) for key, value in given.items()} for name in data}
+    return {"": given}
+
+
+def read(options: Block, is_for_fit: bool = False) -> Measurement:
+    """A starter is cut to the range of a BAO fit, so faults outside that do not matter to it."""
+    if (names := observables_in({}, options)) != (USUAL.name,):
+        options = {"observables": names or None} | options
+    try:
+        return Measurement.read(**options)
+    except BisqError:
+        for tried in [names] if "observables" in options else [(name,) for name in OBSERVABLES]:
+            ranges = {
+                OBSERVABLES[name].range_option: OBSERVABLES[name].usual_range for name in tried
+            }
+            with suppress(BisqError):
+                if is_for_fit:
+                    return Measurement.read(**ranges | options)
+        raise
 
 
 def describe(measurement: Measurement) -> str:
     lines = [*measurement.provenance.items()]
     for key, rows in measurement.points.statistics.items():
-        points, unit = measurement.points[rows], UNIT[key.observable]
+        observable = OBSERVABLES[key.observable]
+        points, unit = measurement.points[rows], observable.unit
         widths = sorted({f"{width:.3g}" for width in np.diff(points.edges).ravel()}, key=float)
         width = widths[0] if len(widths) == 1 else f"{widths[0]} to {widths[-1]}"
         lines.append(("kept", f"{points.summary()}, {width} {unit} wide"))
@@ -46,11 +68,11 @@ def describe(measurement: Measurement) -> str:
         elif window:
             names = ", ".join(f"Q_{ell}" for ell in window.ells)
             lines.append(("window", f"{names} from s = {window.s[0]:g} to {window.s[-1]:g} Mpc/h"))
-        elif key.observable == "pk":
-            lines.append(("window", "none, as for a periodic box"))
+        elif observable.without_window:
+            lines.append(("window", observable.without_window))
     lines.append(("values", str(len(measurement.values))))
     conditions = [
-        np.linalg.cond(own) for own in (measurement.covariance, _correlation(measurement))
+        np.linalg.cond(matrix) for matrix in (measurement.covariance, _correlation(measurement))
     ]
     lines.append(
         ("condition number", "{:.3g} ({:.3g} for the correlation matrix)".format(*conditions))
@@ -63,27 +85,38 @@ def _correlation(measurement: Measurement) -> Array:
     return measurement.covariance / np.outer(measurement.errors, measurement.errors)
 
 
-def plot(measurement: Measurement, path: Path, mark: str) -> None:
-    """Draw s²ξ and kP with their errors, beside the correlation matrix."""
+def plot(measurements: Mapping[str, Measurement], path: Path, mark: str) -> None:
+    """Draw each measurement with its errors, beside its correlation matrix."""
     from matplotlib.figure import Figure
 
-    count = len(measurement.observables)
-    figure = Figure(figsize=(5 + 6 * count, 4.5), layout="constrained")
+    most = max(len(measurement.observables) for measurement in measurements.values())
+    figure = Figure(figsize=(5 + 6 * most, 4.5 * len(measurements)), layout="constrained")
     formats = figure.canvas.get_supported_filetypes()
     if path.suffix.lower().lstrip(".") not in formats:
         raise BisqError(f"--plot {path}: end the name in one of {', '.join(formats)}.")
+    rows = figure.subfigures(len(measurements), squeeze=False)[:, 0]
+    for row, (name, measurement) in zip(rows, measurements.items(), strict=True):
+        _draw(row, measurement.of_sample(name) if name else measurement)
+    save_figure(figure, path, mark)
+
+
+def _draw(figure: Any, measurement: Measurement) -> None:
+    count = len(measurement.observables)
     *panels, matrix = figure.subplots(1, count + 1, width_ratios=[1.3] * count + [1])
     labels, middles = [], []
-    for (sample, observable, ell), rows in measurement.points.multipoles.items():
-        curves, axes = panels[measurement.observables.index(observable)], AXES[observable]
+    for (sample, name, ell), rows in measurement.points.multipoles.items():
+        curves, observable = panels[measurement.observables.index(name)], OBSERVABLES[name]
         x = measurement.points.centre[rows]
-        values, errors = (
-            x**axes.power * own[rows] for own in (measurement.values, measurement.errors)
-        )
-        labels.append(f"{SYMBOL[observable]}{ell} {sample}".strip().replace("$", r"\$"))
+        values, errors = x**observable.plotted_power * [
+            measurement.values[rows],
+            measurement.errors[rows],
+        ]
+        labels.append(f"{observable.symbol}{ell} {sample}".strip().replace("$", r"\$"))
         middles.append(rows.mean())
         curves.errorbar(x, values, errors, fmt="o", markersize=3, label=labels[-1])
-        curves.set(xlabel=axes.x, ylabel=axes.y.replace("ELL", r"\ell"))
+        curves.set(
+            xlabel=observable.x_label, ylabel=observable.y_label.format(ell=r"\ell", delta="")
+        )
     for curves in panels:
         curves.axhline(0, color="0.7", linewidth=0.8, zorder=0)
         curves.legend(frameon=False)
@@ -91,47 +124,66 @@ def plot(measurement: Measurement, path: Path, mark: str) -> None:
     matrix.set_xticks(middles, labels)
     matrix.set_yticks(middles, labels)
     figure.colorbar(image, label="correlation coefficient")
-    save_figure(figure, path, mark)
 
 
 def starter_cuts(measurement: Measurement) -> dict[str, Any]:
     """Those of a BAO fit, within what the measurement holds."""
-    points, cuts = measurement.points, {}
-    ells = {}
-    for observable in measurement.observables:
-        own = points[points.observable == observable]
-        held = [own.edges[rows] for rows in own.multipoles.values()]
+    cuts, ells = {}, {}
+    for name in measurement.observables:
+        observable, points = (
+            OBSERVABLES[name],
+            measurement.points[measurement.points.observable == name],
+        )
+        held = [points.edges[rows] for rows in points.multipoles.values()]
         low, high = max(edges.min() for edges in held), min(edges.max() for edges in held)
-        limits = np.clip(BAO_RANGES[observable], low, high).round(5).tolist()
-        cuts[f"{SCALE[observable]}_range"] = limits
-        ells[observable] = [
-            ell
-            for ell in (0, 2, 4)
-            if len({k[0] for k in own.multipoles if k[2] == ell}) == len(own.statistics)
-        ]
+        cuts[observable.range_option] = np.clip(observable.usual_range, low, high).round(5).tolist()
+        samples = {ell: {key[0] for key in points.multipoles if key[2] == ell} for ell in (0, 2, 4)}
+        ells[name] = [ell for ell in samples if len(samples[ell]) == len(points.statistics)]
     first, *others = ells.values()
-    return {"ells": ells if any(own != first for own in others) else first} | cuts
+    return {"ells": ells if any(other != first for other in others) else first} | cuts
 
 
-def starter_theory(
-    measurement: Measurement, reconstructions: list[str] | None, given: Mapping[str, Any]
+def starter(
+    name: str, reads: Mapping[str, Block], facts: Mapping[str, list[Any] | None], common: Block
 ) -> dict[str, Any]:
-    samples = measurement.samples
-    if not reconstructions or len(reconstructions) not in (1, len(samples)):
+    """A Cobaya input. Each of the `facts` is given once, or for each sample in turn."""
+    samples: dict[str, Block] = {}
+    for prefix, options in reads.items():
+        measurement = read(options)
+        options = {
+            key: absolute(value) if key in _PATHS else value for key, value in options.items()
+        }
+        options["observables"] = [*measurement.observables]
+        model = {"model": "isotropic"} if measurement.ells == (0,) else {}
+        common, own = (common, options) if prefix else (common | options, {})
+        samples |= {prefix or sample: own | model for sample in measurement.samples}
+    if not facts["reconstruction"]:
         raise BisqError(
             "The files do not say how the data were reconstructed, and the model depends on it. "
             "Give --reconstruction none, recsym or reciso, once or for each sample."
         )
-    block = {"weights": "marginalised"} | {n: own for n, own in given.items() if own is not None}
-    if "reciso" in reconstructions and measurement.ells != (0,) and "smoothing" not in block:
+    for key, values in [(key, values) for key, values in facts.items() if values]:
+        if len(values) not in (1, len(samples)):
+            raise BisqError(f"Give --{key.replace('_', '-')} once or for each sample.")
+        for sample, value in zip(samples.values(), itertools.cycle(values)):
+            sample[key] = value
+    is_smoothed = any(
+        s["reconstruction"] == "reciso" and "model" not in s for s in samples.values()
+    )
+    if is_smoothed and not common["smoothing"]:
         raise BisqError("reciso needs its smoothing scale in Mpc/h. Give it, as in --smoothing 15.")
-    if measurement.ells == (0,):
-        block["model"] = "isotropic"
-    if len(reconstructions) > 1:
-        own = [{"reconstruction": kind} for kind in reconstructions]
-        return block | {"samples": dict(zip(samples, own, strict=True))}
-    block["reconstruction"] = reconstructions[0]
-    return block | ({"samples": dict.fromkeys(samples)} if samples != [""] else {})
+
+    # What all samples have alike is written once, and the rest of each in one place.
+    for key, value in [*next(iter(samples.values())).items()]:
+        if key not in _PATHS and all(sample.get(key) == value for sample in samples.values()):
+            common[key] = [sample.pop(key) for sample in samples.values()][0]
+    info = from_options(common | ({} if "" in samples else {"samples": samples})).info
+    theory, (likelihood,) = info["theory"][THEORY.path], info["likelihood"].values()
+    if "samples" in likelihood:
+        of_model = theory.pop("samples")
+        likelihood["samples"] = {p: s | of_model[p] for p, s in likelihood["samples"].items()}
+    blocks = {section: info[section] for section in ("theory", "likelihood")}
+    return blocks | {"sampler": {SAMPLER.path: None}, "output": f"chains/{name}"}
 
 
 class _Dumper(yaml.SafeDumper):
@@ -148,27 +200,7 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(list, _Dumper.represent_list)
 
 
-def starter(
-    name: str, measurement: Measurement, theory: dict[str, Any], likelihood: dict[str, Any]
-) -> dict[str, Any]:
-    """A Cobaya input for these options of the theory and of a read."""
-    first, *others = measurement.observables
-    kind = "Joint" if others else first.capitalize()
-    paths = ("data", "covariance", "window", "window_bins")
-    block = {
-        option: absolute(value) if option in paths else value
-        for option, value in likelihood.items()
-        if value is not None and (option != "observables" or kind == "Joint")
-    }
-    return {
-        "theory": {"cobaya_bisq.BasisTheory": theory},
-        "likelihood": {f"cobaya_bisq.{kind}Likelihood": block},
-        "sampler": {"cobaya_bisq.ImportanceSampler": None},
-        "output": f"chains/{name}",
-    }
-
-
 def write_starter(path: Path, info: Mapping[str, Any]) -> None:
-    text = yaml.dump(info, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**16)
-    with atomic_path(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
+    write_text(
+        path, yaml.dump(info, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**16)
+    )

@@ -1,6 +1,6 @@
 """Options that users type, with errors that name the option and what it accepts."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from difflib import get_close_matches
 from typing import Annotated, Any, Self
 
@@ -17,6 +17,7 @@ from pydantic import (
 from cobaya_bisq.errors import BisqError
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Text = Annotated[str, BeforeValidator(str)]  # which may be given as a path
 OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, int | str) else value)
 
 
@@ -25,7 +26,7 @@ def _each_entry(value: Any, validate: Callable[[Any], Any]) -> Any:
         return validate(value)
     # JSON has no numbers for keys.
     keys = [int(key) if str(key).isdecimal() else key for key in value]
-    return {k: _each_entry(own, validate) for k, own in zip(keys, value.values(), strict=True)}
+    return {k: _each_entry(item, validate) for k, item in zip(keys, value.values(), strict=True)}
 
 
 # For an option that may also be a mapping by sample, observable or multipole, or mappings in turn.
@@ -46,14 +47,10 @@ def option(default: Any, description: str) -> Any:
     return Field(default, description=description)
 
 
-def refuse_unknown(names: Iterable[str], valid: Iterable[str]) -> None:
-    valid = list(valid)
-    for name in names:
-        if name not in valid:
-            guess = "".join(f" Did you mean `{c}`?" for c in get_close_matches(str(name), valid, 1))
-            raise BisqError(
-                f"`{name}` is not an option.{guess} The options are: {', '.join(valid)}."
-            )
+def refuse_unknown(names: Iterable[str], valid: Collection[str]) -> None:
+    for name in [name for name in names if name not in valid]:
+        guess = "".join(f" Did you mean `{c}`?" for c in get_close_matches(str(name), valid, 1))
+        raise BisqError(f"`{name}` is not an option.{guess} The options are: {', '.join(valid)}.")
 
 
 class Options(BaseModel):

@@ -9,9 +9,10 @@ from concurrent.futures import Executor, ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from threadpoolctl import ThreadpoolController, threadpool_limits
+from tqdm import tqdm
 
 from cobaya_bisq.errors import BisqError
 
@@ -20,7 +21,7 @@ Result = TypeVar("Result")
 
 # A number of processes, "mpi" for the ranks of `python -m mpi4py.futures`, or None for every core.
 Workers = int | Literal["mpi"] | None
-
+PATIENCE = 2.0
 
 _lock, _limit = threading.Lock(), ExitStack()
 _users: list[int] = []
@@ -44,6 +45,11 @@ def one_thread() -> Iterator[None]:
             _users.pop()
             if not _users:
                 _limit.close()
+
+
+def progress(items: Iterable[Item] | None, description: str, **settings: Any) -> tqdm:
+    """A bar over these items, which shows only once the work has taken PATIENCE seconds."""
+    return tqdm(items, description, delay=PATIENCE, mininterval=1, leave=False, **settings)
 
 
 def parse_workers(text: str) -> Workers:
@@ -74,8 +80,6 @@ def parallel_map(
     must be picklable, and a calling script needs its `if __name__ == "__main__":` guard. One
     worker, or one item, runs in the calling process.
     """
-    from tqdm import tqdm
-
     items = list(items)
     if workers != "mpi":
         if workers is not None and workers < 1:
@@ -86,7 +90,7 @@ def parallel_map(
     results = (
         enumerate(map(function, items)) if workers == 1 else _on_pool(function, items, workers)
     )
-    yield from tqdm(results, desc=description, total=len(items), mininterval=1)
+    yield from progress(results, description, total=len(items))
 
 
 def _usable_cores() -> int:

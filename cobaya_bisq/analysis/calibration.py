@@ -12,18 +12,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cobaya_bisq.arrays import Array, batches
+from cobaya_bisq.checks import THRESHOLD
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.files import atomic_path
-from cobaya_bisq.inference.options import SamplerOptions
-from cobaya_bisq.inputs.configuration import Configuration
+from cobaya_bisq.files import write_text
 from cobaya_bisq.mocks.ensemble import Realisation
 from cobaya_bisq.parallel import Workers, parallel_map
-from cobaya_bisq.result import THRESHOLD
 from cobaya_bisq.result.result import Result
-from cobaya_bisq.result.summary import Constraint, rows_for, varies
+from cobaya_bisq.spec import Spec
 
 JUDGED = ("r_lp", "r_d", "alpha_ap", "f_sigma8")
-_MOCKS_A_JOB = 10  # each job sends the whole configuration to a worker
+_MOCKS_A_JOB = 10  # each job sends the whole Spec to a worker
 
 
 class Statistics(NamedTuple):
@@ -52,8 +50,8 @@ class Calibration:
 
     def records(self, name: str) -> list[dict[str, Any]]:
         """A parameter's constraint and truth in each mock with a detection."""
-        found = (sample["parameters"] for fit in self.fits for sample in self._detected(fit))
-        return [parameters[name] for parameters in found if name in parameters]
+        detected = (sample["parameters"] for fit in self.fits for sample in self._detected(fit))
+        return [parameters[name] for parameters in detected if name in parameters]
 
     def truths(self, name: str) -> Array:
         records = self.records(name)
@@ -132,7 +130,7 @@ class Calibration:
         return "\n".join(lines)
 
     def _detected(self, fit: Mapping[str, Any]) -> list[dict[str, Any]]:
-        return [own for own in fit["samples"] if own["detection"][1] >= self.threshold]
+        return [sample for sample in fit["samples"] if sample["detection"][1] >= self.threshold]
 
 
 def _expected(level: float, count: int) -> str:
@@ -140,28 +138,28 @@ def _expected(level: float, count: int) -> str:
 
 
 def calibrate(
-    configuration: Configuration,
-    options: SamplerOptions,
+    spec: Spec,
     realisations: Sequence[Realisation],
     folder: Path,
     workers: Workers = None,
     threshold: float = THRESHOLD,
 ) -> Calibration:
-    """Fit each realisation in place of the configuration's data, keeping each result in `folder`.
+    """Fit each realisation in place of the fit's data, keeping each result in `folder`.
 
     A result is named after its data and all settings, so a rerun takes up those that still hold.
     """
-    configuration.require_batched()
-    settings = repr([version("cobaya_bisq"), configuration.info, configuration.params, options])
-    paths = [folder / f"{_name(settings, each)}.json" for each in realisations]
+    spec.require_batched()
+    settings = repr([version("cobaya_bisq"), spec.info, spec.params, spec.sampling])
+    paths = [folder / f"{_name(settings, realisation)}.json" for realisation in realisations]
     missing = np.flatnonzero([_stored(path) is None for path in paths])
     size = int(np.clip(len(missing) // 20, 1, _MOCKS_A_JOB))
-    jobs = [[(int(i), realisations[i]) for i in own] for own in batches(missing, size)]
-    work = partial(_fit_each, configuration, options)
-    for job, fits in parallel_map(work, jobs, workers=workers, description="batches of mocks"):
-        for (index, _), fit in zip(jobs[job], fits, strict=True):
-            with atomic_path(paths[index]) as scratch:
-                scratch.write_text(json.dumps(fit))
+    jobs = [
+        {int(index): realisations[index] for index in batch} for batch in batches(missing, size)
+    ]
+    work = partial(_fit_each, spec)
+    for _, done in parallel_map(work, jobs, workers=workers, description="batches of mocks"):
+        for index, fit in done.items():
+            write_text(paths[index], json.dumps(fit))
     fits = [json.loads(path.read_text()) for path in paths]
     for fit, realisation in zip(fits, realisations, strict=True):
         for sample in fit["samples"]:
@@ -170,39 +168,32 @@ def calibrate(
     return Calibration(fits, threshold)
 
 
-def _fit_each(
-    configuration: Configuration, options: SamplerOptions, job: list[tuple[int, Realisation]]
-) -> list[dict[str, Any]]:
-    return [_fit(configuration, options, index, realisation) for index, realisation in job]
+def _fit_each(spec: Spec, job: Mapping[int, Realisation]) -> dict[int, dict[str, Any]]:
+    return {index: _fit(spec, index, realisation) for index, realisation in job.items()}
 
 
-def _fit(
-    configuration: Configuration, options: SamplerOptions, index: int, realisation: Realisation
-) -> dict[str, Any]:
-    options = options.model_copy(update={"seed": (options.seed or 0) + index})
+def _fit(spec: Spec, index: int, realisation: Realisation) -> dict[str, Any]:
     try:
-        observations = realisation.observations(configuration.posterior.observations)
-        result = Result.draw(configuration.fitting(observations), options, threshold=0)
+        measurements = realisation.measurements(spec.posterior.observations)
+        mock = spec.replace(measurements=measurements, seed=(spec.sampling.seed or 0) + index)
+        result = Result.draw(mock, threshold=0)
     except BisqError as error:
         raise BisqError(f"The fit of mock {index} failed: {error}") from None
-    rows, samples = result.rows, []
-    for summary in result.summaries.values():
-        # Withheld values count too, since leaving them out would flatter the coverage.
-        names = {base: summary.tracer.name(base) for base in JUDGED}
-        kept = {n: rows_for(rows, summary.tracer, b) for b, n in names.items() if varies(rows, n)}
-        samples.append(
-            {
-                "detection": summary.detection,
-                "without_feature": summary.without_feature,
-                "shape_p_value": result.shape_test.p_value(summary.tracer.prefix),
-                "problems": [each.name for each in [*result.general_problems, *summary.problems]],
-                "parameters": {
-                    name: Constraint.of(own, name, result.convergence)._asdict()
-                    for name, own in kept.items()
-                    if len(own) > 1
-                },
-            }
-        )
+    samples = [
+        {
+            "detection": summary.detection,
+            "without_feature": summary.without_feature,
+            "shape_p_value": result.shape_test.p_value(prefix),
+            "problems": [problem.name for problem in [*result.policy.own, *summary.problems]],
+            # Withheld values count too, since leaving them out would flatter the coverage.
+            "parameters": {
+                summary.tracer.name(base): constraint._asdict()
+                for base in JUDGED
+                if (constraint := result.constraint(base, summary.tracer)) and constraint.std
+            },
+        }
+        for prefix, summary in result.summaries.items()
+    ]
     return {"converged": result.convergence.converged, "samples": samples}
 
 

@@ -5,10 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from cobaya_bisq.arrays import Array
-from cobaya_bisq.inference.tracer import Tracer
+from cobaya_bisq.inference.observation import binnings
 from cobaya_bisq.measurement import Measurement, Points
+from cobaya_bisq.model.tracer import Tracer
+from cobaya_bisq.observables import USUAL
 from cobaya_bisq.physics.alignment import without_broadband
 from cobaya_bisq.result.result import Result
+
+_USUAL_BINS = Points.grid(USUAL.name, [0], np.c_[50:150:5, 55:155:5] * 1.0)
 
 
 class FittedData(NamedTuple):
@@ -20,48 +24,43 @@ class FittedData(NamedTuple):
 
 
 def fitted_data(result: Result, tracer: Tracer, count: int = 300) -> FittedData:
-    posterior = result.configuration.posterior.part_of(tracer.prefix).uncompressed
-    likelihood, observation = (
-        posterior.likelihood_of(tracer.prefix),
-        posterior.observation_of(tracer.prefix),
-    )
-    drawn, best = result.draws(count)[0], posterior.best_fit
-    params = {name: np.append(best[name], drawn[name]) for name in likelihood.inputs}
+    posterior = result.configuration.posterior.uncompressed.part_of(tracer.prefix)
+    term, observation = posterior.term_of(tracer.prefix), posterior.observation_of(tracer.prefix)
+    drawn, best = result.draws(count), posterior.best_fit
+    params = {name: np.append(best[name], drawn[name]) for name in term.inputs}
     rng = np.random.default_rng(0)
 
     def noise(size: int) -> Array:
         return np.vstack([np.zeros(size), rng.standard_normal((count, size))])
 
-    coefficients = likelihood(params, noise(likelihood.n_modes)).coefficients
-    curves = likelihood.prediction(likelihood.name_of(tracer.prefix), params, coefficients)
+    coefficients = term(params, noise(term.n_modes)).coefficients
+    curves = term.prediction(term.name_of(tracer.prefix), params, coefficients)
     # Fitting the broadband to the residual plus noise draws it from its conditional.
     scatter = noise(len(observation.values)) @ np.linalg.cholesky(observation.covariance).T
     broadband = observation.best_broadband(observation.values - curves + scatter)
-    own = (curves + broadband)[:, observation.measurement.points.sample == tracer.prefix]
-    return FittedData(observation.measurement.only([tracer.prefix]), own[0], own[1:])
+    fits = (curves + broadband)[:, observation.measurement.points.sample == tracer.prefix]
+    return FittedData(observation.measurement.only([tracer.prefix]), fits[0], fits[1:])
 
 
 def fitted_separations(result: Result, tracer: Tracer) -> Points:
-    """The bins of a tracer's lowest multipole of ξ, or usual ones if it has none."""
-    posterior = result.configuration.posterior
-    if tracer.prefix in posterior.tracers:
-        points = posterior.observation_of(tracer.prefix).points_of(tracer.prefix)
-        if points.observable[0] == "xi":
-            return points[next(iter(points.multipoles.values()))]
-    return Points.grid("xi", [0], np.c_[50:150:5, 55:155:5] * 1.0)
+    """The bins in which to show ξ_lin: those that a tracer's data suggest, or else usual ones."""
+    source = result.configuration.source_of.get(tracer.prefix)
+    seen = binnings(source.measurement, tracer.prefix).values() if source else ()
+    suggested = (observable.separations(points) for observable, points, _ in seen)
+    return next(filter(None, suggested), _USUAL_BINS)
 
 
 def linear_correlation(
     result: Result, tracer: Tracer, s: Array, count: int = 1000, less: Array | float = 0.0
 ) -> Array:
     """Draws of Σ (w_i − less_i) b_i at `s` in the data's coordinates. NaN beyond the basis."""
-    (params, rows), basis = result.draws(count), tracer.shape.prior.basis
-    r = np.outer(np.broadcast_to(tracer.dilation(params), count), s)
+    draws, basis = result.draws(count), tracer.shape.prior.basis
+    r = np.outer(np.broadcast_to(tracer.dilation(draws), count), s)
     inside = r.clip(*basis.r_range)
-    weights = rows[tracer.shape.weight_names].to_numpy() - less
+    weights = np.column_stack([draws[name] for name in tracer.shape.weight_names]) - less
     curves = [
-        np.interp(own, basis.r, row)
-        for own, row in zip(inside, weights @ basis.functions, strict=True)
+        np.interp(at, basis.r, row)
+        for at, row in zip(inside, weights @ basis.functions, strict=True)
     ]
     return np.where(r == inside, curves, np.nan)
 

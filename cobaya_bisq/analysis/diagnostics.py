@@ -7,16 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from cobaya_bisq.arrays import Array, Columns
-from cobaya_bisq.inference.importance import MOST_PARAMETERS
-from cobaya_bisq.inference.model import BaoModel, shapes_of
-from cobaya_bisq.inference.options import SamplerOptions
 from cobaya_bisq.inference.posterior import Posterior
-from cobaya_bisq.inference.sampling import prior_draws, sample
-from cobaya_bisq.inference.tracer import Tracer
-from cobaya_bisq.inputs.configuration import Configuration
+from cobaya_bisq.inference.sampling import mean_and_std, prior_draws, refit
+from cobaya_bisq.model.tracer import Tracer
+from cobaya_bisq.parallel import progress
 from cobaya_bisq.reduced_basis import ReducedBasis
 from cobaya_bisq.result.result import Result
 from cobaya_bisq.result.summary import Summary
+from cobaya_bisq.spec import Spec
 
 WIDTHS = (0.0, 1.0, 3.0, 10.0)
 # Good to about 0.04σ.
@@ -35,9 +33,8 @@ class LinearPoint(NamedTuple):
         kept = weights * values[tracer.name("has_feature")]
         if not kept.any():
             return cls(None, None, 1.0)
-        mean = np.average(values[tracer.name("r_lp")], weights=kept)
-        variance = np.average((values[tracer.name("r_lp")] - mean) ** 2, weights=kept)
-        return cls(float(mean), float(np.sqrt(variance)), float(1 - kept.sum() / weights.sum()))
+        mean, std = mean_and_std(values[tracer.name("r_lp")], kept)
+        return cls(float(mean), float(std), float(1 - kept.sum() / weights.sum()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,49 +98,44 @@ def prior_linear_point(posterior: Posterior, prefix: str, count: int = 4000) -> 
 
 
 def sensitivity(
-    configuration: Configuration, widths: Iterable[float] = WIDTHS
+    spec: Spec, widths: Iterable[float] = WIDTHS
 ) -> dict[str, dict[float, LinearPoint]]:
     """The linear point of each tracer, refitted under each `weight_prior`.
 
     Flat weights have no width to change, and a refit that does not converge is left out.
     """
-    found: dict[str, dict[float, LinearPoint]] = {}
-    options = SamplerOptions.parse(_REFIT)
-    for width in widths:
-        changed = [_with_width(model, width) for model in configuration.models_with_data]
-        priors = configuration.priors
-        shapes = shapes_of(tracer for model in changed for tracer in model.tracers.values())
-        known = {*priors.sampled, *priors.fixed, *priors.tied}
+    models = spec.models_with_data
+    names = [n for n, m in models.items() if m.options.width != "flat" and not m.modes_are_given]
+    points: dict[str, dict[float, LinearPoint]] = {}
+    for width in progress(widths, "refitting"):
+        changes = {"spectrum": "free", "weight_prior": width}
+        other = spec.replace(is_settled=True, theory=dict.fromkeys(names, changes))
         # A template fit has no features, and neither then have its refits.
-        priors = priors.holding(
-            {n: 0.0 for s in shapes for n in s.default_priors if n not in known}
-        )
-        for part in configuration.posterior_of(changed, priors).independent_parts:
+        new = {tracer.shape.feature_name for tracer in other.tracers} - spec.priors.names - {""}
+        other = other.replace(is_settled=True, params=dict.fromkeys(new, 0.0))
+        for part in other.posterior_for_checks.independent_parts:
             tracers = [
-                t
-                for t in part.tracers.values()
-                if not (t.shape.prior.is_flat or t.shape.given_modes)
+                t for p, t in part.tracers.items() if any(p in models[n].tracers for n in names)
             ]
-            if not tracers or len(part.priors) > MOST_PARAMETERS:
-                continue
-            samples = sample(part, options)
-            for tracer in tracers if samples.has_converged(options) else ():
-                point = LinearPoint.of(tracer, samples.params, samples.weights)
-                found.setdefault(tracer.prefix, {})[width] = point
-    return found
+            if tracers and (samples := refit(part, **_REFIT)):
+                for tracer in tracers:
+                    point = LinearPoint.of(tracer, samples.params, samples.weights)
+                    points.setdefault(tracer.prefix, {})[width] = point
+    return points
 
 
 def measured_modes(posterior: Posterior, prefix: str) -> Modes:
     """The shapes of a tracer's ξ_lin that the data measure, at the peak."""
-    posterior = posterior.part_of(prefix).uncompressed
-    likelihood, shape = posterior.likelihood_of(prefix), posterior.tracers[prefix].shape
+    posterior = posterior.uncompressed.part_of(prefix)
+    term, shape = posterior.term_of(prefix), posterior.tracers[prefix].shape
     params, blocks = posterior.best_fit, []
-    for data in likelihood.data.values():
-        sharing = [key for key in data.responses if likelihood.tracers[key.sample].shape is shape]
+    for data in term.data.values():
+        sharing = [key for key in data.responses if term.tracers[key.sample].shape is shape]
         nothing = np.zeros((shape.prior.n_modes + 1, len(data.values)))
-        blocks.append(sum((likelihood.images(data, key, params) for key in sharing), nothing))
-    images, values = np.hstack(blocks), np.concatenate([d.values for d in likelihood.data.values()])
-    # Each function's weights ride along as masked samples, and so undergo the same transform.
+        blocks.append(sum((term.images(data, key, params) for key in sharing), nothing))
+    images, values = np.hstack(blocks), np.concatenate([d.values for d in term.data.values()])
+    # The T that makes T·images orthonormal is wanted as T·weights. Columns of infinite variance
+    # leave T as it is, so the weights are appended as such.
     rows = np.c_[images, shape.weights(np.eye(len(images)))]
     variances = np.r_[np.ones(len(values)), np.full(shape.prior.basis.size, np.inf)]
     basis = ReducedBasis(variances, {} if shape.prior.is_flat else {"mean": rows[-1]}, rows[:-1])
@@ -154,9 +146,3 @@ def measured_modes(posterior: Posterior, prefix: str) -> Modes:
         np.abs(unit @ values),
         np.linalg.norm(unit @ images[:-1].T, axis=1),
     )
-
-
-def _with_width(model: BaoModel, width: float) -> BaoModel:
-    if model.options.width == "flat" or model.modes_are_given:
-        return model
-    return model.changed(spectrum="free", weight_prior=width)

@@ -1,26 +1,24 @@
 """Distance against redshift: a fitted cosmology's curves, and what was measured without it."""
 
-from functools import partial
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from cobaya_bisq.arrays import Array
-from cobaya_bisq.inference.cosmology import Universe
-from cobaya_bisq.inference.distances import DistanceComparison
-from cobaya_bisq.inference.options import SamplerOptions
-from cobaya_bisq.inference.sampling import sample
-from cobaya_bisq.measurement.distances import GaussianDistances, Quantity
+from cobaya_bisq.cosmology.distance_files import GaussianDistances, Quantity
+from cobaya_bisq.cosmology.distances import MeasuredDistances, needs_of, predicted
+from cobaya_bisq.inference.sampling import mean_and_std, refit
+from cobaya_bisq.physics.background import Universe
 from cobaya_bisq.plugin import boltzmann
 from cobaya_bisq.result.result import Result
 from cobaya_bisq.result.storage import quietly
-from cobaya_bisq.result.summary import measures_alpha_ap
 
 KINDS = ("DM", "DV", "DH")
 # The kind of distance that each quantity measures, and its power.
 _MEASURES = {"DM": ("DM", 1), "DA": ("DM", 1), "DV": ("DV", 1), "DH": ("DH", 1)}
 _MEASURES |= {"rs": ("DV", -1), "Hz": ("DH", -1)}
-_EMULATED_DRAWS, _BOLTZMANN_DRAWS = 500, 24
+_EMULATED_DRAWS, _BOLTZMANN_DRAWS, _REFIT_DRAWS = 500, 24, 600
 
 
 class Point(NamedTuple):
@@ -32,6 +30,15 @@ class Point(NamedTuple):
     error: float
 
 
+class _Measured(NamedTuple):
+    """`rescaling` multiplies the sound horizon."""
+
+    quantity: Quantity
+    value: float
+    error: float
+    rescaling: float = 1.0
+
+
 class Expansion(NamedTuple):
     """`curves` holds draws of each of KINDS over r_d, of shape (draws, kinds, len(z))."""
 
@@ -41,68 +48,47 @@ class Expansion(NamedTuple):
 
     @classmethod
     def of(cls, result: Result) -> "Expansion":
-        configuration = result.configuration
-        measured = [source.comparison for source in configuration.distances.values()]
-        redshifts = [z for each in measured for z in each.redshifts()]
-        measured = [*_without_cosmology(result), *filter(None, map(_distances_only, measured))]
-        redshifts += [t.options.z_eff or 0 for t in configuration.tracers if t.has_cosmology]
+        spec, measured = result.configuration, [*_refitted(result), *_given(result)]
+        redshifts = [z for term in spec.cosmology_terms.values() for z in term.needs.distances]
+        redshifts += [tracer.z for tracer in spec.tracers if tracer.has_cosmology]
         z = np.linspace(0.05, 1.15, 30) * max(redshifts)
-        quantities = [Quantity(own, f"{kind}_over_rs") for kind in KINDS for own in z.tolist()]
-        ones = np.ones(len(quantities))
-        curves = DistanceComparison(GaussianDistances(quantities, ones, ones, is_ours=False))
-        draws = _predictions(result, [curves, *measured])
-        medians = iter(np.nanmedian(draws, axis=0)[len(quantities) :])
+        grid = [Quantity(redshift, f"{kind}_over_rs") for kind in KINDS for redshift in z.tolist()]
+
+        def predict(universe: Universe) -> Array:
+            at_points = [predicted([m.quantity], universe, m.rescaling) for m in measured]
+            return np.concatenate([predicted(grid, universe), *at_points], axis=-1)
+
+        if spec.emulation:
+            draws = predict(spec.emulation(result.draws(_EMULATED_DRAWS)))
+        else:  # the chain's Boltzmann code runs again
+            needs = boltzmann.requirements(*needs_of([*grid, *(m.quantity for m in measured)]))
+            with quietly():
+                draws = boltzmann.replay(spec, result.draws(_BOLTZMANN_DRAWS), needs, predict)
         points = []
-        for data in (each.data for each in measured if isinstance(each.data, GaussianDistances)):
-            errors = np.sqrt(data.covariance.diagonal()) / data.values
-            for (own, name), value, error in zip(data.quantities, data.values, errors, strict=True):
-                kind, power = _MEASURES[name[:2]]
-                points.append(Point(own, kind, (value / next(medians)) ** power, error))
-        return cls(z, draws[:, : len(quantities)].reshape(len(draws), len(KINDS), -1), points)
+        for m, median in zip(measured, np.nanmedian(draws[:, len(grid) :], axis=0), strict=True):
+            kind, power = _MEASURES[m.quantity.name[:2]]
+            points.append(Point(m.quantity.z, kind, (m.value / median) ** power, m.error / m.value))
+        return cls(z, draws[:, : len(grid)].reshape(len(draws), len(KINDS), -1), points)
 
 
-def _distances_only(comparison: DistanceComparison) -> DistanceComparison | None:
-    if not isinstance(data := comparison.data, GaussianDistances):
-        return None
-    rows = [row for row, (_, name) in enumerate(data.quantities) if name[:2] in _MEASURES]
-    kept = [data.quantities[row] for row in rows], data.values[rows], data.covariance[rows][:, rows]
-    return (
-        DistanceComparison(GaussianDistances(*kept, False), comparison.rescaling) if rows else None
-    )
-
-
-def _without_cosmology(result: Result) -> list[DistanceComparison]:
-    """The distances of each detection, refitted with a free shape and a free geometry."""
-    configuration, found = result.configuration, []
-    models = [m.changed(spectrum="free") for m in configuration.models_with_data]
-    for part in configuration.posterior_of(models, configuration.priors).independent_parts:
-        summaries = {prefix: result.summaries[prefix] for prefix in part.tracers}
-        shown = [p for p, s in summaries.items() if s.detected and s.tracer.has_cosmology]
-        samples = sample(part, SamplerOptions.parse({"n_effective": 600})) if shown else None
-        for tracer in (part.tracers[p] for p in shown if samples and part.tracers[p].is_lead):
-            assert samples is not None
-            kinds = ["DM", "DH"] if measures_alpha_ap(configuration, tracer) else ["DV"]
-            draws = [samples.params[tracer.name(f"{kind}_over_rd")] for kind in kinds]
-            data = GaussianDistances(
-                [Quantity(tracer.options.z_eff or 0, f"{kind}_over_rs") for kind in kinds],
-                np.average(draws, axis=1, weights=samples.weights),
-                np.atleast_2d(np.cov(draws, aweights=samples.weights)),
-                is_ours=False,
+def _given(result: Result) -> Iterator[_Measured]:
+    for term in result.configuration.cosmology_terms.values():
+        if isinstance(term, MeasuredDistances) and isinstance(data := term.data, GaussianDistances):
+            rows = zip(data.quantities, data.values, data.covariance.diagonal() ** 0.5, strict=True)
+            yield from (
+                _Measured(*row, term.rescaling) for row in rows if row[0].name[:2] in _MEASURES
             )
-            found.append(DistanceComparison(data))
-    return found
 
 
-def _predictions(result: Result, comparisons: list[DistanceComparison]) -> Array:
-    """At posterior draws. A chain's Boltzmann code runs again, for a few."""
-    predict, configuration = partial(_side_by_side, comparisons), result.configuration
-    if configuration.emulation:
-        return predict(configuration.emulation(result.draws(_EMULATED_DRAWS)[0]))
-    needs = [{z for each in comparisons for z in each.needs[kind]} for kind in range(2)]
-    rows = result.draws(_BOLTZMANN_DRAWS)[1].to_dict("records")
-    with quietly():
-        return boltzmann.replay(configuration, rows, boltzmann.requirements(*needs), predict)
-
-
-def _side_by_side(comparisons: list[DistanceComparison], universe: Universe) -> Array:
-    return np.concatenate([each.predictions(universe) for each in comparisons], axis=-1)
+def _refitted(result: Result) -> Iterator[_Measured]:
+    """The distances of each detection, with a free shape and a free geometry."""
+    free = result.configuration.replace(is_settled=True, spectrum="free").posterior_for_checks
+    shown = {p for p, s in result.summaries.items() if s.detected and s.tracer.has_cosmology}
+    for part in free.independent_parts:
+        tracers = [t for prefix, t in part.tracers.items() if prefix in shown and t.is_lead]
+        if tracers and (samples := refit(part, _REFIT_DRAWS)):
+            for tracer in tracers:
+                for kind in ["DM", "DH"] if part.measures_alpha_ap(tracer) else ["DV"]:
+                    values = samples.params[tracer.name(f"{kind}_over_rd")]
+                    mean, std = map(float, mean_and_std(values, samples.weights))
+                    yield _Measured(Quantity(tracer.z, f"{kind}_over_rs"), mean, std)

@@ -5,12 +5,12 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.inference.parameters import positive_normal
 from cobaya_bisq.mocks.survey import Survey, make_mock
+from cobaya_bisq.model.parameters import positive_normal
+from cobaya_bisq.observables import OBSERVABLES, USUAL
 from cobaya_bisq.physics.background import growth
 from cobaya_bisq.physics.spectrum import fiducial_spectrum
-from cobaya_bisq.result.fit import fit
-from cobaya_bisq.result.result import Result
+from cobaya_bisq.result.result import Result, fit
 
 _QUANTITIES = ("DV_over_rd", "DM_over_rd", "DH_over_rd", "alpha_ap", "DV_over_rlp", "f_sigma8")
 _K = np.arange(0.5, 2000) * 0.001  # h/Mpc
@@ -43,7 +43,7 @@ def forecast(
     z: float,
     reconstruction: Literal["none", "recsym", "reciso"] = "recsym",
     smoothing: float = 15.0,
-    observable: Literal["xi", "pk"] = "xi",
+    observable: str = USUAL.name,
     sigma_perp: float | None = None,
     sigma_par: float | None = None,
     **options: Any,
@@ -52,20 +52,16 @@ def forecast(
 
     The smearing is by default that of linear displacements. `options` are those of `fit`.
     """
-    given: dict[str, Any] = {
-        "volume": volume,
-        "density": density,
-        "bias": bias,
-        "z": z,
-        "smoothing": smoothing,
-    }
+    given: dict[str, Any] = {"volume": volume, "density": density, "bias": bias, "z": z}
     given |= {"sigma_perp": sigma_perp, "sigma_par": sigma_par, "observable": observable}
+    given |= {"reconstruction": reconstruction, "smoothing": smoothing, "noise": False}
+    cuts = {o.range_option: o.usual_range for o in OBSERVABLES.values()} | {"ells": None}
     cuts = {
-        "s_range": options.pop("s_range", (50, 150)),
-        "k_range": options.pop("k_range", (0.02, 0.3)),
+        name: options.pop(name, usual)
+        for name, usual in cuts.items()
+        if name in Survey.model_fields
     }
-    settings = {"reconstruction": reconstruction, "ells": options.pop("ells", None), "noise": False}
-    survey = Survey.parse(given | cuts | settings)
+    survey = Survey.parse(given | cuts)
     if survey.density > 1 or survey.volume > 1e4:
         raise BisqError(
             "Give `volume` in (Gpc/h)³, such as 5, and `density` in (h/Mpc)³, such as 3e-4."
@@ -89,8 +85,10 @@ def forecast(
     result = fit(data=make_mock(survey).measurement, params=params, **theory | options)
     (summary,) = result.summaries.values()
     assert summary.detection is not None
-    found = {name: summary.constraints[name] for name in _QUANTITIES if name in summary.constraints}
-    errors = {name: own.width / own.median for name, own in found.items()}
+    quoted = {
+        name: summary.constraints[name] for name in _QUANTITIES if name in summary.constraints
+    }
+    errors = {name: value.width / value.median for name, value in quoted.items()}
     return Forecast(errors, summary.correlation, summary.detection.significance, result)
 
 

@@ -1,144 +1,105 @@
-"""The changes to a fit that a referee asks for, and refits under any such change."""
+"""The changes to a fit that a referee asks for."""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from cobaya_bisq.errors import BisqError
-from cobaya_bisq.inference.observation import Observation
-from cobaya_bisq.inference.parameters import positive_normal
-from cobaya_bisq.inputs.components import as_block
-from cobaya_bisq.inputs.configuration import Configuration
-from cobaya_bisq.measurement.points import SCALE
-from cobaya_bisq.result.fit import configured, with_options
+from cobaya_bisq.inference.observation import broadband_of
+from cobaya_bisq.model.parameters import positive_normal
+from cobaya_bisq.observables import OBSERVABLES, Observable
+from cobaya_bisq.spec import Spec
+from cobaya_bisq.spec.sources import Source
 
-# Options by their YAML names, and `params` and `prior`. Under `theory` or `likelihood` they go by
-# the name of a block, and change that block alone.
+# The arguments of `Spec.replace`.
 Variation = Mapping[str, Any]
 
-# Which end of the range moves, and by how much.
-_CUTS: dict[str, dict[str, tuple[int, float]]] = {
-    "xi": {
-        "s_min + 10": (0, 10),
-        "s_min − 10": (0, -10),
-        "s_max − 20": (1, -20),
-        "s_max + 20": (1, 20),
-    },
-    "pk": {
-        "k_min + 0.03": (0, 0.03),
-        "k_max − 0.05": (1, -0.05),
-        "k_max − 0.1": (1, -0.1),
-        "k_max + 0.02": (1, 0.02),
-    },
-}
-_BROADBANDS: dict[str, dict[str, Any]] = {
-    "xi": {
-        "no broadband": [],
-        "constant broadband": [0],
-        "three-term broadband": [0, -1, -2],
-        "four-term broadband": [1, 0, -1, -2],
-        "spline broadband": "spline",
-    },
-    "pk": {
-        "five-term broadband": [-1, 0, 1, 2, 3],
-        "six-term broadband": [-2, -1, 0, 1, 2, 3],
-        "spline broadband": "spline",
-    },
-}
 _SMEARING = ("sigma_perp", "sigma_par", "sigma")
+_ELLS = {"monopole alone": (0,), "ℓ = 0, 2": (0, 2), "ℓ = 0, 2, 4": (0, 2, 4)}
 
 
-def varied(info: Mapping[str, Any], baseline: Configuration, variation: Variation) -> Configuration:
-    """The `baseline`'s own input with this change. Parameters that it makes idle are dropped."""
-    options = dict(variation)
-    whole = dict(info)
-    for kind in ("theory", "likelihood"):
-        blocks = {name: as_block(own) for name, own in (info.get(kind) or {}).items()}
-        for name, change in options.pop(kind, {}).items():
-            if name not in blocks:
-                raise BisqError(f"There is no {kind} {name}, only: {', '.join(blocks)}.")
-            blocks[name] |= change
-        whole[kind] = blocks
-    whole = with_options(whole, options)
-    configuration = configured(whole)
-    idle = (baseline.labels.keys() - configuration.labels.keys()) & (
-        info.get("params") or {}
-    ).keys()
-    if not idle:
-        return configuration
-    return configured(
-        whole | {"params": {n: v for n, v in whole["params"].items() if n not in idle}}
-    )
-
-
-def usual_variations(baseline: Configuration) -> dict[str, Variation]:
+def usual_variations(baseline: Spec) -> dict[str, Variation]:
     """By name. Some may need bins or multipoles that the files lack."""
     return dict([*_of_data(baseline), *_of_smearing(baseline), *_of_shape(baseline)])
 
 
-def _of_data(baseline: Configuration) -> Iterator[tuple[str, Variation]]:
-    observations = baseline.posterior.observations
-
-    def each_likelihood(change: Callable[[dict[str, Any], Observation], Any]) -> Variation:
-        blocks = baseline.info["likelihood"]
-        return {"likelihood": {n: change(blocks[n], own) for n, own in observations.items()}}
-
-    observables = sorted({o for own in observations.values() for o in own.measurement.observables})
-    for observable in reversed(observables):
-        for name, (end, step) in _CUTS[observable].items():
-            yield name, each_likelihood(partial(_moved, observable, end, step))
-    yield (
-        "bins twice as wide",
-        each_likelihood(lambda own, _: {"rebin": _each(own.get("rebin") or 1, lambda n: 2 * n)}),
-    )
-    fitted = {tuple(own.measurement.ells) for own in observations.values()}
-    for name, ells in {
-        "monopole alone": (0,),
-        "ℓ = 0, 2": (0, 2),
-        "ℓ = 0, 2, 4": (0, 2, 4),
-    }.items():
-        if fitted != {ells}:
-            yield name, {"ells": [*ells]}
-    for observable in reversed(observables):
-        for name, terms in _BROADBANDS[observable].items():
-            change = each_likelihood(partial(_with_broadband, observable, terms))
-            if any(change["likelihood"].values()):
-                yield name + f" in {observable}" * (len(observables) > 1), change
+def cuts(baseline: Spec) -> Iterator[tuple[str, Variation]]:
+    for observable in _observables(baseline):
+        for end, step in observable.other_cuts:
+            name = f"{observable.scale}_{end} {'+' if step > 0 else '−'} {abs(step):g}"
+            yield name, _in_each_source(baseline, partial(_moved, observable, end, step))
 
 
-def _moved(
-    observable: str, end: int, step: float, block: dict[str, Any], observation: Observation
-) -> dict[str, Any]:
-    points, option = observation.measurement.points, f"{SCALE[observable]}_range"
-    if not len(edges := points.edges[points.observable == observable]):
+def _observables(baseline: Spec) -> list[Observable]:
+    names = {
+        name for source in baseline.sources.values() for name in source.measurement.observables
+    }
+    return [observable for name, observable in OBSERVABLES.items() if name in names]
+
+
+def _in_each_source(baseline: Spec, change: Callable[[Source], dict[str, Any]]) -> Variation:
+    blocks: dict[str, Any] = {}
+    for source in baseline.sources.values():
+        if (options := change(source)) and source.sample:
+            blocks.setdefault(source.likelihood, {"samples": {}})["samples"][source.sample] = (
+                options
+            )
+        elif options:
+            blocks[source.likelihood] = options
+    return {"likelihood": blocks}
+
+
+def _of_data(baseline: Spec) -> Iterator[tuple[str, Variation]]:
+    yield from cuts(baseline)
+    yield "bins twice as wide", _in_each_source(baseline, _wider_bins)
+    fitted = {source.measurement.ells for source in baseline.sources.values()}
+    yield from ((name, {"ells": [*ells]}) for name, ells in _ELLS.items() if fitted != {ells})
+    for observable in (observables := _observables(baseline)):
+        for name, terms in observable.other_broadbands:
+            change = _in_each_source(baseline, partial(_with_broadband, observable, terms))
+            if change["likelihood"]:
+                yield (
+                    f"{name} broadband" + f" in {observable.name}" * (len(observables) > 1),
+                    change,
+                )
+
+
+def _moved(observable: Observable, end: str, step: float, source: Source) -> dict[str, Any]:
+    points, option = source.measurement.points, observable.range_option
+    if not len(edges := points.edges[points.observable == observable.name]):
         return {}
 
     def move(ends: Any) -> list[float]:
-        ends = ends or (edges.min(), edges.max())
-        return [float(own + step * (index == end)) for index, own in enumerate(ends)]
+        low, high = map(float, ends or (edges.min(), edges.max()))
+        return [low + step, high] if end == "min" else [low, high + step]
 
-    return {option: _each(block.get(option), move)}
+    return {option: _for_each_key(source.options.get(option), move)}
 
 
-def _with_broadband(observable: str, terms: Any, _: object, observation: Observation) -> Any:
-    keyed: dict[str, dict[str, Any]] = {prefix: {} for prefix in observation.prefixes}
+def _wider_bins(source: Source) -> dict[str, Any]:
+    return {"rebin": _for_each_key(source.options.get("rebin"), lambda count: 2 * (count or 1))}
+
+
+def _with_broadband(observable: Observable, terms: Any, source: Source) -> dict[str, Any]:
+    keyed: dict[str, dict[str, Any]] = {prefix: {} for prefix in source.measurement.samples}
     is_new = False
-    for key in observation.statistics:
-        own = observation.broadband_of(key)
-        own = own if isinstance(own, str) else [*own]
-        is_new |= key.observable == observable and own != terms
-        keyed[key.sample][key.observable] = terms if key.observable == observable else own
+    for key in source.measurement.points.statistics:
+        old = broadband_of(source.comparison.broadband, key)
+        old = old if isinstance(old, str) else [*old]
+        keyed[key.sample][key.observable] = new = (
+            terms if key.observable == observable.name else old
+        )
+        is_new |= new != old
     return {"broadband": keyed if len(keyed) > 1 else keyed.popitem()[1]} if is_new else {}
 
 
-def _each(value: Any, change: Callable[[Any], Any]) -> Any:
+def _for_each_key(value: Any, change: Callable[[Any], Any]) -> Any:
     """Of an option that may be a mapping by sample, observable or multipole."""
     if isinstance(value, Mapping):
-        return {key: _each(own, change) for key, own in value.items()}
+        return {key: _for_each_key(entry, change) for key, entry in value.items()}
     return change(value)
 
 
-def _of_smearing(baseline: Configuration) -> Iterator[tuple[str, Variation]]:
+def _of_smearing(baseline: Spec) -> Iterator[tuple[str, Variation]]:
     priors = baseline.priors.sampled
     names = [t.name(base) for t in baseline.tracers for base in _SMEARING if t.name(base) in priors]
     spreads = {name: priors[name].centre_and_width for name in names}
@@ -152,13 +113,13 @@ def _of_smearing(baseline: Configuration) -> Iterator[tuple[str, Variation]]:
         }
 
     if names:
-        yield "smearing fixed", {"params": {name: own[0] for name, own in spreads.items()}}
+        yield "smearing fixed", {"params": {name: centre for name, (centre, _) in spreads.items()}}
         yield "smearing priors twice as wide", normals(0, 2)
         yield "smearing priors 1σ higher", normals(1, 1)
         yield "smearing priors 1σ lower", normals(-1, 1)
 
 
-def _of_shape(baseline: Configuration) -> Iterator[tuple[str, Variation]]:
+def _of_shape(baseline: Spec) -> Iterator[tuple[str, Variation]]:
     shapes = [tracer.shape for tracer in baseline.tracers]
     if any(tracer.has_cosmology and not tracer.shape.mode_names for tracer in baseline.tracers):
         yield "distances without the shape", {"full_shape": False}

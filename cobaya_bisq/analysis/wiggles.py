@@ -6,14 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from cobaya_bisq.arrays import Array, Batched, batches
-from cobaya_bisq.inference.detection import wiggle_templates
+from cobaya_bisq.checks.detection import wiggle_templates
 from cobaya_bisq.inference.observation import Observation
-from cobaya_bisq.inference.tracer import Tracer
 from cobaya_bisq.measurement import Measurement, Statistic
+from cobaya_bisq.model.tracer import Tracer
 from cobaya_bisq.physics.power import Distortion, Multipoles
 from cobaya_bisq.physics.spectrum import fiducial_spectrum
 from cobaya_bisq.result.result import Result
-from cobaya_bisq.result.summary import measures_alpha_ap
 
 # The model is a quadratic in β, which three values fix.
 _BETA_NODES, _BETAS = np.array([0.0, 1.0, 2.0]), np.linspace(0, 2, 501)
@@ -51,13 +50,14 @@ class _Spectrum(NamedTuple):
     def powers(self, distortion: Distortion) -> dict[Statistic, Array]:
         distortion = distortion._replace(q=self.stretch * distortion.q)
         return {
-            key: self.coefficients @ own.power(distortion) for key, own in self.multipoles.items()
+            key: self.coefficients @ table.power(distortion)
+            for key, table in self.multipoles.items()
         }
 
     def seen(self, distortion: Distortion, observation: Observation) -> Array:
         powers = self.powers(distortion)
         return observation.placed(
-            {k: powers[k] @ own.projection for k, own in self.multipoles.items()}
+            {k: powers[k] @ table.projection for k, table in self.multipoles.items()}
         )
 
 
@@ -65,22 +65,22 @@ class _BestFit:
     """A tracer at its posterior's peak: its own shape, and the fiducial one in two forms."""
 
     def __init__(self, result: Result, tracer: Tracer) -> None:
-        posterior = result.configuration.posterior.part_of(tracer.prefix).uncompressed
-        likelihood, self.params = posterior.likelihood_of(tracer.prefix), posterior.best_fit
+        posterior = result.configuration.posterior.uncompressed.part_of(tracer.prefix)
+        term, self.params = posterior.term_of(tracer.prefix), posterior.best_fit
         self.tracer, self.observation = tracer, posterior.observation_of(tracer.prefix)
-        state = likelihood.best_state(self.params)
-        self.own = _Spectrum(
-            {key: own for key, own in likelihood.multipoles.items() if key.sample == tracer.prefix},
-            likelihood.coefficients(self.params, state)[tracer.shape.prefix],
+        state = term.best_state(self.params)
+        self.fitted = _Spectrum(
+            {key: table for key, table in term.multipoles.items() if key.sample == tracer.prefix},
+            term.coefficients(self.params, state)[tracer.shape.prefix],
         )
         templates, stretch = (
             wiggle_templates(posterior, tracer),
             fiducial_spectrum().r_drag / tracer.r_drag,
         )
-        self.wiggly, self.smooth = (_Spectrum(templates, own, stretch) for own in np.eye(2))
+        self.wiggly, self.smooth = (_Spectrum(templates, row, stretch) for row in np.eye(2))
 
     def distortion(self, **changes: Batched) -> Distortion:
-        named = {self.tracer.name(base): own for base, own in changes.items()}
+        named = {self.tracer.name(base): value for base, value in changes.items()}
         return self.tracer.distortion(self.params | named)
 
 
@@ -90,7 +90,8 @@ def acoustic_feature(result: Result, tracer: Tracer) -> Feature:
     fit = _BestFit(result, tracer)
     observation = fit.observation.only([tracer.prefix])
     theory, wiggly, smooth = (
-        own.seen(fit.distortion(), observation) for own in (fit.own, fit.wiggly, fit.smooth)
+        spectrum.seen(fit.distortion(), observation)
+        for spectrum in (fit.fitted, fit.wiggly, fit.smooth)
     )
     usual = Observation(observation.measurement)
     white = usual.whiten(wiggly)
@@ -109,33 +110,32 @@ def chi2_profile(result: Result, tracer: Tracer) -> Profile:
         _BestFit(result, t) for t in posterior.tracers.values() if t.geometry == tracer.geometry
     ]
     observations = posterior.observations_of([fit.tracer for fit in fits])
-    data = np.concatenate([each.whiten(each.values) for each in observations])
-    limits, best = tracer.unlinked(posterior.priors).limits, fits[0].params
+    data = np.concatenate([o.whiten(o.values) for o in observations])
+    limits, best = tracer.free_priors(posterior.priors).limits, fits[0].params
     low, high = limits[tracer.name("r_d")]
-    width = np.std(result.draws(500)[0][tracer.name("r_d")])
+    width = np.std(result.draws(500)[tracer.name("r_d")])
     near = best[tracer.name("r_d")] + width * np.linspace(-4, 4, 17)
     r_d = np.unique(np.r_[np.linspace(low, high, 41), near.clip(low, high)])
     alpha_range = (float(tracer.value(best, "alpha_ap")),) * 2
-    if measures_alpha_ap(result.configuration, tracer):
+    if posterior.measures_alpha_ap(tracer):
         alpha_range = limits[tracer.name("alpha_ap")]
 
     def least(spectra: list[_Spectrum], zooms: int) -> Array:
         responses = {
-            key: np.hstack(
-                [each.whiten(each.placed({key: own.projection})) for each in observations]
-            )
+            key: np.hstack([o.whiten(o.placed({key: table.projection})) for o in observations])
             for spectrum in spectra
-            for key, own in spectrum.multipoles.items()
+            for key, table in spectrum.multipoles.items()
         }
 
         def chi2(r_d: Array, alpha_ap: Array) -> Array:
             terms = []
             for fit, spectrum in zip(fits, spectra, strict=True):
-                is_free = bool(posterior.priors.sampled_behind([fit.tracer.name("beta")]))
+                is_free = bool(posterior.priors.sampled_dependencies(fit.tracer.name("beta")))
                 betas = _BETA_NODES if is_free else np.full(1, fit.tracer.value(fit.params, "beta"))
                 moved = fit.distortion(r_d=r_d[:, None], alpha_ap=alpha_ap[:, None], beta=betas)
                 parts = [
-                    np.tensordot(own, responses[k], 1) for k, own in spectrum.powers(moved).items()
+                    np.tensordot(power, responses[k], 1)
+                    for k, power in spectrum.powers(moved).items()
                 ]
                 terms.append(_TO_POWERS @ sum(parts) if is_free else np.sum(parts, axis=0))
             return _least_chi2(data, terms)
@@ -143,7 +143,7 @@ def chi2_profile(result: Result, tracer: Tracer) -> Profile:
         return _over_alpha_ap(chi2, r_d, alpha_range, zooms)
 
     return Profile(
-        r_d, least([f.own for f in fits], zooms=3), least([f.smooth for f in fits], zooms=1)
+        r_d, least([f.fitted for f in fits], zooms=3), least([f.smooth for f in fits], zooms=1)
     )
 
 
@@ -156,8 +156,10 @@ def _over_alpha_ap(
     step, least = np.ptp(ends) / 12, np.full(len(r_d), np.inf)
     for _ in range(1 + zooms * is_free):
         points = np.repeat(r_d, alphas.shape[1]), alphas.ravel()
-        found = [chi2(*(own[rows] for own in points)) for rows in batches(np.arange(alphas.size))]
-        values = np.concatenate(found).reshape(alphas.shape)
+        pieces = [
+            chi2(*(axis[rows] for axis in points)) for rows in batches(np.arange(alphas.size))
+        ]
+        values = np.concatenate(pieces).reshape(alphas.shape)
         least, step = np.minimum(least, values.min(axis=1)), step / 3
         best = np.take_along_axis(alphas, values.argmin(axis=1, keepdims=True), axis=1)
         alphas = (best + step * np.arange(-2, 3)).clip(*ends)
@@ -166,14 +168,14 @@ def _over_alpha_ap(
 
 def _least_chi2(data: Array, terms: list[Array]) -> Array:
     """Over each tracer's β and positive amplitude. Its `terms` (n, power, data) are powers of β."""
-    models = [np.zeros(own[:, 0].shape) for own in terms]
+    models = [np.zeros(term[:, 0].shape) for term in terms]
     for _ in range(_SWEEPS if len(terms) > 1 else 1):
-        for index, own in enumerate(terms):
+        for index, term in enumerate(terms):
             rest = data - sum(models) + models[index]
-            powers = np.vander(_BETAS, own.shape[1], increasing=True)
-            overlap = (np.vecdot(own, rest[:, None]) @ powers.T).clip(0)
-            norm = np.sum(powers @ (own @ own.mT) * powers, axis=-1)
-            rows, best = np.arange(len(own)), (overlap**2 / norm).argmax(axis=1)
+            powers = np.vander(_BETAS, term.shape[1], increasing=True)
+            overlap = (np.vecdot(term, rest[:, None]) @ powers.T).clip(0)
+            norm = np.sum(powers @ (term @ term.mT) * powers, axis=-1)
+            rows, best = np.arange(len(term)), (overlap**2 / norm).argmax(axis=1)
             amplitude = overlap[rows, best] / norm[rows, best]
-            models[index] = np.einsum("n,np,npd->nd", amplitude, powers[best], own)
+            models[index] = np.einsum("n,np,npd->nd", amplitude, powers[best], term)
     return np.sum((data - sum(models)) ** 2, axis=1)

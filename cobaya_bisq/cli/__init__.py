@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from cobaya_bisq.checks import BURN_IN, PROBLEMS, THRESHOLD
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.result import BURN_IN, PROBLEMS, THRESHOLD
 
 if TYPE_CHECKING:
     from cobaya_bisq.result.chain import Chain
@@ -21,9 +21,9 @@ if TYPE_CHECKING:
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="bisq", description="Model-agnostic BAO inference.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for found in pkgutil.iter_modules(__path__):
-        module = import_module(f"{__name__}.{found.name}")
-        command = commands.add_parser(found.name, help=module.__doc__, description=module.__doc__)
+    for file in pkgutil.iter_modules(__path__):
+        module = import_module(f"{__name__}.{file.name}")
+        command = commands.add_parser(file.name, help=module.__doc__, description=module.__doc__)
         module.configure(command)
         command.set_defaults(run=module.run)
     arguments = parser.parse_args(argv)
@@ -46,17 +46,17 @@ def settings(arguments: argparse.Namespace) -> dict[str, Any]:
     """What `add_settings` collected, with each value read as YAML."""
     import yaml
 
-    found = {}
+    options = {}
     for text in arguments.option:
         name, equals, value = text.partition("=")
         try:
             if equals:
-                found[name.strip().replace("-", "_")] = yaml.safe_load(value)
+                options[name.strip().replace("-", "_")] = yaml.safe_load(value)
                 continue
         except yaml.YAMLError:
             pass
         raise BisqError(f"--option {text} is not NAME=VALUE. Write it like 'ells=[0, 2]'.")
-    return found
+    return options
 
 
 def add_threshold(parser: argparse.ArgumentParser) -> None:
@@ -101,9 +101,9 @@ def add_force(parser: argparse.ArgumentParser) -> None:
 def chains(arguments: argparse.Namespace) -> list["Chain"]:
     from cobaya_bisq.result.chain import Chain
 
-    found = [
+    opened = [
         Chain(p, arguments.burn_in, arguments.threshold, arguments.allow) for p in arguments.chains
     ]
-    if len({chain.prefix.resolve() for chain in found}) < len(found):
+    if len({(c.prefix.folder.resolve(), c.prefix.stem) for c in opened}) < len(opened):
         raise BisqError("A chain is listed twice. List each once.")
-    return found
+    return opened

@@ -40,11 +40,11 @@ def run(arguments: argparse.Namespace) -> None:
     from cobaya.mpi import set_mpi_disabled
 
     from cobaya_bisq.analysis.calibration import JUDGED, calibrate
-    from cobaya_bisq.files import atomic_path, claim, save_figure
+    from cobaya_bisq.files import claim, save_figure, write_text
     from cobaya_bisq.mocks import ensemble
     from cobaya_bisq.physics.spectrum import fiducial_spectrum
     from cobaya_bisq.report.calibration import calibration_figure
-    from cobaya_bisq.result.fit import configured, read_input, sampler_options
+    from cobaya_bisq.spec import resolve
     from cobaya_bisq.training.ground_truth import compute_spectra, latin_hypercube
     from cobaya_bisq.training.sampling import like_the_prior
 
@@ -52,20 +52,18 @@ def run(arguments: argparse.Namespace) -> None:
         raise BisqError(f"--count is {arguments.count}. A calibration needs at least two mocks.")
     workers = arguments.workers
     set_mpi_disabled()  # ranks fit separate mocks, and must not join in one run
-    info = read_input(arguments.config)
-    if arguments.packages_path:
-        info["packages_path"] = arguments.packages_path
-    configuration, options = configured(info), sampler_options(info, {})
-    if configuration.has_cosmology:
+    spec = resolve(arguments.config, {"packages_path": arguments.packages_path})
+    spec.require_batched()
+    if spec.has_cosmology:
         raise BisqError("A calibration judges the distances themselves. Set `spectrum: free`.")
-    posterior = configuration.posterior
+    posterior = spec.posterior
     folder = arguments.output or arguments.config.with_name(f"{arguments.config.stem}_calibration")
     paths = [folder / "calibration.json", folder / "calibration.pdf"]
     mark = claim(paths, "calibration", [(arguments.config, "")], arguments.force)
 
     if arguments.mocks:
         given = settings(arguments)
-        judged = [tracer.name(base) for tracer in configuration.tracers for base in JUDGED]
+        judged = [tracer.name(base) for tracer in spec.tracers for base in JUDGED]
         truth = {name: given.pop(name) for name in judged if name in given}
         if not all(isinstance(value, int | float) for value in truth.values()):
             raise BisqError(f"A true value must be a number, but they are {truth}.")
@@ -77,17 +75,14 @@ def run(arguments: argparse.Namespace) -> None:
         count = arguments.count or 200
         spectra = [fiducial_spectrum()] * count
         if arguments.beyond:
-            basis = configuration.tracers[0].shape.prior.basis
+            basis = spec.tracers[0].shape.prior.basis
             spectra = compute_spectra(like_the_prior(basis, count, arguments.seed), workers=workers)
         elif not arguments.fiducial:
             spectra = compute_spectra(latin_hypercube(count, [arguments.seed, 1]), workers=workers)
         wiggles = not arguments.no_wiggles
         realisations = ensemble.from_spectra(posterior, spectra, arguments.seed, wiggles)
 
-    result = calibrate(
-        configuration, options, realisations, folder / "fits", workers, arguments.threshold
-    )
-    with atomic_path(paths[0]) as scratch:
-        scratch.write_text(json.dumps({"written_by": mark} | result.summary(), indent=2) + "\n")
+    result = calibrate(spec, realisations, folder / "fits", workers, arguments.threshold)
+    write_text(paths[0], json.dumps({"written_by": mark} | result.summary(), indent=2) + "\n")
     save_figure(calibration_figure(result), paths[1], mark)
     print(f"{result}\nWrote calibration.json and calibration.pdf in {folder}")

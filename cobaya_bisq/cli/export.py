@@ -50,7 +50,7 @@ def run(arguments: argparse.Namespace) -> None:
     loaded = chains(arguments)
     name = "+".join([*(chain.name for chain in loaded), *(arguments.samples or ())])
     kind = "xi" if arguments.xi else "bao" if arguments.ruler == "sound_horizon" else "lp"
-    output = arguments.output or loaded[0].prefix.with_name(f"{name}.{kind}")
+    output = arguments.output or loaded[0].prefix.folder / f"{name}.{kind}"
     if arguments.xi:
         errors = arguments.systematic or arguments.common_systematic or arguments.correlation
         if len(loaded) > 1 or errors:
@@ -58,7 +58,7 @@ def run(arguments: argparse.Namespace) -> None:
         paths = export_correlation(loaded[0], output, arguments.samples, arguments.force)
         print("Wrote {} and {}".format(*paths))
         return
-    found = export(
+    exported = export(
         loaded,
         output,
         arguments.samples,
@@ -69,17 +69,17 @@ def run(arguments: argparse.Namespace) -> None:
         correlation=_correlation(arguments.correlation),
     )
     # All but the block is a comment, so that the whole can be pasted.
-    for path in [path for path in found.paths if not path.name.endswith(".cov.txt")]:
+    for path in [path for path in exported.paths if not path.name.endswith(".cov.txt")]:
         for line in path.read_text(encoding="utf-8").splitlines()[1:]:
             if line.startswith("#") or path.name.endswith(".mean.txt"):
                 print("#", line.removeprefix("# "))
-    print(yaml.safe_dump({"likelihood": found.likelihood}, allow_unicode=True, sort_keys=False))
+    print(yaml.safe_dump({"likelihood": exported.likelihood}, allow_unicode=True, sort_keys=False))
 
 
 def _correlation(given: list[list[str]] | None) -> float | dict[tuple[str, str], float] | None:
     try:
         if given and len(given) == len(given[0]) == 1:
             return float(given[0][0])
-        return {(first, second): float(own) for first, second, own in given or ()} or None
+        return {(first, second): float(rho) for first, second, rho in given or ()} or None
     except ValueError:
         raise BisqError("Give --correlation RHO once, or --correlation NAME NAME RHO.") from None

@@ -12,12 +12,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "data", nargs="+", help="the measurement's files; for several samples, each as NAME=FILE"
     )
-    parser.add_argument("-c", "--covariance", nargs="+", help="its covariance, or a set of mocks")
+    parser.add_argument(
+        "-c",
+        "--covariance",
+        nargs="+",
+        help="its covariance or a set of mocks, or NAME=FILE for each sample",
+    )
     parser.add_argument(
         "-w", "--window", nargs="+", help="its window, or NAME=FILE for each sample"
     )
     parser.add_argument(
-        "--observables", nargs="+", choices=["xi", "pk"], help="default: xi, if the files hold it"
+        "--observables",
+        nargs="+",
+        metavar="NAME",
+        help="xi, pk or both (default: xi, if the files hold it)",
     )
     parser.add_argument("--ells", nargs="+", type=int, metavar="ELL", help="multipoles to keep")
     for scale, unit in (("s", "Mpc/h"), ("k", "h/Mpc")):
@@ -41,8 +49,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--fiducial",
         help="boss, desi or '{Omega_m: 0.31, h: 0.676, r_drag: 147.78}', for distances",
     )
-    starter.add_argument("--z-eff", "--redshift", type=float, help="the effective redshift")
-    starter.add_argument("--desi-tracer", help="DESI's baseline for BGS, LRG, LRG+ELG, ELG or QSO")
+    starter.add_argument(
+        "--z-eff",
+        "--redshift",
+        type=float,
+        action="append",
+        help="the effective redshift; repeat it likewise",
+    )
+    starter.add_argument(
+        "--desi-tracer",
+        action="append",
+        help="DESI's baseline for BGS, LRG, LRG+ELG, ELG or QSO; repeat it likewise",
+    )
     starter.add_argument(
         "--shared-geometry", action="store_true", help="the samples have one set of distances"
     )
@@ -51,75 +69,53 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from cobaya_bisq import inspection
     from cobaya_bisq.files import claim
-    from cobaya_bisq.measurement import Measurement, input_files
+    from cobaya_bisq.measurement import input_files
 
     given = {name: _source(getattr(arguments, name)) for name in ("data", "covariance", "window")}
     given |= {n: getattr(arguments, n) for n in ("observables", "ells", "s_range", "k_range")}
-    given = {name: own for name, own in (given | settings(arguments)).items() if own is not None}
-    if "k_range" in given and "observables" not in given:
-        given["observables"] = ["xi", "pk"] if "s_range" in given else ["pk"]
-    try:
-        measurement = Measurement.read(**given)
-    except BisqError:
-        if not arguments.yaml:
-            raise
-        measurement = _in_bao_range(given)
-    print(inspection.describe(measurement))
+    given = {
+        name: value for name, value in (given | settings(arguments)).items() if value is not None
+    }
+    reads = inspection.reads_of(given)
+    measurements = {name: inspection.read(reads[name], bool(arguments.yaml)) for name in reads}
+    print(
+        "\n\n".join(f"{n}:\n" * bool(n) + inspection.describe(m) for n, m in measurements.items())
+    )
     if arguments.plot:
         subjects = [(path, "") for path in input_files(given["data"])]
-        inspection.plot(
-            measurement, arguments.plot, claim([arguments.plot], "plot", subjects, arguments.force)
-        )
+        mark = claim([arguments.plot], "plot", subjects, arguments.force)
+        inspection.plot(measurements, arguments.plot, mark)
         print(f"\nWrote {arguments.plot}")
     if arguments.yaml:
-        _write_starter(arguments, inspection.starter_cuts(measurement), given)
+        cut = {name: inspection.starter_cuts(measurements[name]) | reads[name] for name in reads}
+        _write_starter(arguments, cut)
 
 
-def _in_bao_range(given: dict[str, Any]) -> Any:
-    """A starter is cut to the range of a BAO fit, so faults outside that do not matter."""
-    from cobaya_bisq.inspection import BAO_RANGES
-    from cobaya_bisq.measurement import Measurement
-    from cobaya_bisq.measurement.points import SCALE
-
-    for observables in [given["observables"]] if "observables" in given else [["xi"], ["pk"]]:
-        ranges = {
-            f"{SCALE[own]}_range": BAO_RANGES[own] for own in BAO_RANGES if own in observables
-        }
-        try:
-            return Measurement.read(**(ranges | given))
-        except BisqError:
-            continue
-    return Measurement.read(**given)
-
-
-def _write_starter(
-    arguments: argparse.Namespace, cuts: dict[str, Any], given: dict[str, Any]
-) -> None:
+def _write_starter(arguments: argparse.Namespace, reads: dict[str, dict[str, Any]]) -> None:
     import yaml
 
     from cobaya_bisq import inspection
-    from cobaya_bisq.measurement import Measurement
-    from cobaya_bisq.result.fit import configured
+    from cobaya_bisq.spec import resolve
 
     path = arguments.yaml
     if path.exists() and not arguments.force:
         raise BisqError(f"{path} exists. Choose another name, or give --force.")
     if path.suffix not in (".yaml", ".yml"):
         raise BisqError(f"--yaml {path}: Cobaya needs a name that ends in .yaml or .yml.")
-    likelihood = given | {name: own for name, own in cuts.items() if name not in given}
-    measurement = Measurement.read(**likelihood)
     try:
         fiducial = arguments.fiducial and yaml.safe_load(arguments.fiducial)
     except yaml.YAMLError as error:
         raise BisqError(f"--fiducial is not valid YAML: {error}") from None
-    theory = {name: getattr(arguments, name) for name in ("smoothing", "z_eff", "desi_tracer")}
-    theory |= {"fiducial": fiducial, "shared_geometry": arguments.shared_geometry or None}
-    likelihood |= {"n_mocks": arguments.n_mocks, "broadband": arguments.desi_tracer and "desi"}
-    theory = inspection.starter_theory(measurement, arguments.reconstruction, theory)
-    info = inspection.starter(path.stem, measurement, theory, likelihood)
-    configured(info)  # what is written must run
+    facts = {n: getattr(arguments, n) for n in ("reconstruction", "z_eff", "desi_tracer")}
+    common = {"smoothing": arguments.smoothing, "fiducial": fiducial, "n_mocks": arguments.n_mocks}
+    common |= {"shared_geometry": arguments.shared_geometry or None}
+    common |= {"broadband": arguments.desi_tracer and "desi"}
+    info = inspection.starter(path.stem, reads, facts, common)
+    spec = resolve(info, {})
+    _ = spec.posterior  # what is written must run
     inspection.write_starter(path, info)
-    print(f"\nWrote {path}, which fits {measurement.points.summary()}. Run it with cobaya-run.")
+    fitted = "; ".join(source.measurement.points.summary() for source in spec.sources.values())
+    print(f"\nWrote {path}, which fits {fitted}. Run it with cobaya-run.")
 
 
 def _source(items: list[str] | None) -> Any:

@@ -28,23 +28,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from cobaya_bisq.errors import BisqError
+    from cobaya_bisq.files import Prefix
     from cobaya_bisq.report.robustness import claim_files, robustness
-    from cobaya_bisq.result.fit import read_input
+    from cobaya_bisq.spec.typed import load
 
     if arguments.only_own and not arguments.variations:
         raise BisqError("--only-own goes with --variations.")
-    info = read_input(arguments.config)
-    stem = info.get("output") or arguments.config.with_suffix("")
-    output = arguments.output or Path(f"{stem}.robustness")
+    info = load(arguments.config)
+    stem = Prefix.of(info.get("output") or arguments.config.with_suffix(""))
+    output = arguments.output or stem.file("robustness")
     claim_files(output, arguments.force)
-    found = robustness(
+    study = robustness(
         info,
-        variations=arguments.variations and read_input(arguments.variations),
+        variations=arguments.variations and load(arguments.variations),
         usual=not arguments.only_own,
         quantities=arguments.quantities,
         threshold=arguments.threshold,
         allow=arguments.allow,
         packages_path=arguments.packages_path,
     )
-    found.write(output, arguments.force)
-    print(f"{found}\n\nWrote {output}.txt, .tex, .json and .pdf.")
+    study.write(output, arguments.force)
+    print(f"{study}\n\nWrote {output}.txt, .tex, .json and .pdf.")

@@ -1,16 +1,17 @@
 """Compressing data onto a reduced basis, and refusing to where that would distort the posterior."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from cobaya_bisq.arrays import Array, Columns
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.inference.likelihood import Likelihood, WhitenedData, residuals
+from cobaya_bisq.inference.clustering import Clustering, WhitenedData, count_parameters, residuals
 from cobaya_bisq.inference.observation import hartlap_factor, percival_factor
 from cobaya_bisq.inference.options import ReduceOptions, SamplerOptions
-from cobaya_bisq.inference.posterior import Posterior, count_parameters
-from cobaya_bisq.inference.sampling import sample
+from cobaya_bisq.inference.posterior import Posterior
+from cobaya_bisq.inference.sampling import mean_and_std, sample
 from cobaya_bisq.reduced_basis import Fidelity, ReducedBasis, orthonormal_transform
 from cobaya_bisq.reduced_basis.metric import Metric
 
@@ -21,20 +22,20 @@ _DRAWS = 120  # for each tracer, to build the basis and again to judge it
 _MEASURED = 0.3  # a mode counts as measured above this signal to noise
 
 
-def compressed(posterior: Posterior) -> tuple[Posterior, list[str]]:
-    """The posterior with each data set reduced as its options ask, and a sentence on each."""
-    likelihoods, notes = [], []
-    for full in posterior.likelihoods:
-        alone, reduced = Posterior((full,), posterior.priors.restricted(full.inputs)), full
+def compressed(posterior: Posterior) -> Posterior:
+    """With each data set reduced as its options ask, and a sentence on each in its `notes`."""
+    reduced, notes = dict[Any, Clustering](), []
+    for full in posterior.clustering:
+        alone = Posterior((full,), posterior.priors.restricted(full.inputs))
         for name, data in full.data.items():
             if data.observation.reduce is not None:
                 reduction = Reduction(alone, name, data.observation.reduce)
-                reduced = reduced.with_data(name, reduction.data())
+                reduced[full] = reduced.get(full, full).with_data(name, reduction.data())
                 notes.append(str(reduction))
-        likelihoods.append(reduced)
-    if not notes:
-        return posterior, notes
-    return Posterior(tuple(likelihoods), posterior.priors, posterior.likelihoods), notes
+    if not reduced:
+        return posterior
+    terms = tuple(reduced.get(term, term) for term in posterior.terms)
+    return Posterior(terms, posterior.priors, full=posterior, notes=notes)
 
 
 class Reduction:
@@ -42,8 +43,8 @@ class Reduction:
 
     def __init__(self, posterior: Posterior, name: str, options: ReduceOptions) -> None:
         self._posterior, self._name, self._options = posterior, name, options
-        self._likelihood: Likelihood = posterior.likelihoods[0]
-        self._full = self._likelihood.data[name]
+        (self._term,) = posterior.clustering
+        self._full = self._term.data[name]
         self._rng = np.random.default_rng(0)
         count = _DRAWS * len(self._full.observation.prefixes)
         bank = self._predictions(self._draws(count))
@@ -76,7 +77,7 @@ class Reduction:
         data = self._full if self.size is None else self._projected(self.size)
         if (mocks := data.observation.compression_mocks) is None:
             return data
-        tracers = [self._likelihood.tracers[prefix] for prefix in data.observation.prefixes]
+        tracers = [self._term.tracers[prefix] for prefix in data.observation.prefixes]
         size, n_params = len(data.values), count_parameters(tracers, self._posterior.priors)
         inflation = percival_factor(len(mocks), size, n_params)
         noise = hartlap_factor(len(mocks), size) * inflation
@@ -89,15 +90,13 @@ class Reduction:
     def distortion(self, size: int) -> tuple[float, float, str]:
         """The worst shift of a mean in σ, the worst change of a width, and whose they are."""
         full = self._posterior
-        likelihood = self._likelihood.with_data(self._name, self._projected(size))
+        term = self._term.with_data(self._name, self._projected(size))
         names = [*full.priors.sampled, *(tracer.name("r_lp") for tracer in full.tracers.values())]
         moments = []
-        for posterior in (full, replace(full, likelihoods=(likelihood,))):
-            found = sample(posterior, SamplerOptions.parse({"n_effective": 5000}))
-            values = np.array([found.params[name] for name in names])
-            mean = np.average(values, axis=1, weights=found.weights)
-            variance = np.average((values - mean[:, None]) ** 2, axis=1, weights=found.weights)
-            moments.append((mean, np.sqrt(variance).clip(1e-9 * np.abs(mean) + 1e-300)))
+        for posterior in (full, replace(full, terms=(term,))):
+            samples = sample(posterior, SamplerOptions.parse({"n_effective": 5000}))
+            mean, std = mean_and_std([samples.params[name] for name in names], samples.weights)
+            moments.append((mean, std.clip(1e-9 * np.abs(mean) + 1e-300)))
         (mean, width), (reduced_mean, reduced_width) = moments
         shift, change = np.abs(reduced_mean - mean) / width, np.abs(reduced_width / width - 1)
         worst = np.maximum(shift / MAX_SHIFT, change / MAX_WIDTH_CHANGE).argmax()
@@ -128,18 +127,17 @@ class Reduction:
         """Whitened predictions, with the weights that the data allow at each point."""
 
         def predict(params: Columns, points: Columns) -> Columns:
-            designs = self._likelihood.designs(params)
-            state = self._likelihood.conditional(designs, params).draw(points["noise"])
+            designs = self._term.designs(params)
+            state = self._term.conditional(designs, params).draw(points["noise"])
             return {"residual": residuals(designs, state)[self._name]}
 
-        noise = self._rng.standard_normal((len(x), self._likelihood.n_modes))
-        return (
-            self._posterior.over(predict, {"x": x, "noise": noise})["residual"] + self._full.values
-        )
+        noise = self._rng.standard_normal((len(x), self._term.n_modes))
+        predicted = self._posterior.map_in_batches(predict, {"x": x, "noise": noise})
+        return predicted["residual"] + self._full.values
 
     def _seeds(self) -> dict[str, Array]:
         wanted = self._options.seeds
-        known = {name: self.scores[name] for name in self._likelihood.inputs if name in self.scores}
+        known = {name: self.scores[name] for name in self._term.inputs if name in self.scores}
         known |= self.scores
         if self._options.mocks is None:
             # With the data in the span, the χ² error is of second order in what is left out.
@@ -152,7 +150,7 @@ class Reduction:
         seeds: dict[str, Array] = {}
         for name in wanted or ():
             if name == "weights":
-                response = self._likelihood.designs(self._posterior.best_fit)[self._name][:-1]
+                response = self._term.designs(self._posterior.best_fit)[self._name][:-1]
                 _, strength, modes = np.linalg.svd(response, full_matrices=False)
                 seeds |= {f"mode {i}": row for i, row in enumerate(modes[strength > _MEASURED])}
             elif name in known:

@@ -1,18 +1,17 @@
-"""Measured multipoles in the likelihood's metric: whitened, with the broadband taken out."""
+"""A measurement in the likelihood's metric: whitened, with the broadband taken out."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.inference.options import ReduceOptions
-from cobaya_bisq.measurement import Measurement, Points, Statistic
+from cobaya_bisq.measurement import Measurement, Points, Statistic, Window
+from cobaya_bisq.model.options import TracerOptions
+from cobaya_bisq.observables import OBSERVABLES, Observable
 from cobaya_bisq.options import entry
-from cobaya_bisq.physics.bins import Bins
-from cobaya_bisq.physics.broadband import DEFAULT_BROADBAND, broadband_terms
 from cobaya_bisq.reduced_basis import orthonormal_transform
 from cobaya_bisq.reduced_basis.metric import Metric
 
@@ -34,6 +33,51 @@ def percival_factor(n_mocks: int, n_data: int, n_params: int) -> float:
     return float((1 + b * (n_data - n_params)) / (1 + a + b * (n_params + 1)))
 
 
+class Binning(NamedTuple):
+    """How one observable of one sample was measured."""
+
+    observable: Observable
+    points: Points
+    window: Window | None
+
+
+def binnings(measurement: Measurement, prefix: str | None = None) -> dict[Statistic, Binning]:
+    """Those of one sample, or of all."""
+    points, windows = measurement.points, measurement.windows
+    return {
+        key: Binning(OBSERVABLES[key.observable], points[rows], windows.get(key))
+        for key, rows in points.statistics.items()
+        if prefix in (None, key.sample)
+    }
+
+
+def distances_in(measurement: Measurement, prefix: str) -> set[str]:
+    """Those that a sample's data measure."""
+    seen = binnings(measurement, prefix).values()
+    return {distance for observable, points, _ in seen for distance in observable.distances(points)}
+
+
+def broadband_of(option: Any, key: Statistic) -> Any:
+    kind = entry(option, "broadband", *key)
+    return OBSERVABLES[key.observable].usual_broadband if kind is None else kind
+
+
+def against_smooth_shape(
+    options: TracerOptions, measurement: Measurement, prefix: str, broadband: Any
+) -> str | None:
+    """What would bias a fit that uses the smooth shape of a sample's ξ_lin, if anything would."""
+    if options.reconstruction != "none":
+        return "reconstruction changes the smooth shape"
+    if options.has_fingers or options.desi_tracer:
+        return "DESI's model does not dilate the smooth shape"
+    for key, (observable, points, _) in binnings(measurement, prefix).items():
+        if cause := observable.against_smooth_shape(points):
+            return cause
+        if broadband_of(broadband, key) not in ((), (0,)):
+            return "`broadband` is neither [] nor [0]"
+    return None
+
+
 class Observation:
     """A measurement whose samples are named by their prefixes.
 
@@ -51,12 +95,17 @@ class Observation:
         self.measurement, self.prefixes = measurement, measurement.samples
         self.values, self.covariance = measurement.values, measurement.covariance
         self.statistics = measurement.points.statistics
-        self._kinds, self.reduce, self.compression_mocks = broadband, reduce, compression_mocks
+        self.broadband, self.reduce, self.compression_mocks = broadband, reduce, compression_mocks
         self.n_mocks = self._count_mocks(n_mocks)
         self.hartlap = hartlap_factor(self.n_mocks, len(self.values)) if self.n_mocks else 1.0
         self._metric = Metric(self.covariance * self.hartlap)
 
-        terms = np.vstack([self._terms(key) for key in self.statistics])
+        terms = np.vstack(
+            [
+                self.placed({key: observable.broadband(broadband_of(broadband, key), *bins)})
+                for key, (observable, *bins) in binnings(measurement).items()
+            ]
+        )
         white = self._metric.whiten(terms)
         lengths = np.linalg.norm(white, axis=1, keepdims=True)
         terms, white = terms / lengths, white / lengths
@@ -66,36 +115,14 @@ class Observation:
                 f"The `broadband` repeats a term or, with {len(terms)} of them, leaves nothing to "
                 f"fit in {measurement.points.summary()}. Widen the range or use fewer terms."
             )
-        self._broadband, self._white_broadband = transform @ terms, transform @ white
+        self._terms, self._white_terms = transform @ terms, transform @ white
         self.n_broadband = len(terms)
-
-    def broadband_of(self, key: Statistic) -> Any:
-        kind = entry(self._kinds, "broadband", *key)
-        return DEFAULT_BROADBAND[key.observable] if kind is None else kind
-
-    def with_values(self, values: Array, covariance: Array | None = None) -> "Observation":
-        """The same survey, had it measured `values`, and perhaps estimated another covariance."""
-        covariance = self.covariance if covariance is None else covariance
-        measurement = replace(self.measurement, values=values, covariance=covariance)
-        return Observation(
-            measurement, self._kinds, self.n_mocks, self.reduce, self.compression_mocks
-        )
 
     def only(self, prefixes: Sequence[str]) -> "Observation":
         """Some tracers' measurements, under their own block of the covariance."""
         if set(prefixes) == set(self.prefixes):
             return self
-        return Observation(self.measurement.only(prefixes), self._kinds, self.n_mocks)
-
-    def statistics_of(self, prefix: str) -> list[Statistic]:
-        return [key for key in self.statistics if key.sample == prefix]
-
-    def points_of(self, prefix: str) -> Points:
-        return self.measurement.points[self.measurement.points.sample == prefix]
-
-    def bins(self, key: Statistic) -> Bins:
-        points = self.measurement.points[self.statistics[key]]
-        return Bins(points.ell, points.edges)
+        return Observation(self.measurement.only(prefixes), self.broadband, self.n_mocks)
 
     def placed(self, parts: Mapping[Statistic, Array]) -> Array:
         """Rows like `values`, from some statistics' own. They are zero in the others."""
@@ -107,24 +134,17 @@ class Observation:
     def whiten(self, rows: Array) -> Array:
         """A vector or rows like `values`, with unit noise and no broadband left in them."""
         white = self._metric.whiten(rows)
-        return white - white @ self._white_broadband.T @ self._white_broadband
+        return white - white @ self._white_terms.T @ self._white_terms
 
     def best_broadband(self, residuals: Array) -> Array:
         """The broadband that best fits a residual, or each row of them."""
-        return self._metric.whiten(residuals) @ self._white_broadband.T @ self._broadband
+        return self._metric.whiten(residuals) @ self._white_terms.T @ self._terms
 
     def percival(self, n_params: int) -> float:
         """The factor on the covariance for a fit of `n_params` beside the broadband."""
         if self.n_mocks is None:
             return 1.0
         return percival_factor(self.n_mocks, len(self.values), n_params + self.n_broadband)
-
-    def _terms(self, key: Statistic) -> Array:
-        points, window = (
-            self.measurement.points[self.statistics[key]],
-            self.measurement.windows.get(key),
-        )
-        return self.placed({key: broadband_terms(self.broadband_of(key), points, window)})
 
     def _count_mocks(self, stated: int | None) -> int | None:
         counted = self.measurement.n_mocks

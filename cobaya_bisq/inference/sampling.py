@@ -5,24 +5,25 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
+from numpy.typing import ArrayLike
 
 from cobaya_bisq.arrays import Array, Columns, Indices, rows_of
-from cobaya_bisq.inference.importance import ImportanceSampling
-from cobaya_bisq.inference.model import derived_in_batches
+from cobaya_bisq.inference.convergence import ImportanceConvergence
+from cobaya_bisq.inference.importance import MOST_PARAMETERS, ImportanceSampling
 from cobaya_bisq.inference.options import SamplerOptions
-from cobaya_bisq.inference.posterior import Posterior, coefficients_column, log_likelihood_column
-from cobaya_bisq.inference.priors import Priors
-from cobaya_bisq.inference.tracer import Tracer
+from cobaya_bisq.inference.posterior import COEFFICIENTS, LOG_LIKELIHOOD, Posterior
 from cobaya_bisq.inference.weighted import HEAVIEST_TAIL, Draws, effective_size
-from cobaya_bisq.parallel import one_thread
+from cobaya_bisq.model.bao import derived_in_batches
+from cobaya_bisq.model.priors import Priors
+from cobaya_bisq.model.tracer import Tracer
+from cobaya_bisq.parallel import one_thread, progress
 
 _NEGLIGIBLE = 1e-9  # of the total weight; a draw with less is not kept
 _RESAMPLING_LOSS = 1.15  # of effective samples, when parts are joined
 
 
 class Samples(NamedTuple):
-    """Every parameter, each data set's log-likelihood and each shape's coefficients, by name.
+    """Every parameter, and each data set's log-likelihood, by name.
 
     With several parts, the effective size and the tail's Pareto shape are those of the worst.
     """
@@ -30,91 +31,80 @@ class Samples(NamedTuple):
     weights: Array
     params: Columns
     log_likelihoods: Columns
-    coefficients: Columns
-    n_effective: float
-    pareto_shape: float
-    log_evidence: float
-    log_evidence_error: float
-    n_draws: int
-
-    def has_converged(self, options: SamplerOptions) -> bool:
-        return self.n_effective >= options.n_effective and self.pareto_shape < HEAVIEST_TAIL
+    convergence: ImportanceConvergence
 
 
 def sample(posterior: Posterior, options: SamplerOptions, salt: Sequence[int] = ()) -> Samples:
     """Draw each part from a seed of its own, so that no part depends on the others."""
-    seed = [options.seed or 0, *salt]
-    target = options.n_effective * (_RESAMPLING_LOSS if len(posterior.independent_parts) > 1 else 1)
-    found, n_draws = [], 0
-    with one_thread():
-        for part in posterior.independent_parts:
-            rng = np.random.default_rng([*seed, _signature(part)])
-            sampling = ImportanceSampling(part, rng)
-            found.append((part, sampling.run(target, options.budget), rng))
-            n_draws += sampling.count
+    seed, parts = [options.seed or 0, *salt], posterior.independent_parts
+    target = options.n_effective * (_RESAMPLING_LOSS if len(parts) > 1 else 1)
+    rngs = [np.random.default_rng([*seed, _signature(part)]) for part in parts]
+    with one_thread(), progress(None, "sampling", unit=" draws") as bar:
+        runs = [ImportanceSampling(part, rng) for part, rng in zip(parts, rngs, strict=True)]
+        drawn = [run.run(target, options.budget, bar.update) for run in runs]
 
-    if len(found) == 1:
-        weights = found[0][1].weights
-        rows = [np.flatnonzero(weights > _NEGLIGIBLE * weights.sum())]
-        weights = weights[rows[0]] / weights[rows[0]].mean()
-        sizes = [effective_size(weights)]
+    if len(parts) == 1:
+        kept = [np.flatnonzero(drawn[0].weights > _NEGLIGIBLE * drawn[0].weights.sum())]
+        weights = drawn[0].weights[kept[0]] / drawn[0].weights[kept[0]].mean()
+        size = effective_size(weights)
     else:
         # A product of the parts' weights would multiply their losses, so each is made equal first.
-        count = max(min(draws.n_drawn, 2 * int(target)) for _, draws, _ in found)
-        rows = [_resampled(draws, count, rng) for _, draws, rng in found]
-        weights, sizes = np.ones(count), [effective_size(1.0 * np.bincount(own)) for own in rows]
+        count = max(min(draws.n_drawn, 2 * int(target)) for draws in drawn)
+        kept = [_resampled(draws, count, rng) for draws, rng in zip(drawn, rngs, strict=True)]
+        weights, size = np.ones(count), min(effective_size(1.0 * np.bincount(r)) for r in kept)
 
     sampled: Columns = {}
-    log_likelihoods: Columns = {}
-    coefficients: Columns = {}
-    for (part, draws, _), own in zip(found, rows, strict=True):
-        columns = rows_of(draws.columns, own)
+    columns: Columns = {}
+    for part, draws, rows in zip(parts, drawn, kept, strict=True):
+        columns |= rows_of(draws.columns, rows)
         sampled |= part.priors.quantiles(columns["x"])
-        noise = iter(columns["noise"].T)
-        for likelihood in part.likelihoods:
-            log_likelihoods |= {n: columns[log_likelihood_column(n)] for n in likelihood.data}
-            for shape in likelihood.modes_of:
-                coefficients[shape.prefix] = columns[coefficients_column(shape.prefix)]
-            sampled |= {name: next(noise) for name in likelihood.mode_names}
+        modes = [name for term in part.terms for name in term.mode_names]
+        sampled.update(zip(modes, columns["noise"].T, strict=True))
     rng = np.random.default_rng(seed)
     for name, distribution in posterior.priors.sampled.items():
-        if name not in sampled:  # no likelihood or external prior depends on it
+        if name not in sampled:  # no term or external prior depends on it
             sampled[name] = distribution.quantile(rng.standard_normal(len(weights)))
-    params = posterior.priors.completed(
-        {n: sampled[n] for n in posterior.priors.sampled}, len(weights)
-    )
+    params = posterior.priors.completed(sampled, len(weights))
+    tracers = posterior.tracers.values()
+    coefficients = {t.shape.prefix: columns[COEFFICIENTS + t.shape.prefix] for t in tracers}
     with one_thread():
-        if coefficients:
-            params |= derived_in_batches(posterior.tracers.values(), params, coefficients)
-    return Samples(
-        weights,
-        params,
-        log_likelihoods,
-        coefficients,
-        n_effective=min(sizes),
-        pareto_shape=max(draws.pareto_shape for _, draws, _ in found),
-        log_evidence=sum(draws.log_evidence for _, draws, _ in found),
-        log_evidence_error=float(np.linalg.norm([d.log_evidence_error for _, d, _ in found])),
-        n_draws=n_draws,
+        params |= derived_in_batches(tracers, params, coefficients)
+    tail = max(draws.pareto_shape for draws in drawn)
+    convergence = ImportanceConvergence(
+        size >= options.n_effective and tail < HEAVIEST_TAIL,
+        len(weights),
+        size,
+        options.n_effective,
+        tail,
+        sum(draws.log_evidence for draws in drawn),
+        float(np.linalg.norm([draws.log_evidence_error for draws in drawn])),
+        sum(run.count for run in runs),
     )
+    shares = {n: columns[LOG_LIKELIHOOD + n] for term in posterior.terms for n in term.names}
+    return Samples(weights, params, shares, convergence)
+
+
+def refit(part: Posterior, n_effective: int, max_draws: int | None = None) -> Samples | None:
+    """Samples for a check, or None where that is beyond the sampler."""
+    if len(part.priors) > MOST_PARAMETERS:
+        return None
+    samples = sample(part, SamplerOptions(n_effective=n_effective, max_draws=max_draws))
+    return samples if samples.convergence.converged else None
 
 
 def prior_draws(priors: Priors, tracer: Tracer, count: int) -> Columns:
     """A tracer's parameters, derived ones too, at draws of equal weight from the priors alone."""
     rng, shape = np.random.default_rng(0), tracer.shape
-    params = equal_draws(priors.marginal([*tracer.inputs, *shape.inputs]), count, rng)
+    params = priors.marginal([*tracer.inputs, *shape.inputs]).equal_draws(count, rng)
     state = np.c_[rng.standard_normal((count, shape.n_free)), np.ones(count)]
-    return params | derived_in_batches(
-        [tracer], params, {shape.prefix: shape.coefficients(params, state)}
-    )
+    coefficients = {shape.prefix: shape.coefficients(params, state)}
+    return params | derived_in_batches([tracer], params, coefficients)
 
 
-def equal_draws(priors: Priors, count: int, rng: np.random.Generator) -> Columns:
-    params = priors.at(rng.standard_normal((count, len(priors))))
-    log_weights = priors.log_external(params, count)
-    if log_weights.any() and np.isfinite(log_weights.max()):
-        params = rows_of(params, rng.choice(count, count, p=softmax(log_weights)))
-    return params
+def mean_and_std(values: ArrayLike, weights: Array) -> tuple[Array, Array]:
+    """Along the last axis."""
+    mean = np.average(values, axis=-1, weights=weights)
+    return mean, np.sqrt(np.average((values - mean[..., None]) ** 2, axis=-1, weights=weights))
 
 
 def _signature(part: Posterior) -> int:
@@ -122,11 +112,16 @@ def _signature(part: Posterior) -> int:
 
 
 def _resampled(draws: Draws, count: int, rng: np.random.Generator) -> Indices:
-    """Rows of equal weight in random order, evenly spread along the best-measured coordinate."""
+    """Rows of equal weight, evenly spread along the best-measured coordinate.
+
+    The draws come in random order, and each one's repeats follow it as in a Markov chain. From
+    that, GetDist finds how many of the rows are independent.
+    """
     x, order = draws.columns["x"], np.arange(len(draws.weights))
     if x.shape[1]:
         offsets = np.abs(x - np.average(x, axis=0, weights=draws.weights))
         order = x[:, np.average(offsets, axis=0, weights=draws.weights).argmin()].argsort()
     total = draws.weights[order].cumsum()
     marks = (np.arange(count) + rng.random()) / count * total[-1]
-    return rng.permutation(order[np.searchsorted(total, marks)])
+    rows = order[np.searchsorted(total, marks)]
+    return rows[rng.permutation(len(order))[rows].argsort()]

@@ -12,10 +12,9 @@ from cobaya_bisq.arrays import Array, Indices
 from cobaya_bisq.errors import BisqError
 
 MAX_POINTS = 5000
-# Of each observable, in the order in which a data vector holds them.
+# How messages name each observable and its scale. An Observable of another kind adds its own.
 SYMBOL = {"xi": "ξ", "pk": "P"}
 SCALE = {"xi": "s", "pk": "k"}
-UNIT = {"xi": "Mpc/h", "pk": "h/Mpc"}
 
 
 class Statistic(NamedTuple):
@@ -63,6 +62,16 @@ class Points:
 
     def __getitem__(self, rows: Any) -> Self:
         return type(self)(*(column[rows] for column in self.columns))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Points) and self._content == other._content
+
+    def __hash__(self) -> int:
+        return hash(self._content)
+
+    @property
+    def _content(self) -> tuple[bytes, ...]:
+        return tuple(column.tobytes() for column in self.columns)
 
     def of_sample(self, name: str) -> Self:
         return replace(self, sample=np.full(len(self), name))

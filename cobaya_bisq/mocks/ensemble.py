@@ -1,6 +1,7 @@
 """Mocks of a user's own survey: its bins, window and covariance, with a truth that varies."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,12 +9,12 @@ from scipy.stats import wishart
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.inference.observation import Observation
-from cobaya_bisq.inference.parameters import SCALES
+from cobaya_bisq.inference.observation import Observation, binnings
 from cobaya_bisq.inference.posterior import Posterior
-from cobaya_bisq.inference.tracer import Tracer
-from cobaya_bisq.measurement import Statistic, read_mocks
-from cobaya_bisq.mocks.signal import Galaxies, exact_multipoles
+from cobaya_bisq.measurement import Measurement, Statistic, read_mocks
+from cobaya_bisq.model.parameters import SCALES
+from cobaya_bisq.model.tracer import Tracer
+from cobaya_bisq.physics.exact import Galaxies
 from cobaya_bisq.physics.growth import quoted_sigma8
 from cobaya_bisq.physics.spectrum import Spectrum, fiducial_spectrum, true_scales, without_wiggles
 
@@ -32,15 +33,16 @@ class Realisation(NamedTuple):
     truth: dict[str, float]
     covariance_seed: int | None = None
 
-    def observations(self, survey: Mapping[str, Observation]) -> dict[str, Observation]:
-        rng, found = np.random.default_rng(self.covariance_seed), {}
+    def measurements(self, survey: Mapping[str, Observation]) -> dict[str, Measurement]:
+        rng, measurements = np.random.default_rng(self.covariance_seed), {}
         for name, observation in survey.items():
-            covariance = None
+            covariance = observation.covariance
             if observation.n_mocks and self.covariance_seed is not None:
                 dof = observation.n_mocks - 1
-                covariance = wishart.rvs(dof, observation.covariance / dof, random_state=rng)
-            found[name] = observation.with_values(self.values[name], covariance)
-        return found
+                covariance = wishart.rvs(dof, covariance / dof, random_state=rng)
+            like = observation.measurement
+            measurements[name] = replace(like, values=self.values[name], covariance=covariance)
+        return measurements
 
 
 def from_files(
@@ -78,13 +80,13 @@ def from_spectra(
             signals |= _signals(posterior.observation_of(prefix), prefix, measured, galaxies)
             if wiggles:
                 scales = np.array(true_scales(spectrum)) * r_d / spectrum.r_drag
-                own = dict(zip(SCALES, scales.tolist(), strict=True))
-                own |= {"r_d": r_d, "alpha_ap": params.get(tracer.name("alpha_ap"), 1.0)}
+                known = dict(zip(SCALES, scales.tolist(), strict=True))
+                known |= {"r_d": r_d, "alpha_ap": params.get(tracer.name("alpha_ap"), 1.0)}
                 if tracer.has("f_sigma8"):
-                    own["f_sigma8"] = (
+                    known["f_sigma8"] = (
                         galaxies.beta * galaxies.amplitude**0.5 * quoted_sigma8(spectrum)
                     )
-                truth |= {tracer.name(base): value for base, value in own.items()}
+                truth |= {tracer.name(base): value for base, value in known.items()}
         values = {
             name: observation.placed(signals)
             + factors[name] @ rng.standard_normal(len(factors[name]))
@@ -97,13 +99,10 @@ def from_spectra(
 def _signals(
     observation: Observation, prefix: str, spectrum: Spectrum, galaxies: Galaxies
 ) -> dict[Statistic, Array]:
-    signals = {}
-    for key in observation.statistics_of(prefix):
-        bins, window = observation.bins(key), observation.measurement.windows.get(key)
-        signals[key] = exact_multipoles(
-            spectrum, galaxies, bins.ell, bins.edges, key.observable, window
-        )
-    return signals
+    return {
+        key: observable.exact(spectrum, galaxies, points, window)
+        for key, (observable, points, window) in binnings(observation.measurement, prefix).items()
+    }
 
 
 def _true_parameters(posterior: Posterior, rng: np.random.Generator) -> dict[str, float]:

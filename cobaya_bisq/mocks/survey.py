@@ -1,35 +1,36 @@
 """Survey-like measurements with known truth, from a full spectrum and never from a basis."""
 
-import itertools
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Literal
 
 import numpy as np
 import yaml
-from pydantic import Field
-from scipy.special import eval_legendre
+from pydantic import AfterValidator, Field
 
-from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import atomic_path
-from cobaya_bisq.inference.parameters import SCALES
 from cobaya_bisq.measurement import Measurement, Points
-from cobaya_bisq.measurement.points import SCALE, require_within_limit
-from cobaya_bisq.mocks.signal import Galaxies, exact_multipoles
+from cobaya_bisq.measurement.points import require_within_limit
+from cobaya_bisq.model.parameters import SCALES
+from cobaya_bisq.observables import OBSERVABLES, USUAL
 from cobaya_bisq.options import OneOrMore, Options, Positive, option
 from cobaya_bisq.physics.background import growth
-from cobaya_bisq.physics.bins import Bins
-from cobaya_bisq.physics.correlation import averaged_bessel
+from cobaya_bisq.physics.exact import Galaxies
 from cobaya_bisq.physics.growth import quoted_sigma8
 from cobaya_bisq.physics.mode_coupling import ModeCoupling
-from cobaya_bisq.physics.quadrature import gauss_panels
 from cobaya_bisq.physics.spectrum import Spectrum, fiducial_spectrum, true_scales, without_wiggles
 
 _TRUTH = "# truth: "
 _Separation = Annotated[float, Field(ge=1, le=1000)]
 _Wavenumber = Annotated[float, Field(ge=0, le=1)]
 _NotNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+def _known(observable: str) -> str:
+    if observable not in OBSERVABLES:
+        raise ValueError(f"choose from {', '.join(OBSERVABLES)}")
+    return observable
 
 
 class Survey(Options):
@@ -53,7 +54,9 @@ class Survey(Options):
     )
     q: Positive = option(1.0, "the dilation: true separations over those in the data")
     alpha_ap: Positive = option(1.0, "the Alcock-Paczynski distortion")
-    observable: Literal["xi", "pk"] = option("xi", "ξ(s), or P(k) of a periodic box")
+    observable: Annotated[str, AfterValidator(_known)] = option(
+        USUAL.name, "xi for ξ(s), or pk for P(k) of a periodic box"
+    )
     ells: Annotated[tuple[Literal[0, 2, 4], ...], OneOrMore] = option((0, 2), "the multipoles")
     s_range: tuple[_Separation, _Separation] = option((30.0, 180.0), "the outer edges in Mpc/h")
     k_range: tuple[_Wavenumber, _Wavenumber] = option((0.01, 0.32), "the outer edges in h/Mpc")
@@ -79,7 +82,7 @@ class Mock:
         settings = _one_line(self.survey.model_dump(mode="json"))
         header = f"# A mock from bisq mock: {settings}\n{_TRUTH}{_one_line(self.truth)}\n"
         kind = self.survey.observable
-        header += f"# {SCALE[kind]} " + " ".join(f"{kind}{ell}" for ell in m.ells)
+        header += f"# {OBSERVABLES[kind].scale} " + " ".join(f"{kind}{ell}" for ell in m.ells)
         data, covariance = folder / f"{kind}.txt", folder / "covariance.txt"
         with atomic_path(data) as first, atomic_path(covariance) as second:
             table = np.c_[m.s, m.values.reshape(len(m.ells), -1).T]
@@ -97,15 +100,15 @@ def stored_truth(path: Path) -> dict[str, float]:
 
 def make_mock(survey: Survey, spectrum: Spectrum | None = None) -> Mock:
     """Measure `spectrum`, by default that of `survey.cosmology`, with Gaussian noise."""
-    is_power, name = survey.observable == "pk", f"{SCALE[survey.observable]}_range"
-    (low, high), width = getattr(survey, name), survey.bin_width or (0.01 if is_power else 5.0)
+    observable = OBSERVABLES[survey.observable]
+    name, width = observable.range_option, survey.bin_width or observable.usual_width
+    low, high = getattr(survey, name, observable.usual_range)
     if (count := round((high - low) / width)) < 2:
         raise BisqError(f"`{name}` holds fewer than two bins that are {width:g} wide.")
     require_within_limit(count * len(survey.ells), f"`bin_width: {width:g}`")
     spectrum = spectrum or _spectrum_of(survey.cosmology)
     edges = low + width * np.c_[0:count, 1 : count + 1]
     points = Points.grid(survey.observable, sorted(survey.ells), edges)
-    bins = Bins(points.ell, points.edges)
 
     galaxies = galaxies_of(survey, spectrum)
     truth = {"alpha_ap": survey.alpha_ap, "beta": galaxies.beta}
@@ -115,9 +118,9 @@ def make_mock(survey: Survey, spectrum: Spectrum | None = None) -> Mock:
         scales = np.array([spectrum.r_drag, *true_scales(spectrum)]) / survey.q
         truth |= dict(zip(("r_d", *SCALES), scales.tolist(), strict=True))
     measured = spectrum if survey.wiggles else without_wiggles(spectrum)
-    values = exact_multipoles(measured, galaxies, bins.ell, bins.edges, survey.observable)
-    gaussian = power_covariance if is_power else gaussian_covariance
-    covariance = gaussian(measured, bins, galaxies, survey.volume, survey.density)
+    values = observable.exact(measured, galaxies, points, None)
+    volume = 1e9 * survey.volume
+    covariance = observable.gaussian_covariance(measured, galaxies, points, volume, survey.density)
     measurement = Measurement(points, values, covariance)
     if survey.noise:
         noise = np.random.default_rng(survey.seed).standard_normal(len(values))
@@ -130,7 +133,7 @@ def galaxies_of(survey: Survey, spectrum: Spectrum) -> Galaxies:
     factor, f = growth(spectrum.parameters["Omega_m"], survey.z)
     if before:
         coupling = ModeCoupling(spectrum.k, spectrum.power, spectrum.r_drag)
-        shift, ap_shift = (factor**2 * own for own in coupling.shifts(survey.bias, f=f))
+        shift, ap_shift = (factor**2 * today for today in coupling.shifts(survey.bias, f=f))
     return Galaxies(
         amplitude=(survey.bias * factor) ** 2,
         beta=f / survey.bias,
@@ -139,40 +142,6 @@ def galaxies_of(survey: Survey, spectrum: Spectrum) -> Galaxies:
         smoothing=survey.smoothing if survey.reconstruction == "reciso" else None,
         sigma_s=survey.sigma_s,
     ).dilated(survey.q * np.exp(shift), survey.alpha_ap * np.exp(ap_shift))
-
-
-def gaussian_covariance(
-    spectrum: Spectrum, bins: Bins, galaxies: Galaxies, volume: float, density: float
-) -> Array:
-    """Of the Kaiser spectrum and shot noise, as in Grieb et al. 2016 (arXiv:1509.04293)."""
-    k = np.arange(0.5, 1000) * 0.002
-    mu, dmu = (a[0] for a in gauss_panels([[0, 1]], 12))
-    kaiser = Galaxies(galaxies.amplitude, galaxies.beta, smoothing=galaxies.smoothing)
-    power = kaiser.power(spectrum, k[:, None], mu)
-    # Shot noise alone does not converge in k, but it is diagonal and known.
-    variance = (power**2 + 2 * power / density) * (0.002 * k**2 / (2 * np.pi**2))[:, None]
-    bessel = averaged_bessel(bins, k)
-    covariance = np.diag((2 * bins.ell + 1) / (4 * np.pi / 3 * np.diff(bins.edges**3).ravel()))
-    covariance /= density**2
-    for first, second in itertools.product(bins.ells, repeat=2):
-        legendre = [(2 * ell + 1) * eval_legendre(ell, mu) for ell in (first, second)]
-        rows, columns = bins.ell == first, bins.ell == second
-        block = bessel[rows] * (variance @ (legendre[0] * legendre[1] * dmu)) @ bessel[columns].T
-        covariance[np.ix_(rows, columns)] += block
-    return (covariance + covariance.T) / (volume * 1e9)
-
-
-def power_covariance(
-    spectrum: Spectrum, bins: Bins, galaxies: Galaxies, volume: float, density: float
-) -> Array:
-    """The same for P_ℓ(k) of a periodic box, whose bins are independent."""
-    (k, shares), (mu, dmu) = bins.quadrature(4), (a[0] for a in gauss_panels([[0, 1]], 12))
-    kaiser = Galaxies(galaxies.amplitude, galaxies.beta, smoothing=galaxies.smoothing)
-    variance = 2 * (kaiser.power(spectrum, k[..., None], mu) + 1 / density) ** 2
-    modes = volume * 1e9 * np.diff(bins.edges**3) / (6 * np.pi**2)
-    legendre = (2 * bins.ell[:, None] + 1) * eval_legendre(bins.ell[:, None], mu)
-    whole = (np.einsum("bq,bqm->bm", shares, variance) / modes * legendre * dmu) @ legendre.T
-    return whole * (bins.edges[:, 0] == bins.edges[:, :1])
 
 
 def _spectrum_of(cosmology: dict[str, float]) -> Spectrum:

@@ -1,12 +1,13 @@
 """The expansion of a universe, and the fiducial one that turns redshifts into separations."""
 
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, Protocol
 
 import numpy as np
 from pydantic import Field
 from scipy.special import hyp2f1
 
 from cobaya_bisq.arrays import Array, Batched
+from cobaya_bisq.basis import Basis
 from cobaya_bisq.options import Options, option
 from cobaya_bisq.physics.quadrature import gauss_panels
 
@@ -33,6 +34,20 @@ class Distances(NamedTuple):
         return cls(d_m, d_h, np.cbrt(z * d_m**2 * d_h))
 
 
+class Universe(Protocol):
+    """A cosmology as a fit sees it, from the emulator or a Boltzmann code. Lengths are in Mpc."""
+
+    @property
+    def r_drag(self) -> Batched: ...
+    def distances(self, z: float) -> Distances: ...
+    def linear_point(self, z: float) -> Batched: ...
+    def growth(self, z: float, is_ours: bool) -> Batched:
+        """fσ8, in the convention of our fits or in the usual one."""
+
+    def weights(self, z: float, basis: Basis) -> Array:
+        """Of the shape of ξ_lin, at the reference's sound horizon and wiggle height."""
+
+
 class Background(NamedTuple):
     """Massive neutrinos count as matter. `omega_r` is Ω_r h², and w(a) = w0 + wa (1 − a)."""
 
@@ -45,7 +60,7 @@ class Background(NamedTuple):
 
     def hubble_distance(self, a: Array) -> Array:
         """c / H in Mpc, with the scale factors `a` along a last axis."""
-        matter, h, w0, wa, curvature, omega_r = (np.asarray(own)[..., None] for own in self)
+        matter, h, w0, wa, curvature, omega_r = (np.asarray(value)[..., None] for value in self)
         radiation = omega_r / h**2
         today = 1 - matter - curvature - radiation
         dark_energy = today * np.exp(-3 * (1 + w0 + wa) * np.log(a) - 3 * wa * (1 - a))
@@ -69,7 +84,7 @@ class Background(NamedTuple):
         """
         (a,), (steps,) = gauss_panels([[0, 1 / (1 + _Z_DRAG)]], 8)
         plain = self._replace(w0=-1.0, wa=0.0, Omega_k=0.0)
-        here, there = ((own.hubble_distance(a) / a**2) @ steps for own in (self, plain))
+        here, there = ((model.hubble_distance(a) / a**2) @ steps for model in (self, plain))
         return np.where(np.add(self.w0, self.wa) < 0, here / there, np.nan)[()]
 
 

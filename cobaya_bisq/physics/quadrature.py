@@ -22,6 +22,13 @@ def gauss_panels(edges: ArrayLike, nodes: int) -> tuple[Array, Array]:
     return (low + high) / 2 + (high - low) / 2 * x, (high - low) / 2 * weight
 
 
+def over_shells(edges: Array, nodes: int) -> tuple[Array, Array]:
+    """Nodes and weights, each (n, nodes), for the mean over the volume of each of n bins."""
+    x, _ = gauss_panels(edges, nodes)
+    volume = x.clip(1e-30) ** 2 * gauss_legendre(nodes)[1]
+    return x, volume / volume.sum(axis=1, keepdims=True)
+
+
 class RadialFunctions(NamedTuple):
     """Functions f_i(r), such that ∫ d³r f_i(r) g(r) = Σ_j masses[j, i] g(r[j])."""
 

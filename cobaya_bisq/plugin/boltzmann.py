@@ -1,6 +1,6 @@
 """The universe of Cobaya's CLASS or CAMB, or of any theory that provides what they do."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -8,14 +8,14 @@ import numpy as np
 from cobaya.model import get_model
 from cobaya.theory import Provider
 
-from cobaya_bisq.arrays import Array
+from cobaya_bisq.arrays import Array, Columns
 from cobaya_bisq.basis import Basis
-from cobaya_bisq.inputs.configuration import Configuration
-from cobaya_bisq.inputs.params import is_input
 from cobaya_bisq.physics.alignment import Alignment
 from cobaya_bisq.physics.background import Distances
 from cobaya_bisq.physics.growth import quoted_sigma8
 from cobaya_bisq.physics.spectrum import Spectrum, reference_spectrum, true_scales
+from cobaya_bisq.spec import Spec
+from cobaya_bisq.spec.params import is_input
 
 # Galaxies trace cold matter and baryons, and not massive neutrinos.
 _COLD = ("delta_nonu", "delta_nonu")
@@ -26,18 +26,18 @@ def requirements(
     distances: Collection[float], spectra: Collection[float] = (), growth: Collection[float] = ()
 ) -> dict[str, Any]:
     """Of a `BoltzmannUniverse` that is to give these at those redshifts."""
-    found: dict[str, Any] = {"rdrag": None}
-    found |= {name: {"z": sorted(distances)} for name in ("angular_diameter_distance", "Hubble")}
+    needs: dict[str, Any] = {"rdrag": None}
+    needs |= {name: {"z": sorted(distances)} for name in ("angular_diameter_distance", "Hubble")}
     if spectra:
-        found["Pk_grid"] = {
+        needs["Pk_grid"] = {
             "z": sorted(spectra),
             "k_max": _K_MAX,
             "nonlinear": False,
             "vars_pairs": [_COLD],
         }
     if growth:
-        found |= {name: {"z": sorted(growth)} for name in ("fsigma8", "sigma8_z")}
-    return found
+        needs |= {name: {"z": sorted(growth)} for name in ("fsigma8", "sigma8_z")}
+    return needs
 
 
 class BoltzmannUniverse:
@@ -73,8 +73,8 @@ class BoltzmannUniverse:
 
     def _spectrum(self, z: float) -> Spectrum:
         k, redshifts, power = self._provider.get_Pk_grid(_COLD, nonlinear=False)
-        own = power[np.abs(redshifts - z).argmin()]
-        return _spectrum(k.tobytes(), own.tobytes(), self.r_drag)
+        row = power[np.abs(redshifts - z).argmin()]
+        return _spectrum(k.tobytes(), row.tobytes(), self.r_drag)
 
 
 # A fast step leaves the spectrum as it was, and so all that follows from it.
@@ -103,28 +103,27 @@ def _alignment(basis: Basis) -> Alignment:
 
 
 def replay(
-    configuration: Configuration,
-    points: Iterable[Mapping[str, float]],
+    spec: Spec,
+    points: Columns,
     needs: Mapping[str, Any],
     measure: Callable[[BoltzmannUniverse], Array],
 ) -> Array:
     """Run a chain's own theory codes again, and `measure` the universe at each point."""
-    info, foreign = configuration.info, configuration.foreign
     theories = {
-        name: {key: own for key, own in block.items() if not key.endswith("put_params")}
-        for name, block in info["theory"].items()
-        if name in foreign
+        name: {key: value for key, value in block.items() if not key.endswith("put_params")}
+        for name, block in spec.info["theory"].items()
+        if name not in spec.declared
     }
     inputs = {
-        name: {key: value for key, value in own.items() if key != "derived"}
-        for name, own in configuration.params.items()
-        if name in configuration.cosmological and is_input(own)
+        name: {key: value for key, value in info.items() if key != "derived"}
+        for name, info in spec.params.items()
+        if name in spec.cosmological and is_input(info)
     }
     probe = {"external": lambda _self: 0.0, "requires": dict(needs)}
     blocks = {"theory": theories, "likelihood": {"probe": probe}, "params": inputs}
-    with get_model(blocks | {"packages_path": info.get("packages_path")}) as model:
-        found = []
-        for point in points:
-            model.logposterior({name: point[name] for name in model.prior.params})
-            found.append(measure(BoltzmannUniverse(model.provider)))
-    return np.array(found)
+    with get_model(blocks | {"packages_path": spec.info.get("packages_path")}) as model:
+        measured = []
+        for point in np.column_stack([points[name] for name in model.prior.params]):
+            model.logposterior(point)
+            measured.append(measure(BoltzmannUniverse(model.provider)))
+    return np.array(measured)

@@ -1,39 +1,63 @@
-"""What Cobaya knows but tells no component: the whole input, the output, the sampler and `post`.
+"""What Cobaya knows but tells no component: the whole input, the model, the output and `post`.
 
-Each is read from the Cobaya function that is calling us. The bound on Cobaya's version guards this.
+Each is read from the Cobaya function that is calling us. If a version of Cobaya has renamed that
+function or its variable, the run stops, since it would otherwise go on without our checks.
 """
 
+import inspect
+import pkgutil
 import sys
-from types import FrameType
+from functools import cache
+from types import CodeType, FrameType
 from typing import Any
 
+import cobaya
 
-def whole_input() -> dict[str, Any] | None:
-    """The input whose defaults are being filled in, unless it is only what `post` adds."""
-    found = _locals("cobaya.input", "update_info")
-    return found["input_info"] if found.get("add_aggr_chi2") else None
+from cobaya_bisq.errors import BisqError
 
-
-def run_output() -> Any:
-    """The Output of the `cobaya.run` that is being set up, if it writes files."""
-    return _locals("cobaya.run", "run").get("out") or None
+RUN, POST, GET_MODEL = "cobaya.run:run", "cobaya.post:post", "cobaya.model:get_model"
+UPDATE_INFO, MODEL = "cobaya.input:update_info", "cobaya.model:Model.__init__"
+MINIMISE = "cobaya.samplers.minimize.minimize:Minimize.run"
 
 
-def post_input() -> tuple[list[Any], dict[str, Any]]:
-    """The collections that `post` is about to reweight, and the input that they are to follow."""
-    found = _locals("cobaya.post", "post")
-    return found.get("in_collections", []), found.get("out_combined", {})
-
-
-def minimiser() -> Any:
-    """The minimiser that is asking for a point, if one is."""
-    return _locals("cobaya.samplers.minimize.minimize", "run").get("self")
-
-
-def _locals(module: str, function: str | None = None) -> dict[str, Any]:
-    frame: FrameType | None = sys._getframe(2)
-    while frame is not None:
-        if frame.f_globals.get("__name__") == module and function in (None, frame.f_code.co_name):
-            return dict(frame.f_locals)
+def frame_of(*functions: str) -> FrameType | None:
+    """The innermost call of any of these functions that is under way."""
+    codes, frame = [_code(function) for function in functions], sys._getframe(1)
+    while not any(frame.f_code is code for code in codes):
+        if frame.f_back is None:
+            return None
         frame = frame.f_back
-    return {}
+    return frame
+
+
+def variable(frame: FrameType | None, name: str) -> Any:
+    """A local variable of that call, or None if there is no such call."""
+    if frame is not None and name not in frame.f_locals:
+        raise _changed(f"`{name}` in {frame.f_code.co_qualname}")
+    return frame and frame.f_locals[name]
+
+
+def post() -> FrameType | None:
+    """The call of `post`, if it is that which is building the model."""
+    return frame if (frame := frame_of(POST)) is frame_of(RUN, POST, GET_MODEL) else None
+
+
+def output() -> Any:
+    """The Output of the run that is building the model, if it writes files."""
+    is_run = (frame := frame_of(RUN)) is frame_of(RUN, POST, GET_MODEL)
+    return (variable(frame, "out") or None) if is_run else None
+
+
+@cache
+def _code(function: str) -> CodeType:
+    try:
+        return inspect.unwrap(pkgutil.resolve_name(function)).__code__
+    except (AttributeError, ImportError):
+        raise _changed(function) from None
+
+
+def _changed(what: str) -> BisqError:
+    return BisqError(
+        f"Cobaya {cobaya.__version__} has no {what}, on which cobaya_bisq relies. Update "
+        "cobaya_bisq, or install a version of Cobaya that it lists."
+    )

@@ -1,22 +1,27 @@
-"""Options, documentation and errors of a Cobaya component, from its `Options` classes."""
+"""Options, documentation and errors of a Cobaya component, from its kind."""
 
 import json
 import logging
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from typing import Any, ClassVar
 
 from cobaya.log import LoggedError
 
+from cobaya_bisq.cosmology.emulator import COSMOLOGY, HORIZONS
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.inputs.components import COBAYA_KEYS
-from cobaya_bisq.options import Options, refuse_unknown
+from cobaya_bisq.plugin.preparation import spec_of_input
+from cobaya_bisq.spec import Spec
+from cobaya_bisq.spec.kinds import Kind
 
-STOP_AT_ERROR = (
-    "# an error stops the run, so that none can pass for zero likelihood\nstop_at_error: true\n"
-)
+BOOKKEEPING = """\
+# an error stops the run, so that none can pass for zero likelihood
+stop_at_error: true
+# filled in for you, to tie a chain to its files
+checksums:
+"""
 
 
 @contextmanager
@@ -31,11 +36,8 @@ def logged(log: logging.Logger) -> Iterator[None]:
 class Component:
     """A mixin. Each option stands once, in an `Options` class, which gives Cobaya its YAML."""
 
-    _options: ClassVar[tuple[type[Options], ...]]
+    _kind: ClassVar[Kind]
     _bookkeeping: ClassVar[str]
-    # Options that this component lacks, and defaults of its own.
-    _without: ClassVar[tuple[str, ...]] = ()
-    _own_defaults: ClassVar[Mapping[str, Any]] = {}
     # Cobaya prints those of each component, so only the theory holds the entries.
     _citations: ClassVar[str] = "% The entries are those of: cobaya-bib cobaya_bisq.BasisTheory"
     get_text_file_content: Any
@@ -44,31 +46,47 @@ class Component:
     def get_associated_file_content(cls, ext: str, file_root: str | None = None) -> str | None:
         if ext == ".bibtex":
             return cls._citations
-        if ext != ".yaml" or "_options" not in vars(cls):
+        if ext != ".yaml" or "_kind" not in vars(cls):
             return cls.get_text_file_content((file_root or cls.__name__) + ext)
-        lines = []
-        fields = {name: field for own in cls._options for name, field in own.model_fields.items()}
-        for name, field in fields.items():
-            if name not in cls._without:
-                lines += textwrap.wrap(
-                    f"{field.description}", 88, initial_indent="# ", subsequent_indent="# "
-                )
-                lines.append(f"{name}: {json.dumps(cls._own_defaults.get(name, field.default))}")
+        lines, defaults = [], cls._kind.defaults
+        for name, field in cls._kind.fields.items():
+            lines += [f"# {line}" for line in textwrap.wrap(f"{field.description}", 86)]
+            lines.append(f"{name}: {json.dumps(defaults[name])}")
         return "\n".join([*lines, cls._bookkeeping])
 
     @classmethod
-    def _typed(cls, defaults: Mapping[str, Any], typed: Mapping[str, Any]) -> dict[str, Any]:
-        """The defaults with what the user typed on top."""
-        refuse_unknown(set(typed) - set(COBAYA_KEYS), defaults)
-        return {**defaults, **typed}
+    def get_modified_defaults(
+        cls, defaults: dict[str, Any], input_options: Any = None
+    ) -> dict[str, Any]:
+        """Hand Cobaya the completed block and its parameters, before `--force` deletes a chain."""
+        if (found := spec_of_input()) is None:
+            return defaults
+        spec, name = found
+        input_options.clear()
+        input_options |= spec.completed.blocks(cls._kind.role)[name]
+        if cls._kind.role == "clustering" and "samples" not in input_options:
+            del defaults["samples"]  # or Cobaya would not resume a chain that has not stored it
+        params = _emulator_params(spec, name) | (
+            spec.declared[name].params if name in spec.declared else {}
+        )
+        params |= input_options.pop("params", None) or {}
+        return defaults | cls._stored_with(spec, name) | ({"params": params} if params else {})
 
-    @staticmethod
-    def _known_to(typed: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
-        """Without the options that a stored chain predates, or Cobaya would not resume it."""
-        is_stored = bool(typed.get("checksums"))
-        return {
-            n: own for n, own in defaults.items() if n in typed or n in COBAYA_KEYS or not is_stored
-        }
+    @classmethod
+    def _stored_with(cls, spec: Spec, name: str) -> dict[str, Any]:
+        """What else a chain notes in this block."""
+        return {}
 
     def get_version(self) -> str:
         return version("cobaya_bisq")
+
+
+def _emulator_params(spec: Spec, name: str) -> dict[str, Any]:
+    """Cobaya lets only one component give the derived ones."""
+    blocks = spec.completed.blocks("theory") | spec.completed.blocks("cosmology")
+    emulated = [other for other, block in blocks.items() if block.get("spectrum") == "emulator"]
+    if name not in emulated:
+        return {}
+    return {
+        n: dict(info) for n, info in COSMOLOGY.items() if name == emulated[0] or n not in HORIZONS
+    }

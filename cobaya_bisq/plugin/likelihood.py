@@ -1,81 +1,50 @@
-"""The Cobaya Likelihoods of measured multipoles."""
+"""The Cobaya Likelihoods of clustering: one for each observable, and one for any mixture."""
 
-from typing import Any, ClassVar
+from functools import cache
+from typing import Any
 
 from cobaya.likelihood import Likelihood
 from cobaya.theory import Provider
 
 from cobaya_bisq.datasets import InstallsDatasets
-from cobaya_bisq.inference.options import prefixed
-from cobaya_bisq.inputs.source import JOINT, OPTIONS, PK, WITHOUT, XI, Source, absolute_paths
-from cobaya_bisq.physics.broadband import DEFAULT_BROADBAND
-from cobaya_bisq.plugin.component import STOP_AT_ERROR, Component, logged
+from cobaya_bisq.model.options import prefixed
+from cobaya_bisq.plugin.component import BOOKKEEPING, Component, logged
+from cobaya_bisq.plugin.preparation import spec_of_model
 from cobaya_bisq.plugin.theory import LOG_LIKELIHOOD
+from cobaya_bisq.spec.kinds import kinds
 
 
-class MultipolesLikelihood(Component, Likelihood):
-    """It hands its whitened data to the theory, which may have to marginalise one set of weights
-    over several likelihoods, and gets its log-likelihood back."""
+class ClusteringLikelihood(Component, Likelihood):
+    """The theory evaluates it, since one set of weights may be marginalised over several."""
 
-    _kind: ClassVar[str]
-    _bookkeeping = (
-        f"{STOP_AT_ERROR}# filled in for you, to tie a chain to its data\nchecksums:\ntype: BAO\n"
-    )
+    _bookkeeping = f"{BOOKKEEPING}type: BAO\n"
     _at_resume_prefer_new = [*Likelihood._at_resume_prefer_new, "data", "covariance"]  # noqa: RUF012
-
-    @classmethod
-    def get_modified_defaults(
-        cls, defaults: dict[str, Any], input_options: Any = None
-    ) -> dict[str, Any]:
-        """Read the files. This runs before `--force` deletes a chain."""
-        given = cls._typed(defaults, input_options or {})
-        defaults = cls._known_to(input_options or {}, defaults)
-        if given["data"] is None and given.get("dataset") != "demo":
-            return defaults
-        # Stored paths are absolute, so that a chain resumes from any folder.
-        input_options |= absolute_paths(input_options)
-        source = Source(cls._kind, given | input_options)
-        source.read_ahead()
-        return defaults | {"checksums": source.checksums}
 
     def initialize(self) -> None:
         with logged(self.log):
-            self.source = Source(self._kind, vars(self))
-            self.observation = self.source.read()
-        self._result = prefixed(self.observation.prefixes[0], LOG_LIKELIHOOD)
+            spec = spec_of_model()
+            self._products = {
+                name: prefixed(spec.sources[name].measurement.samples[0], LOG_LIKELIHOOD)
+                for name in spec.likelihoods[self.get_name()]
+            }
 
     def get_requirements(self) -> dict[str, Any]:
-        return {
-            self._result: {
-                "name": self.get_name(),
-                "observation": self.observation,
-                "source": self.source,
-            }
-        }
+        return dict.fromkeys(self._products.values())
 
     def initialize_with_provider(self, provider: Provider) -> None:
         super().initialize_with_provider(provider)
-        self._log_likelihoods = getattr(provider, f"get_{self._result}")
+        self._getters = {n: getattr(provider, f"get_{p}") for n, p in self._products.items()}
 
     def logp(self, **_: Any) -> float:
-        return self._log_likelihoods()[self.get_name()]
+        return sum(get()[name] for name, get in self._getters.items())
 
 
-class XiLikelihood(InstallsDatasets, MultipolesLikelihood):
-    """A whitened Gaussian likelihood of ξ0, ξ2 and ξ4, for `cobaya_bisq.BasisTheory`."""
-
-    _kind, _options, _without = XI, OPTIONS, WITHOUT[XI]
-    _own_defaults = {"broadband": DEFAULT_BROADBAND["xi"]}  # noqa: RUF012
-
-
-class PkLikelihood(MultipolesLikelihood):
-    """A whitened Gaussian likelihood of P0, P2 and P4, for `cobaya_bisq.BasisTheory`."""
-
-    _kind, _options, _without = PK, OPTIONS, WITHOUT[PK]
-    _own_defaults = {"broadband": DEFAULT_BROADBAND["pk"]}  # noqa: RUF012
-
-
-class JointLikelihood(MultipolesLikelihood):
-    """Multipoles of ξ and P(k), of any samples, under one covariance."""
-
-    _kind, _options, _without = JOINT, OPTIONS, WITHOUT[JOINT]
+@cache
+def __getattr__(name: str) -> type:
+    """XiLikelihood, PkLikelihood, JointLikelihood, and that of any other observable."""
+    if (kind := kinds().get(name)) is None or kind.role != "clustering":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    data = kind.observable.__doc__ if kind.observable else "any observables and samples at once"
+    doc = f"A whitened Gaussian likelihood of {data}, for `cobaya_bisq.BasisTheory`."
+    bases = (*[InstallsDatasets] * ("dataset" in kind.fields), ClusteringLikelihood)
+    return type(name, bases, {"_kind": kind, "__doc__": doc, "__module__": __name__})

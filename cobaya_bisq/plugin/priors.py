@@ -1,12 +1,17 @@
-"""Giving Cobaya's prior starting points and fast densities."""
+"""Giving Cobaya's prior starting points, fast densities and derived parameters."""
 
-from collections.abc import Collection
+import ast
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import Any
 
 import numpy as np
 from cobaya.model import Model
+from cobaya.prior import ExternalPrior
 
 from cobaya_bisq.inference.posterior import Posterior
-from cobaya_bisq.inference.priors import Priors
+from cobaya_bisq.model.priors import Function, Priors
+from cobaya_bisq.spec import Spec
 
 
 def start_at_peaks(model: Model, posterior: Posterior) -> None:
@@ -39,3 +44,32 @@ def use_closed_forms(model: Model, priors: Priors, names: Collection[str]) -> No
         name = prior.params[index]
         if name in names:
             prior._non_uniform_logpdf[slot] = priors.sampled[name].log_density
+
+
+def with_optional_arguments(prior: str | Callable[..., float], names: Collection[str]) -> Any:
+    """Cobaya refuses a prior that needs a derived parameter, but not one that may take it."""
+    if not isinstance(prior, str):
+        return partial(prior, **dict.fromkeys(names))
+    if not isinstance(tree := ast.parse(prior.strip(), mode="eval").body, ast.Lambda):
+        return prior
+    arguments = tree.args.args
+    defaults = dict(zip(arguments[::-1], tree.args.defaults[::-1], strict=False))
+    defaults = {a: ast.Constant(None) for a in arguments if a.arg in names} | defaults
+    tree.args.args = sorted(arguments, key=defaults.__contains__)
+    tree.args.defaults = [defaults[a] for a in tree.args.args if a in defaults]
+    return ast.unparse(tree)
+
+
+def evaluate_derived_priors(model: Model, spec: Spec) -> None:
+    """Have such a prior ask the model, whose cache then spares the likelihood a second call."""
+    for name in spec.derived_priors:
+        log_prior = partial(_derived_prior, model, spec.priors.external[name])
+        model.prior.external[name] = ExternalPrior(log_prior, model.prior.params)
+
+
+def _derived_prior(model: Model, prior: Function, /, **sampled: float) -> float:
+    log_likelihoods, derived = model.loglikes(sampled, as_dict=True)
+    if not np.isfinite([*log_likelihoods.values()]).all():
+        return -np.inf
+    values = model.parameterization.input_params() | sampled | derived
+    return prior.function(**{name: values[name] for name in prior.names})

@@ -10,17 +10,16 @@ from cobaya import mpi
 from cobaya.collection import SampleCollection
 from cobaya.sampler import Sampler
 
+from cobaya_bisq.errors import BisqError
+from cobaya_bisq.files import Prefix
 from cobaya_bisq.inference.options import SamplerOptions
-from cobaya_bisq.inputs import params as blocks
-from cobaya_bisq.inputs.configuration import Configuration, refuse_unbatched
-from cobaya_bisq.inputs.distances import DistanceSource
+from cobaya_bisq.options import refuse_unknown
 from cobaya_bisq.plugin.component import Component, logged
-from cobaya_bisq.plugin.distances import DistanceLikelihood
-from cobaya_bisq.plugin.likelihood import JointLikelihood, PkLikelihood, XiLikelihood
-from cobaya_bisq.plugin.theory import BasisTheory
 from cobaya_bisq.result.chain import Chain
 from cobaya_bisq.result.result import Result
+from cobaya_bisq.result.sampled import sampler_type
 from cobaya_bisq.result.storage import write_samples
+from cobaya_bisq.spec.kinds import COBAYA_KEYS, SAMPLER
 
 
 class ImportanceSampler(Component, Sampler):
@@ -30,9 +29,12 @@ class ImportanceSampler(Component, Sampler):
     first rank does the work.
     """
 
-    _options = (SamplerOptions,)
-    _bookkeeping = "# tells GetDist that the rows are independent\nsampler_type: uncorrelated\n"
-    _at_resume_prefer_new = [*Sampler._at_resume_prefer_new, "n_effective", "max_draws"]  # noqa: RUF012
+    _kind = SAMPLER
+    _bookkeeping = "# tells GetDist whether rows may repeat a draw\nsampler_type: uncorrelated\n"
+    _at_resume_prefer_new = [  # noqa: RUF012
+        *Sampler._at_resume_prefer_new,
+        *("n_effective", "max_draws", "sampler_type"),
+    ]
 
     def set_instance_defaults(self) -> None:
         self.supports_periodic_params = True
@@ -46,37 +48,24 @@ class ImportanceSampler(Component, Sampler):
         cls, defaults: dict[str, Any], input_options: Any = None
     ) -> dict[str, Any]:
         """Check the options. This runs before `--force` deletes a chain."""
-        SamplerOptions.pick(cls._typed(defaults, input_options or {}))
+        refuse_unknown(set(input_options or ()) - {*COBAYA_KEYS}, defaults)
+        SamplerOptions.pick(input_options or {})
         return defaults
 
     @classmethod
     def output_files_regexps(
         cls, output: Any, info: Any = None, minimal: bool = False
     ) -> list[tuple[re.Pattern[str], None]]:
-        others = [re.compile(output.prefix_regexp_str + "(checkpoint|progress|covmat)$")]
-        return [(own, None) for own in [output.collection_regexp(), *([] if minimal else others)]]
+        others = [re.compile(rf"{re.escape(output.prefix)}\.(checkpoint|progress|covmat)$")]
+        return [(regexp, None) for regexp in [output.collection_regexp(), *others * (not minimal)]]
 
     def initialize(self) -> None:
-        model = self.model
         with logged(self.log):
-            self._settings = SamplerOptions.pick(vars(self))
-            ours = (BasisTheory, XiLikelihood, PkLikelihood, JointLikelihood, DistanceLikelihood)
-            refuse_unbatched(
-                [each.get_name() for each in model.components if type(each) not in ours]
-            )
-            info = model.info()
-            sources = {name: likelihood.source for name, likelihood in model.likelihood.items()}
-            distances = {n: own for n, own in sources.items() if isinstance(own, DistanceSource)}
-            self._configuration = Configuration(
-                info,
-                {name: theory.bao for name, theory in model.theory.items()},
-                {name: own for name, own in sources.items() if name not in distances},
-                distances,
-                info["params"],
-                blocks.read_priors(info["params"], info.get("prior")),
-                foreign=[],
-            ).joining([theory.posterior for theory in model.theory.values() if theory.posterior])
-            self._configuration.require_batched()
+            if not hasattr(self.model, "bisq_spec"):
+                raise BisqError("This sampler draws only our likelihoods. Use `sampler: {mcmc: }`.")
+            self._spec, self._settings = self.model.bisq_spec, SamplerOptions.pick(vars(self))
+            self._spec.require_batched()
+        self._updated_info["sampler_type"] = sampler_type(self._spec)
 
     def run(self) -> None:
         with logged(self.log):
@@ -98,25 +87,30 @@ class ImportanceSampler(Component, Sampler):
     @cached_property
     def collection(self) -> SampleCollection:
         rows = self.result.rows
-        own = SampleCollection(self.model, sample_type="nested", cache_size=len(rows))
-        columns = (own.sampled_params, own.minuslogprior_names, own.chi2_names, own.derived_params)
+        whole = SampleCollection(self.model, sample_type="nested", cache_size=len(rows))
+        columns = (
+            whole.sampled_params,
+            whole.minuslogprior_names,
+            whole.chi2_names,
+            whole.derived_params,
+        )
         for weight, point, priors, chi2, derived in zip(
             rows["weight"], *(rows[names].to_numpy() for names in columns), strict=True
         ):
-            own.add(point, logpriors=-priors, loglikes=-chi2 / 2, derived=derived, weight=weight)
-        return own
+            whole.add(point, logpriors=-priors, loglikes=-chi2 / 2, derived=derived, weight=weight)
+        return whole
 
     def _sampled(self) -> Result:
-        prefix = Path(self.output.folder, self.output.prefix) if self.output else None
+        prefix = Prefix(Path(self.output.folder), self.output.prefix) if self.output else None
         if prefix and self.output.is_resuming() and self.converged:
             stored = Chain(prefix)
             if stored.convergence.converged and stored.n_effective >= self._settings.n_effective:
                 self.log.info("The stored samples have converged, so there is nothing to do.")
                 return stored
-        result = Result.draw(self._configuration, self._settings, prefix.name if prefix else "fit")
+        result = Result.draw(self._spec, prefix.name if prefix else "fit", options=self._settings)
         if prefix:
             result.prefix = prefix
-            write_samples(prefix, self.get_name(), result.rows, result.convergence)
+            write_samples(prefix, self.get_name(), result.columns, result.convergence)
         if self.log.isEnabledFor(logging.INFO):
             self.log.info("%s", result)
         elif self.log.isEnabledFor(logging.WARNING):

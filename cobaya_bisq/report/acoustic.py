@@ -4,8 +4,8 @@ from matplotlib.figure import Figure
 
 from cobaya_bisq.analysis.wiggles import acoustic_feature, chi2_profile
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.inference.parameters import PARAMETERS
-from cobaya_bisq.inspection import AXES
+from cobaya_bisq.model.parameters import PARAMETERS
+from cobaya_bisq.observables import OBSERVABLES
 from cobaya_bisq.report.contours import Cloud, draw_contours, legend_lines
 from cobaya_bisq.report.figures import Results, Series, series_of
 
@@ -31,7 +31,7 @@ def dilation_figure(results: Results) -> Figure:
     clouds = []
     for series in every:
         columns = {base: series.tracer.name(base) for base in DILATIONS}
-        samples = series.result.getdist(series.result.rows, columns, columns)
+        samples = series.result.getdist(columns, columns)
         clouds.append(Cloud(samples, series.colour, series.label))
     draw_contours(axes, clouds, *DILATIONS)
     fiducial = axes.plot(1, 1, "k+", ms=10, label="fiducial")
@@ -49,25 +49,21 @@ def dilation_figure(results: Results) -> Figure:
 def feature_figure(results: Results) -> Figure:
     """For each sample and multipole, the data and the best fit with the smooth part taken out."""
     features = [(s, acoustic_feature(s.result, s.tracer)) for s in _with_wiggles(results)]
-    rows = [(s, own, key) for s, own in features for key in own.measurement.points.statistics]
-    columns = max(len(own.measurement.ells) for _, own in features)
+    rows = [(s, f, key) for s, f in features for key in f.measurement.points.statistics]
+    columns = max(len(feature.measurement.ells) for _, feature in features)
     figure = Figure(figsize=(5 * columns, 2.7 * len(rows)), layout="constrained")
     grid = figure.add_gridspec(len(rows), columns)
     for row, (series, (m, data, best), key) in enumerate(rows):
-        names = AXES[key.observable]
-        multipoles = [(own[2], part) for own, part in m.points.multipoles.items() if own[:2] == key]
+        observable = OBSERVABLES[key.observable]
+        multipoles = [(k[2], part) for k, part in m.points.multipoles.items() if k[:2] == key]
         for column, (ell, part) in enumerate(multipoles):
             axes, x = figure.add_subplot(grid[row, column]), m.points.centre[part]
-            weight = x**names.power
+            weight = x**observable.plotted_power
             axes.axhline(0, color="0.7", lw=0.8)
             axes.errorbar(x, weight * data[part], weight * m.errors[part], fmt="k.", lw=0.8)
             axes.plot(x, weight * best[part], color=series.colour)
-            label = (
-                names.y.replace("ELL", str(ell))
-                .replace(r"\xi", r"\Delta\xi")
-                .replace("P_", r"\Delta P_")
-            )
-            axes.set(xlabel=names.x, ylabel=label)
+            label = observable.y_label.format(ell=ell, delta=r"\Delta ")
+            axes.set(xlabel=observable.x_label, ylabel=label)
             axes.set_title(series.label * (not column), fontsize=10, loc="left")
     return figure
 
@@ -80,8 +76,7 @@ def profile_figure(results: Results) -> Figure:
     axes = figure.subplots()
     for series in every:
         r_d, wiggly, smooth = chi2_profile(series.result, series.tracer)
-        fiducial = series.tracer.options.fiducial
-        x = fiducial.r_drag * fiducial.h / r_d if has_alpha and fiducial else r_d
+        x = series.tracer.horizon / r_d if has_alpha and series.tracer.horizon else r_d
         axes.plot(x, wiggly - wiggly.min(), color=series.colour, label=series.label)
         axes.plot(x, smooth - wiggly.min(), "--", color=series.colour)
     axes.plot([], [], "k--", label="no wiggles")

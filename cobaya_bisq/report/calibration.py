@@ -19,15 +19,17 @@ def calibration_figure(calibration: Calibration) -> Figure:
     first.axvline(calibration.threshold, color="k", linestyle="--")
     first.set(xlabel=r"significance of the feature [$\sigma$]", ylabel="mocks")
     for axes, name in zip(others, calibration.names, strict=True):
-        pulls, found = calibration.pulls(name), calibration.statistics(name)
+        pulls, statistics = calibration.pulls(name), calibration.statistics(name)
         reach = max(4, np.ceil(np.abs(pulls).max()))
         axes.hist(pulls, int(4 * reach), range=(-reach, reach), density=True, alpha=0.7)
         x = np.linspace(-reach, reach, 200)
         axes.plot(x, norm.pdf(x), "k")
-        axes.set_xlabel(f"{name}: (fit − {'truth' if found.truth_is_known else 'mean'}) / error")
+        axes.set_xlabel(
+            f"{name}: (fit − {'truth' if statistics.truth_is_known else 'mean'}) / error"
+        )
         axes.set_title(
-            f"pulls {found.pull_mean:+.2f} ± {found.pull_std:.2f}, "
-            f"coverage {found.coverage_68:.0%} and {found.coverage_95:.0%}",
+            f"pulls {statistics.pull_mean:+.2f} ± {statistics.pull_std:.2f}, "
+            f"coverage {statistics.coverage_68:.0%} and {statistics.coverage_95:.0%}",
             fontsize=9,
         )
     return figure

@@ -28,7 +28,7 @@ class Cloud(NamedTuple):
 
 def draw_contours(axes: Axes, clouds: Sequence[Cloud], x: str, y: str) -> None:
     """At 68% and 95%, of each cloud that has both parameters."""
-    for samples, colour, _ in [own for own in clouds if {x, y} <= own.samples.index.keys()]:
+    for samples, colour, _ in [cloud for cloud in clouds if {x, y} <= cloud.samples.index.keys()]:
         with quietly():
             density = samples.get2DDensityGridData(x, y, num_plot_contours=2, fine_bins_2D=_BINS)
         grid, levels = (density.x, density.y, density.P), sorted(density.contours[:2])
@@ -77,7 +77,7 @@ def triangle(clouds: Sequence[Cloud], names: Sequence[str]) -> Figure:
 
 
 def _draw_marginals(axes: Axes, clouds: Sequence[Cloud], name: str) -> None:
-    for samples, colour, _ in [own for own in clouds if name in own.samples.index]:
+    for samples, colour, _ in [cloud for cloud in clouds if name in cloud.samples.index]:
         with quietly():
             density = samples.get1DDensity(name)
         axes.plot(density.x, density.P / density.P.max(), color=colour)
@@ -87,7 +87,7 @@ def _draw_marginals(axes: Axes, clouds: Sequence[Cloud], name: str) -> None:
 def _limits(clouds: Sequence[Cloud], name: str) -> tuple[float, float]:
     """A little beyond 99% of each cloud, so that a far tail does not shrink its body."""
     ends = []
-    for samples in [own.samples for own in clouds if name in own.samples.index]:
+    for samples in [cloud.samples for cloud in clouds if name in cloud.samples.index]:
         low, high = samples.twoTailLimits(samples.index[name], 0.99)
         wide = np.array([low, high]) + 0.15 * (high - low) * np.array([-1, 1])
         ends.append(wide.clip(samples[name].min(), samples[name].max()))

@@ -10,7 +10,7 @@ from cobaya_bisq.analysis.expansion import KINDS, Expansion
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.report.contours import Cloud, triangle
 from cobaya_bisq.report.figures import COLOURS, Results, band, listed, plain
-from cobaya_bisq.result.cosmology import CosmologySummary
+from cobaya_bisq.result.findings import CosmologySummary
 from cobaya_bisq.result.result import Result
 
 _MOST_SHOWN = 6
@@ -24,12 +24,17 @@ _STYLES = {
 def cosmology_figure(results: Results, names: Sequence[str] | None = None) -> Figure:
     """A triangle of the parameters. By default it leaves out what is mostly its prior."""
     every = _with_cosmology(results)
-    measured = [n for _, own, _ in every for n in own.constraints if n not in own.mostly_prior]
+    measured = [
+        n
+        for _, cosmology, _ in every
+        for n in cosmology.constraints
+        if n not in cosmology.mostly_prior
+    ]
     names = names or [*dict.fromkeys(measured or every[0][1].constraints)][:_MOST_SHOWN]
     clouds = []
-    for result, own, colour in every:
-        if columns := {name: name for name in names if name in own.constraints}:
-            samples = result.getdist(result.rows, columns, own.labels)
+    for result, cosmology, colour in every:
+        if columns := {name: name for name in names if name in cosmology.constraints}:
+            samples = result.getdist(columns, cosmology.labels)
             clouds.append(Cloud(samples, colour, plain(result.name)))
     if not clouds:
         raise BisqError(f"These results quote none of {', '.join(names)}.")
@@ -73,7 +78,11 @@ def distance_figure(results: Results) -> Figure:
 
 def _with_cosmology(results: Results) -> list[tuple[Result, CosmologySummary, str]]:
     coloured = zip(listed(results), itertools.cycle(COLOURS), strict=False)
-    found = [(r, own, colour) for r, colour in coloured if (own := r.cosmology) and own.constraints]
-    if not found:
+    drawn = [
+        (r, cosmology, colour)
+        for r, colour in coloured
+        if (cosmology := r.cosmology) and cosmology.constraints
+    ]
+    if not drawn:
         raise BisqError("These results have no cosmology to draw. Any `problems` say why.")
-    return found
+    return drawn

@@ -16,14 +16,15 @@ from cobaya_bisq.analysis.curves import (
 )
 from cobaya_bisq.analysis.diagnostics import measured_modes
 from cobaya_bisq.arrays import Array
+from cobaya_bisq.checks.policy import CURVES
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.inference.parameters import PARAMETERS
-from cobaya_bisq.inference.shape import CosmologicalShape
-from cobaya_bisq.inference.tracer import Tracer
-from cobaya_bisq.inspection import AXES
+from cobaya_bisq.model.parameters import PARAMETERS, flag_of
+from cobaya_bisq.model.tracer import Tracer
+from cobaya_bisq.observables import OBSERVABLES
 from cobaya_bisq.report.contours import MOST_FILLED, Cloud, triangle
-from cobaya_bisq.result.result import Result, columns_of
-from cobaya_bisq.result.summary import Summary, flag_of
+from cobaya_bisq.result.result import Result
+from cobaya_bisq.result.summary import Summary
+from cobaya_bisq.result.tables import columns_of
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -50,7 +51,7 @@ class Series(NamedTuple):
 
     @property
     def has_curves(self) -> bool:
-        return not self.result.problems_of_shape(self.tracer)
+        return not self.summary.policy.withholds(CURVES)
 
     @property
     def has_departure(self) -> bool:
@@ -64,8 +65,7 @@ class Series(NamedTuple):
 
     @property
     def has_modes(self) -> bool:
-        is_set = isinstance(self.tracer.shape, CosmologicalShape)
-        return self.has_data and self.tracer.is_lead and not is_set
+        return self.has_data and self.tracer.is_lead and not self.tracer.shape.is_cosmological
 
     @property
     def has_data(self) -> bool:
@@ -103,13 +103,12 @@ def triangle_figure(results: Results, names: Sequence[str] = TRIANGLE) -> Figure
         result, tracer = series.result, series.tracer
         columns = {base: tracer.name(base) for base in names if base in series.summary.constraints}
         flags = [tracer.name(flag) for base in columns if (flag := flag_of(base))]
-        rows = result.rows[["weight", "minuslogpost", *columns.values()]]
-        rows = rows[(result.rows[flags] > 0).all(axis=1)]
+        rows = (result.rows[flags] > 0).all(axis=1).to_numpy()
         labels = {
             base: PARAMETERS[base].latex + r"\,[h^{-1}\mathrm{Mpc}]" * bool(PARAMETERS[base].unit)
             for base in columns
         }
-        clouds.append(Cloud(result.getdist(rows, columns, labels), series.colour, series.label))
+        clouds.append(Cloud(result.getdist(columns, labels, rows), series.colour, series.label))
     return triangle(clouds, names)
 
 
@@ -121,23 +120,25 @@ def fit_figure(results: Results) -> Figure:
     figure = Figure(figsize=(5 * columns, 4 * len(panels)), layout="constrained")
     grid = figure.add_gridspec(2 * len(panels), columns, height_ratios=[3, 1] * len(panels))
     for row, (series, (m, best, draws), key) in enumerate(panels):
-        axes = AXES[key.observable]
-        multipoles = [(own[2], rows) for own, rows in m.points.multipoles.items() if own[:2] == key]
+        observable = OBSERVABLES[key.observable]
+        multipoles = [(k[2], rows) for k, rows in m.points.multipoles.items() if k[:2] == key]
         for column, (ell, part) in enumerate(multipoles):
             x, values, errors = m.points.centre[part], m.values[part], m.errors[part]
-            weight = x**axes.power
+            weight = x**observable.plotted_power
             top = figure.add_subplot(grid[2 * row, column])
             bottom = figure.add_subplot(grid[2 * row + 1, column], sharex=top)
             top.errorbar(x, weight * values, weight * errors, fmt="k.", lw=0.8)
             top.plot(x, weight * best[part], color=series.colour)
             if series.has_curves:
                 band(top, x, weight * draws[:, part], 68, series.colour)
-            top.set_ylabel(axes.y.replace("ELL", str(ell)))
+            top.set_ylabel(observable.y_label.format(ell=ell, delta=""))
             top.tick_params(labelbottom=False)
             bottom.axhspan(-1, 1, color="0.9")
             bottom.plot(x, (values - best[part]) / errors, "k.")
             reach = max(3, 1.15 * np.abs((values - best[part]) / errors).max())
-            bottom.set(xlabel=axes.x, ylabel=r"residual / $\sigma$", ylim=(-reach, reach))
+            bottom.set(
+                xlabel=observable.x_label, ylabel=r"residual / $\sigma$", ylim=(-reach, reach)
+            )
             top.set_title(series.label * (not column), fontsize=10, loc="left")
     return figure
 
@@ -186,9 +187,9 @@ def _correlation(axes: Axes, series: Series) -> None:
 
 def _reference(axes: Axes, tracer: Tracer, label: str | None) -> None:
     """Draw the reference cosmology's shape, if the basis has one."""
-    basis, fiducial = tracer.shape.prior.basis, tracer.options.fiducial
+    basis = tracer.shape.prior.basis
     if reference := basis.reference:
-        q = reference.r_drag / (fiducial.r_drag * fiducial.h) if fiducial else 1.0
+        q = reference.r_drag / (tracer.horizon or reference.r_drag)
         s = np.linspace(*axes.get_xlim(), 200).clip(*np.divide(basis.r_range, q))
         axes.plot(
             s, s**2 * (reference.weights[: basis.size] @ basis(q * s)), "k--", lw=1, label=label

@@ -14,16 +14,16 @@ import jinja2
 from cobaya.yaml import yaml_dump
 
 from cobaya_bisq.analysis.diagnostics import CheckedSummary, summarise
+from cobaya_bisq.checks.policy import EVIDENCE, Problem
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.files import atomic_path, claim, save_figure
-from cobaya_bisq.inputs.components import COBAYA_KEYS
+from cobaya_bisq.files import Prefix, claim, save_figure, write_text
+from cobaya_bisq.parallel import progress
 from cobaya_bisq.plugin.theory import BasisTheory
 from cobaya_bisq.report import acoustic, figures
 from cobaya_bisq.report.cosmology import cosmology_figure, distance_figure
 from cobaya_bisq.result import tables
-from cobaya_bisq.result.problems import Problem
 from cobaya_bisq.result.result import Result
-from cobaya_bisq.result.storage import beside
+from cobaya_bisq.spec.kinds import COBAYA_KEYS
 
 _PACKAGES = ("cobaya_bisq", "cobaya", "getdist", "numpy", "scipy")
 _FIGURES: dict[str, tuple[Callable[..., Any], Callable[[figures.Series], Any]]] = {
@@ -41,7 +41,7 @@ _FIGURES: dict[str, tuple[Callable[..., Any], Callable[[figures.Series], Any]]] 
 }
 # These are of whole results.
 _OF_COSMOLOGY = {"cosmology": cosmology_figure, "distances": distance_figure}
-_PLAIN = (str, int, float, list, tuple, dict)
+_PLAIN = (str, int, float, list, tuple)
 
 
 def write_report(
@@ -58,9 +58,11 @@ def write_report(
     """
     tables.require_rows(rows)
     results = figures.listed(results)
-    stem = output or beside(results[0].prefix, "report" if len(results) == 1 else "comparison")
+    stem = Prefix.of(
+        output or results[0].prefix.file("report" if len(results) == 1 else "comparison")
+    )
     paths = {
-        suffix: beside(stem, suffix)
+        suffix: stem.file(suffix)
         for suffix in ["html", "tex", "json", *(f"{n}.pdf" for n in [*_FIGURES, *_OF_COSMOLOGY])]
     }
     mark = claim([*paths.values()], "report", [(result.prefix, "") for result in results], force)
@@ -68,17 +70,13 @@ def write_report(
     every = figures.series_of(results)
     columns = {series.name: summary for series, summary in zip(every, summaries, strict=True)}
 
-    def write(suffix: str, content: str) -> None:
-        with atomic_path(paths[suffix]) as scratch:
-            scratch.write_text(content, encoding="utf-8")
-
     makers = {
         n: make for n, (make, can_be_drawn) in _FIGURES.items() if any(map(can_be_drawn, every))
     }
     if any(result.cosmology and result.cosmology.constraints for result in results):
         makers |= _OF_COSMOLOGY
     images, missing = {}, []
-    for name in [*_FIGURES, *_OF_COSMOLOGY]:
+    for name in progress([*_FIGURES, *_OF_COSMOLOGY], "drawing"):
         try:
             figure, png = makers[name](results) if name in makers else None, io.BytesIO()
         except BisqError as error:
@@ -95,9 +93,9 @@ def write_report(
         save_figure(figure, paths[f"{name}.pdf"], mark)
         images[name] = base64.b64encode(png.getvalue()).decode()
 
-    write("tex", f"% {mark}\n{tables.as_latex(results, columns, rows)}")
+    write_text(paths["tex"], f"% {mark}\n{tables.as_latex(results, columns, rows)}")
     record = {"written_by": mark} | _as_json(results, columns)
-    write("json", json.dumps(record, indent=2, allow_nan=False) + "\n")
+    write_text(paths["json"], json.dumps(record, indent=2, allow_nan=False) + "\n")
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -107,8 +105,8 @@ def write_report(
         results=results,
         columns=columns,
         mark=mark,
-        table=tables.as_frame(columns, rows),
-        cosmology=tables.cosmology_frame(results),
+        table=tables.of_tracers(columns, rows).frame,
+        cosmology=tables.of_cosmologies(results).frame,
         model_notes=tables.model_notes,
         missing=missing,
         legend=tables.LEGEND,
@@ -118,7 +116,7 @@ def write_report(
         versions={name: version(name) for name in _PACKAGES},
         bibtex=BasisTheory.get_bibtex(),
     )
-    write("html", page)
+    write_text(paths["html"], page)
     wrote = f"Wrote {stem}.html, .tex, .json and PDF figures."
     return "\n".join([tables.as_text(results, columns, rows), "", *missing, wrote])
 
@@ -149,58 +147,51 @@ def _as_json(results: Sequence[Result], columns: Mapping[str, CheckedSummary]) -
         }
 
     def sampling(result: Result) -> dict[str, Any]:
-        found = {n: None if v == math.inf else v for n, v in asdict(result.convergence).items()}
-        withheld = ["log_evidence", "log_evidence_error"] * any(
-            not p.allowed for p in result.general_problems
-        )
-        return {n: v for n, v in found.items() if n not in withheld} | {
-            "problems": listed(result.general_problems)
-        }
+        hidden = ["log_evidence", "log_evidence_error"] * result.policy.withholds(EVIDENCE)
+        figures = {n: None if v == math.inf else v for n, v in asdict(result.convergence).items()}
+        figures = {name: value for name, value in figures.items() if name not in hidden}
+        return figures | {"problems": listed(result.policy.own)}
 
     return {
         "problems": [sentence for result in results for sentence in result.problems],
-        "convergence": {str(each.prefix): sampling(each) for each in results},
+        "convergence": {str(result.prefix): sampling(result) for result in results},
         "cosmology": {
-            str(each.prefix): {
-                "constraints": {name: c._asdict() for name, c in own.constraints.items()},
-                "mostly_prior": sorted(own.mostly_prior),
-                "problems": listed(own.problems),
+            str(result.prefix): {
+                "constraints": {name: c._asdict() for name, c in cosmology.constraints.items()},
+                "mostly_prior": sorted(cosmology.mostly_prior),
+                "problems": listed(cosmology.problems),
             }
-            for each in results
-            if (own := each.cosmology)
+            for result in results
+            if (cosmology := result.cosmology)
         },
         "table_against": {
-            str(each.prefix): {name: found._asdict() for name, found in each.template_test.items()}
-            for each in results
-            if each.template_test
+            str(result.prefix): {
+                name: test._asdict() for name, test in result.template_test.items()
+            }
+            for result in results
+            if result.template_test
         },
         "samples": {name: record(summary) for name, summary in columns.items()},
     }
 
 
 def _provenance(result: Result) -> dict[str, Any]:
-    configuration = result.configuration
-    files: dict[Path, str] = {}
-    for own in (configuration.models, configuration.sources, configuration.distances):
-        for owner in own.values():
-            files |= zip(owner.files, owner.checksums, strict=True)
+    spec = result.configuration
 
-    def shown(block: Any) -> dict[str, Any]:
-        own = block if isinstance(block, Mapping) else {}
-        return {
-            key: value if isinstance(value, _PLAIN) else type(value).__name__
-            for key, value in own.items()
-            if value is not None and key not in set(COBAYA_KEYS) - {"class", "version"}
-        }
+    def shown(value: Any) -> Any:
+        if not isinstance(value, Mapping):
+            return value if isinstance(value, _PLAIN) else type(value).__name__
+        hidden = set(COBAYA_KEYS) - {"class", "version"}
+        return {key: shown(v) for key, v in value.items() if v is not None and key not in hidden}
 
     settings: dict[str, Any] = {
-        kind: {name: shown(block) for name, block in configuration.info[kind].items()}
+        kind: {name: shown(block) for name, block in spec.info[kind].items()}
         for kind in ("theory", "likelihood")
     }
     settings["params"] = {
         name: {key: info[key] for key in ("prior", "value") if key in info}
-        for name, info in configuration.params.items()
+        for name, info in spec.params.items()
         if "prior" in info or "value" in info
     }
-    settings |= {"prior": configuration.info.get("prior") or None, "sampler": result.sampler}
-    return {"name": str(result.prefix), "files": files, "settings": yaml_dump(settings)}
+    settings |= {"prior": spec.info.get("prior") or None, "sampler": result.sampler}
+    return {"name": str(result.prefix), "files": spec.files, "settings": yaml_dump(settings)}

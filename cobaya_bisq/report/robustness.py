@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,17 +12,18 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from cobaya_bisq.analysis.variations import Variation, usual_variations, varied
+from cobaya_bisq.analysis.variations import Variation, cuts, usual_variations
+from cobaya_bisq.checks import THRESHOLD
+from cobaya_bisq.checks.goodness import Goodness
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.files import atomic_path, claim, save_figure
-from cobaya_bisq.inference.goodness import Goodness
-from cobaya_bisq.inputs.configuration import Configuration
+from cobaya_bisq.files import Prefix, claim, save_figure, write_text
+from cobaya_bisq.parallel import progress
 from cobaya_bisq.report.figures import COLOURS, plain
-from cobaya_bisq.result import THRESHOLD, tables
-from cobaya_bisq.result.fit import configured, described, sampler_options
+from cobaya_bisq.result import tables
 from cobaya_bisq.result.result import Result
-from cobaya_bisq.result.storage import beside, plain_label
-from cobaya_bisq.result.summary import Constraint
+from cobaya_bisq.result.sampled import Constraint
+from cobaya_bisq.spec import Spec, resolve
+from cobaya_bisq.spec.typed import Input
 
 BASELINE = "baseline"
 LEGEND = "Medians and 68% intervals, with the shift from the baseline in the baseline's σ."
@@ -38,14 +39,16 @@ class Refit(NamedTuple):
     @classmethod
     def of(cls, result: Result) -> "Refit":
         summaries = result.summaries.values()
-        found = {s.tracer.name(base): own for s in summaries for base, own in s.constraints.items()}
-        found |= result.cosmology.constraints if result.cosmology else {}
+        quoted = {
+            s.tracer.name(base): value for s in summaries for base, value in s.constraints.items()
+        }
+        quoted |= result.cosmology.constraints if result.cosmology else {}
         goodness = dict.fromkeys(summary.goodness for summary in summaries if summary.goodness)
-        return cls(found, [*goodness], result.problems)
+        return cls(quoted, [*goodness], result.problems)
 
     @property
     def chi2(self) -> str:
-        return "{:.1f} / {:.1f}".format(*np.sum([own[:2] for own in self.goodness], axis=0))
+        return "{:.1f} / {:.1f}".format(*np.sum([part[:2] for part in self.goodness], axis=0))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,20 +61,20 @@ class Robustness:
 
     def shift(self, variation: str, name: str) -> float | None:
         """Of the median, in the baseline's σ. None if either does not quote it."""
-        base, own = (self.refits[each].constraints.get(name) for each in (BASELINE, variation))
-        return (own.median - base.median) / base.width if base and own else None
+        base, value = (self.refits[n].constraints.get(name) for n in (BASELINE, variation))
+        return (value.median - base.median) / base.width if base and value else None
 
     @cached_property
     def table(self) -> pd.DataFrame:
         """A row for each variation, and for each quantity its median, error and shift."""
         rows = {
             variation: {
-                (name, field): value
+                (name, field): number
                 for name in self.labels
-                for own in [refit.constraints.get(name)]
-                for field, value in {
-                    "median": own and own.median,
-                    "error": own and own.width,
+                for value in [refit.constraints.get(name)]
+                for field, number in {
+                    "median": value and value.median,
+                    "error": value and value.width,
                     "shift": self.shift(variation, name),
                 }.items()
             }
@@ -89,10 +92,10 @@ class Robustness:
             axes.axvspan(base.lower_68, base.upper_68, color="0.9")
             axes.axvline(base.median, color="0.5", lw=0.8)
             for row, refit in enumerate(self.refits.values()):
-                if own := refit.constraints.get(name):
-                    errors = [[own.median - own.lower_68], [own.upper_68 - own.median]]
+                if value := refit.constraints.get(name):
+                    errors = [[value.median - value.lower_68], [value.upper_68 - value.median]]
                     colour = COLOURS[0] if row else "k"
-                    axes.errorbar(own.median, row, xerr=errors, fmt="o", ms=4, color=colour)
+                    axes.errorbar(value.median, row, xerr=errors, fmt="o", ms=4, color=colour)
                 elif refit.problems:
                     axes.text(base.median, row, "withheld", ha="center", va="center", size=8)
             axes.set_xlabel(f"${label}$")
@@ -108,62 +111,61 @@ class Robustness:
         heads = [*(f"${label}$" for label in self.labels.values()), r"$\chi^2$ / dof"]
         remarks = [
             f"{name}: {p.partition(':')[0]}"
-            for name, own in self.refits.items()
-            for p in own.problems
+            for name, refit in self.refits.items()
+            for p in refit.problems
         ]
         record = {
             name: {
-                "constraints": {n: own._asdict() for n, own in refit.constraints.items()},
+                "constraints": {n: value._asdict() for n, value in refit.constraints.items()},
                 "shifts": {n: self.shift(name, n) for n in self.labels},
-                "goodness_of_fit": [own._asdict() for own in refit.goodness],
+                "goodness_of_fit": [part._asdict() for part in refit.goodness],
                 "problems": refit.problems,
             }
             for name, refit in self.refits.items()
         }
         whole = {"written_by": mark, "variations": record, "skipped": self.skipped}
-        latex = tables.tabular(["Variation", *heads], rows, remarks)
+        latex = tables.Table(heads, rows).latex("Variation", remarks)
         texts = f"# {mark}\n{self}\n", f"% {mark}\n{latex}", json.dumps(whole, indent=2) + "\n"
         for path, text in zip(paths, texts, strict=False):
-            with atomic_path(path) as scratch:
-                scratch.write_text(text, encoding="utf-8")
+            write_text(path, text)
         save_figure(self.figure(), paths[-1], mark)
         return paths
 
     def _cells(self, variation: str, latex: bool = False) -> list[str]:
         refit, cells = self.refits[variation], []
         for name in self.labels:
-            if own := refit.constraints.get(name):
+            if value := refit.constraints.get(name):
                 form = r" (${:+.2f}\sigma$)" if latex else " ({:+.2f}σ)"
                 shift = form.format(self.shift(variation, name)) * (variation != BASELINE)
-                cells.append(tables.interval(own, latex) + shift)
+                cells.append(tables.interval(value, latex) + shift)
             else:
                 cells.append("withheld" if refit.problems else "--" if latex else "–")
         return [*cells, refit.chi2]
 
     @property
-    def _frame(self) -> pd.DataFrame:
+    def _text(self) -> tables.Table:
         rows = {name: self._cells(name) for name in self.refits}
-        return pd.DataFrame.from_dict(rows, orient="index", columns=[*self.labels, "χ² / dof"])
+        return tables.Table([*self.labels, "χ² / dof"], rows)
 
     @property
     def _notes(self) -> list[str]:
-        notes = [f"{name}: {each}" for name, own in self.refits.items() for each in own.problems]
+        notes = [f"{name}: {p}" for name, refit in self.refits.items() for p in refit.problems]
         return [LEGEND, *notes, *(f"Skipped {name}: {why}" for name, why in self.skipped.items())]
 
     def __repr__(self) -> str:
-        return "\n".join([*tables.aligned(self._frame), *self._notes])
+        return "\n".join([*self._text.lines, *self._notes])
 
     def _repr_html_(self) -> str:
-        return self._frame.to_html() + tables.paragraphs(self._notes)
+        return self._text.frame.to_html() + tables.paragraphs(self._notes)
 
 
 def claim_files(stem: Path, force: bool) -> tuple[list[Path], str]:
-    paths = [beside(stem, suffix) for suffix in ("txt", "tex", "json", "pdf")]
+    paths = [Prefix.of(stem).file(suffix) for suffix in ("txt", "tex", "json", "pdf")]
     return paths, claim(paths, "robustness", [(stem, "")], force)
 
 
 def robustness(
-    info: Mapping[str, Any] | str | os.PathLike[str] | None = None,
+    info: Input | None = None,
     /,
     *,
     variations: Mapping[str, Variation] | None = None,
@@ -178,49 +180,44 @@ def robustness(
     Each of `variations` has a name, and the options of `fit` that it changes. `quantities` are the
     columns of the table, by their names in a chain.
     """
-    whole = described(info, options)
-    baseline = configured(whole)
+    baseline = resolve(info, options)
     if not baseline.sources:
         raise BisqError("This input fits no multipoles, so it has no choices to vary.")
-    own = {str(name): variation for name, variation in (variations or {}).items()}
-    if BASELINE in own or not all(isinstance(each, Mapping) for each in own.values()):
+    yours = {str(name): variation for name, variation in (variations or {}).items()}
+    if BASELINE in yours or not all(isinstance(variation, Mapping) for variation in yours.values()):
         raise BisqError(
             "Give each variation a name other than baseline, and its options, as in "
             "`wide cuts: {s_range: [40, 160]}`."
         )
     # Yours are set up first, so that a mistake in one costs no time.
     checked = {}
-    for name, variation in own.items():
+    for name, variation in yours.items():
         try:
-            checked[name] = varied(whole, baseline, variation)
+            checked[name] = baseline.replace(**variation)
             checked[name].require_batched()
         except BisqError as error:
             raise BisqError(f"The variation {name!r}: {error}") from None
 
-    def refit(configuration: Configuration, variation: Variation | None = None) -> Refit:
-        sampler = sampler_options(whole, {**options, **(variation or {})})
-        return Refit.of(Result.draw(configuration, sampler, "fit", threshold, allow))
-
-    refits, skipped = {BASELINE: refit(baseline)}, {}
-    labels = _labels(baseline, refits[BASELINE], quantities)
-    for name, variation in usual_variations(baseline).items() if usual else ():
+    draw = partial(Result.draw, threshold=threshold, allow=allow)
+    refits, skipped = {BASELINE: Refit.of(result := draw(baseline))}, {}
+    names = _quantities(baseline, refits[BASELINE], quantities)
+    every, other_cuts = usual_variations(baseline) if usual else {}, dict(cuts(baseline))
+    for name in progress([*every | yours], "refitting"):
         try:
-            configuration = varied(whole, baseline, variation)
-            if name.startswith(("s_", "k_")) and _size(configuration) == _size(baseline):
+            spec = checked.get(name) or baseline.replace(**every[name])
+            if name in other_cuts.keys() - yours and _size(spec) == _size(baseline):
                 raise BisqError("It keeps the same bins.")
-            refits[name] = refit(configuration)
+            refits[name] = Refit.of(draw(spec))
         except BisqError as error:
             skipped[name] = str(error)
-    return Robustness(
-        refits | {name: refit(each, own[name]) for name, each in checked.items()}, labels, skipped
-    )
+    return Robustness(refits, {name: result.label(name) for name in names}, skipped)
 
 
-def _size(configuration: Configuration) -> int:
-    return sum(len(each.values) for each in configuration.posterior.observations.values())
+def _size(spec: Spec) -> int:
+    return sum(len(source.measurement.values) for source in spec.sources.values())
 
 
-def _labels(baseline: Configuration, refit: Refit, quantities: list[str] | None) -> dict[str, str]:
+def _quantities(baseline: Spec, refit: Refit, quantities: list[str] | None) -> list[str]:
     quoted = refit.constraints
     if refit.problems and not any(name.endswith(("r_d", "r_lp")) for name in quoted):
         raise BisqError("\n".join(["The baseline may not be quoted.", *refit.problems]))
@@ -240,4 +237,4 @@ def _labels(baseline: Configuration, refit: Refit, quantities: list[str] | None)
         ]
     for name in [name for name in quantities if name not in quoted]:
         raise BisqError(f"The baseline quotes no {name}. Choose from: {', '.join(quoted)}.")
-    return {name: baseline.params[name].get("latex") or plain_label(name) for name in quantities}
+    return quantities

@@ -1,9 +1,9 @@
 """A Cobaya chain on disk, as a Result."""
 
+import dataclasses
+import os
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,19 +11,21 @@ import pandas as pd
 from cobaya.output import OutputReadOnly
 from cobaya.yaml import InputSyntaxError, yaml_load_file
 
+from cobaya_bisq.arrays import joined, rows_of
+from cobaya_bisq.checks import BURN_IN, THRESHOLD
+from cobaya_bisq.checks.policy import EVIDENCE, POSTERIOR, Problem
+from cobaya_bisq.checks.verification import difference
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.inference.parameters import QUOTED
-from cobaya_bisq.inputs.components import importance_block
-from cobaya_bisq.inputs.configuration import Configuration
-from cobaya_bisq.result import BURN_IN, THRESHOLD
-from cobaya_bisq.result.convergence import Convergence, ImportanceConvergence, MarkovConvergence
-from cobaya_bisq.result.problems import Problem
+from cobaya_bisq.files import Prefix
+from cobaya_bisq.inference.convergence import Convergence, ImportanceConvergence, MarkovConvergence
+from cobaya_bisq.result import storage
 from cobaya_bisq.result.result import Result
-from cobaya_bisq.result.storage import BACKUP, beside, files_of, quietly, read_rows
-from cobaya_bisq.result.verification import require_own_settings
+from cobaya_bisq.result.storage import BACKUP, SAMPLES, quietly, read_rows
+from cobaya_bisq.spec import resolve
+from cobaya_bisq.spec.typed import Typed
 
 _FEWEST_ROWS = 100
-_SUFFIX = re.compile(r"(\.\d+\.txt|\.(updated|input)\.yaml|\.checkpoint)$")
+_SUFFIX = re.compile(r"(\.|(?<=/))(\d+\.txt|(updated|input)\.yaml|checkpoint)$")
 
 
 class Chain(Result):
@@ -31,12 +33,16 @@ class Chain(Result):
 
     def __init__(
         self,
-        prefix: str | Path,
+        prefix: str | os.PathLike[str],
         burn_in: float = BURN_IN,
         threshold: float = THRESHOLD,
         allow: Collection[str] = (),
     ) -> None:
-        prefix = Path(_SUFFIX.sub("", str(prefix)))
+        prefix = Prefix.of(_SUFFIX.sub("", os.fspath(prefix)))
+        # A Path drops the final slash of a bare folder.
+        if not prefix.files(r"updated\.yaml.*") and (prefix.folder / prefix.stem).is_dir():
+            prefix = Prefix(prefix.folder / prefix.stem, "")
+        storage.finish_saving(prefix)
         if not 0 <= burn_in < 1:
             raise BisqError(f"The burn-in is {burn_in}. Give a share of the chain, such as 0.3.")
         info = _settings(prefix)
@@ -44,37 +50,52 @@ class Chain(Result):
         options = next(iter(sampler.values()), None) or {}
         if options.get("temperature", 1) not in (1, None) and "post" not in info:
             raise BisqError(f"{prefix} was run at a `temperature`. Cool it with `post` first.")
-        is_weighted = importance_block(sampler) is not None
-        whole, is_verified = _rows(prefix, info)
-        parts = whole if is_weighted else [rows.iloc[int(burn_in * len(rows)) :] for rows in whole]
-        if sum(map(len, parts)) < _FEWEST_ROWS:
+        is_weighted = bool(Typed({"sampler": sampler}).blocks("sampler"))
+        frames, is_verified = _rows(prefix, info)
+        whole = [{str(name): column.to_numpy() for name, column in rows.items()} for rows in frames]
+        starts = [0 if is_weighted else int(burn_in * len(rows)) for rows in frames]
+        if sum(map(len, frames)) - sum(starts) < _FEWEST_ROWS:
             raise BisqError(f"{prefix} has fewer than {_FEWEST_ROWS} rows. Let it run on.")
-        rows = pd.concat(parts, ignore_index=True)
+        kept = zip(whole, starts, frames, strict=True)
+        columns = joined(rows_of(part, np.arange(start, len(rows))) for part, start, rows in kept)
         with quietly():
-            configuration = Configuration.read(info)
-        require_own_settings(prefix, configuration, rows)
-        configuration = configuration.about(rows.loc[rows["minuslogpost"].idxmin()])
+            spec, best = resolve(info), columns["minuslogpost"].argmin()
+            if not (spec.declared or spec.likelihoods):
+                raise BisqError(f"{prefix} was run without any component of cobaya_bisq.")
+            held = {name: columns[name][best] for name in spec.supplied if name in columns}
+            spec = dataclasses.replace(spec, held=held)
+            cause = difference(spec, columns)
+        if cause:  # Cobaya rewrites a chain's settings before it finds that it cannot run them.
+            remedy = f" To open the old samples, copy {prefix.file(BACKUP)} over it."
+            raise BisqError(
+                f"The samples of {prefix} were not drawn with the settings and data in "
+                f"{prefix.file('updated.yaml')}: {cause}. A later run has probably rewritten that "
+                f"file and then failed. Run it again with --force.{remedy * prefix.file(BACKUP).is_file()}"
+            )
 
-        names, state = [*configuration.priors.sampled], _checkpoint(prefix)
+        names, state = [*spec.priors.sampled], _checkpoint(prefix)
         convergence: Convergence
         if is_weighted:
             # `post` costs effective samples, and a third of them still gives 0.04σ.
             target = options["n_effective"] / (3 if "post" in info else 1)
-            convergence = ImportanceConvergence.of(rows, names, target)
-            if state.get("diagnostics", {}).get("n_rows") == len(rows):
+            convergence = ImportanceConvergence.of(columns, names, target)
+            if state.get("diagnostics", {}).get("n_rows") == convergence.n_rows:
                 stored = ImportanceConvergence(**state["diagnostics"])
-                convergence = (
-                    stored if stored.n_effective < 1.01 * convergence.n_effective else convergence
-                )
+                is_honest = stored.n_effective < 1.01 * convergence.n_effective
+                convergence = stored if is_honest else convergence
         else:
             target = options.get("Rminus1_stop", 0.05) if state else 0.05
-            convergence = MarkovConvergence.of(whole, rows, names, target)
+            convergence = MarkovConvergence.of(whole, columns, names, target)
             is_complete = state.get("converged", True) and state.get("mpi_size", 0) <= len(whole)
-            convergence = replace(convergence, converged=convergence.converged and is_complete)
-        super().__init__(configuration, rows, convergence, sampler, prefix.name, threshold, allow)
+            convergence = dataclasses.replace(
+                convergence, converged=convergence.converged and is_complete
+            )
+        super().__init__(spec, columns, convergence, sampler, prefix.name, threshold, allow)
         self.prefix = prefix
         if not is_verified:
-            self._add(Problem("unverified", _UNVERIFIED, QUOTED))
+            self.policy = self.policy.adding(
+                [Problem("unverified", _UNVERIFIED, (*POSTERIOR, EVIDENCE))]
+            )
 
 
 _UNVERIFIED = (
@@ -84,19 +105,19 @@ _UNVERIFIED = (
 )
 
 
-def _settings(prefix: Path) -> dict[str, Any]:
-    updated = beside(prefix, "updated.yaml")
+def _settings(prefix: Prefix) -> dict[str, Any]:
+    updated = prefix.file("updated.yaml")
     with quietly():
         if updated.is_file():
             info = dict(OutputReadOnly(str(prefix)).get_updated_info() or {})
-        elif beside(prefix, BACKUP).is_file():
-            info = yaml_load_file(str(beside(prefix, BACKUP)))
+        elif prefix.file(BACKUP).is_file():
+            info = yaml_load_file(str(prefix.file(BACKUP)))
         else:
             info = {}
-        if info and "sampler" not in info and beside(prefix, "input.yaml").is_file():
+        if info and "sampler" not in info and prefix.file("input.yaml").is_file():
             # `post` keeps the sampler and the packages folder only with its input.
-            info = yaml_load_file(str(beside(prefix, "input.yaml"))) | {"prior": None} | info
-    has_minimum = files_of(prefix, r"minimize\.updated\.yaml") and not files_of(prefix)
+            info = yaml_load_file(str(prefix.file("input.yaml"))) | {"prior": None} | info
+    has_minimum = prefix.files(r"minimize\.updated\.yaml") and not prefix.files(SAMPLES)
     if has_minimum or {"minimize", "evaluate"} & set(info.get("sampler") or ()):
         raise BisqError(
             f"{prefix} holds single points from `minimize` or `evaluate`, and no posterior. Run it "
@@ -107,27 +128,27 @@ def _settings(prefix: Path) -> dict[str, Any]:
     return info
 
 
-def _checkpoint(prefix: Path) -> dict[str, Any]:
+def _checkpoint(prefix: Prefix) -> dict[str, Any]:
     """The sampler's last word. One that a full disk has cut short calls nothing converged."""
-    if not beside(prefix, "checkpoint").is_file():
+    if not storage.checkpoint_of(prefix).is_file():
         return {}
     try:
-        (state,) = yaml_load_file(str(beside(prefix, "checkpoint")))["sampler"].values()
+        (state,) = yaml_load_file(str(storage.checkpoint_of(prefix)))["sampler"].values()
         return {"converged": False} | state
     except (AttributeError, InputSyntaxError, KeyError, TypeError):
         return {"converged": False}
 
 
-def _rows(prefix: Path, info: Mapping[str, Any]) -> tuple[list[pd.DataFrame], bool]:
+def _rows(prefix: Prefix, info: Mapping[str, Any]) -> tuple[list[pd.DataFrame], bool]:
     """The rows of each file, and whether their weights are known to be right."""
-    parts = [rows for rows in map(read_rows, files_of(prefix)) if len(rows)]
+    parts = [rows for rows in map(read_rows, prefix.files(SAMPLES)) if len(rows)]
     if not (post := info.get("post")) or not parts:
         return parts, True
-    parent = prefix.with_name(prefix.name.removesuffix(f".post.{post.get('suffix')}"))
-    if parent == prefix or not files_of(parent):
+    parent = Prefix(prefix.folder, prefix.stem.removesuffix(f".post.{post.get('suffix')}"))
+    if parent == prefix or not parent.files(SAMPLES):
         return parts, False
     before, is_verified = _rows(parent, _settings(parent))
-    names = [name for name, own in info["params"].items() if "prior" in own]
+    names = [name for name, entry in info["params"].items() if "prior" in entry]
     known = pd.concat([part[[*names, "weight", "minuslogpost"]] for part in before])
     matches = [part[names].merge(known.drop_duplicates(names), how="left") for part in parts]
     if any(match["weight"].isna().any() for match in matches):
@@ -138,7 +159,7 @@ def _rows(prefix: Path, info: Mapping[str, Any]) -> tuple[list[pd.DataFrame], bo
         np.log(match["weight"].clip(step)) + match["minuslogpost"] - part["minuslogpost"]
         for part, match in zip(parts, matches, strict=True)
     ]
-    highest = max(own.max() for own in log_weights)
-    for part, own in zip(parts, log_weights, strict=True):
-        part["weight"] = np.exp(own - highest)
+    highest = max(part.max() for part in log_weights)
+    for part, logarithms in zip(parts, log_weights, strict=True):
+        part["weight"] = np.exp(logarithms - highest)
     return parts, is_verified

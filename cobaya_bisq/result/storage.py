@@ -1,35 +1,35 @@
 """The files of a Cobaya chain."""
 
+import itertools
 import logging
-import re
 import shutil
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import yaml
-from cobaya.input import update_info
-from cobaya.log import LoggedError
-from cobaya.model import Model
-from cobaya.output import get_output
 
+from cobaya_bisq.arrays import Columns
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.files import atomic_path
-from cobaya_bisq.inputs.configuration import Configuration
-from cobaya_bisq.result.convergence import Convergence
+from cobaya_bisq.files import Prefix, atomic_path, write_text
+from cobaya_bisq.inference.convergence import Convergence
+from cobaya_bisq.spec import Spec
 
-BACKUP = "updated.yaml.backup"
-_RUN_FILES = r"(\d+\.txt|checkpoint|progress|covmat|input\.yaml|updated\.(yaml|dill_pickle))"
+BACKUP, SAMPLES = "updated.yaml.backup", r"\d+\.txt"
+_RUN_FILES = rf"({SAMPLES}|checkpoint|progress|covmat|input\.yaml|updated\.(yaml|dill_pickle))"
+_DATA_FILES = r"data\d+\.(measurement\.npz|mocks\.npy)"
 
 
 @contextmanager
 def quietly() -> Iterator[None]:
     """Run Cobaya and GetDist without their logs, and raise their errors as ours."""
+    from cobaya.log import LoggedError
+
     disabled, level = logging.root.manager.disable, logging.root.level
     logging.disable(logging.CRITICAL)
     try:
@@ -41,21 +41,10 @@ def quietly() -> Iterator[None]:
         logging.root.setLevel(level)
 
 
-def plain_label(name: str) -> str:
-    return r"\mathrm{" + re.sub(r"\W|_", r"\\ ", name) + "}"
+def read_rows(path: Path) -> Any:
+    """As a DataFrame."""
+    import pandas as pd
 
-
-def beside(prefix: Path, suffix: str) -> Path:
-    return prefix.with_name(f"{prefix.name}.{suffix}")
-
-
-def files_of(prefix: Path, pattern: str = r"\d+\.txt") -> list[Path]:
-    """By default, the files of the samples."""
-    own = re.compile(re.escape(prefix.name) + r"\." + pattern)
-    return sorted(path for path in prefix.parent.glob("*") if own.fullmatch(path.name))
-
-
-def read_rows(path: Path) -> pd.DataFrame:
     with path.open("rb") as stream:
         header = stream.readline()
         # A chain that is still running may end in half a line.
@@ -76,49 +65,98 @@ def read_rows(path: Path) -> pd.DataFrame:
     return rows
 
 
-def back_up_settings(prefix: Path) -> None:
-    if beside(prefix, "updated.yaml").is_file():
-        with atomic_path(beside(prefix, BACKUP)) as scratch:
-            shutil.copyfile(beside(prefix, "updated.yaml"), scratch)
+def back_up_settings(prefix: Prefix) -> None:
+    if prefix.file("updated.yaml").is_file():
+        with atomic_path(prefix.file(BACKUP)) as scratch:
+            shutil.copyfile(prefix.file("updated.yaml"), scratch)
+    shutil.rmtree(_whole_folder(prefix), ignore_errors=True)  # of a save that this run outdates
 
 
-def restore_settings(prefix: Path) -> None:
-    if beside(prefix, BACKUP).is_file() and not beside(prefix, "updated.yaml").exists():
-        shutil.copyfile(beside(prefix, BACKUP), beside(prefix, "updated.yaml"))
+def restore_settings(prefix: Prefix) -> None:
+    if prefix.file(BACKUP).is_file() and not prefix.file("updated.yaml").exists():
+        shutil.copyfile(prefix.file(BACKUP), prefix.file("updated.yaml"))
 
 
-def write_samples(prefix: Path, sampler: str, rows: pd.DataFrame, convergence: Convergence) -> None:
+def checkpoint_of(prefix: Prefix) -> Path:
+    """Cobaya keeps the dot even where the prefix is a bare folder."""
+    return prefix.folder / f"{prefix.stem}.checkpoint"
+
+
+def write_samples(prefix: Prefix, sampler: str, columns: Columns, convergence: Convergence) -> None:
     """The rows, and a checkpoint with the verdict of the sampler of this name."""
-    with atomic_path(beside(prefix, "1.txt")) as scratch:
-        np.savetxt(scratch, rows.to_numpy(), "%.8g", header=" ".join(rows.columns))
+    with atomic_path(prefix.file("1.txt")) as scratch:
+        np.savetxt(scratch, np.column_stack([*columns.values()]), "%.8g", header=" ".join(columns))
     back_up_settings(prefix)
-    state = {"converged": convergence.converged, "diagnostics": asdict(convergence)}
-    with atomic_path(beside(prefix, "checkpoint")) as scratch:
-        scratch.write_text(yaml.safe_dump({"sampler": {sampler: state}}, sort_keys=False))
+    # Cobaya's grid tools need an R−1. This is its mean between sets of so many independent draws.
+    state = {"converged": convergence.converged, "Rminus1_last": 1 / convergence.n_effective}
+    checkpoint = {"sampler": {sampler: state | {"diagnostics": asdict(convergence)}}}
+    write_text(checkpoint_of(prefix), yaml.safe_dump(checkpoint, sort_keys=False))
 
 
 def save(
-    prefix: Path,
-    configuration: Configuration,
-    rows: pd.DataFrame,
+    prefix: Prefix,
+    spec: Spec,
+    columns: Columns,
     convergence: Convergence,
     sampler: Mapping[str, Any],
     force: bool,
 ) -> None:
-    """Write what `cobaya-run` would have, and beside it any data that were given from Python."""
-    if (old := files_of(prefix, _RUN_FILES)) and not force:
+    """Write what `cobaya-run` would have, and beside it any data that were given from Python.
+
+    The chain is written aside, and replaces an old one only once it is whole.
+    """
+    from cobaya.input import update_info
+    from cobaya.output import FileLock, get_output
+
+    finish_saving(prefix)
+    prefix = Prefix(prefix.folder.absolute(), prefix.stem)
+    if (old := prefix.files(_RUN_FILES)) and not force:
         raise BisqError(f"{old[0]} exists. Choose another name, or give `force=True`.")
-    info = dict(configuration.info, sampler=dict(sampler))
-    info["likelihood"] = dict(info["likelihood"])
-    for number, (name, source) in enumerate(configuration.sources.items(), 1):
-        stem = beside(prefix.absolute(), f"data{number}")
-        info["likelihood"][name] = source.on_disk(info["likelihood"][name], stem)
-    with quietly():
+    aside = Prefix(prefix.folder / f".{prefix.stem}.saving", prefix.stem)
+    prefix.folder.mkdir(parents=True, exist_ok=True)
+    with quietly(), ExitStack() as stack:
+        stack.callback(FileLock(str(prefix.file("input.yaml"))).clear_lock)
+        shutil.rmtree(aside.folder, ignore_errors=True)
+        stack.callback(shutil.rmtree, aside.folder, ignore_errors=True)
+        used = {path for source in spec.sources.values() for path in source.files}
+        old += [path for path in prefix.files(_DATA_FILES) if path not in used]
+        info = _with_data_on_disk(spec, prefix) | {"sampler": dict(sampler)}
         updated = update_info(info)
-        blocks = (updated.get(name) for name in ("params", "likelihood", "prior", "theory"))
-        updated |= Model(*blocks, packages_path=info.get("packages_path")).info()
-        with get_output(prefix=str(prefix), force=True) as output:
-            for path in old:
-                path.unlink(missing_ok=True)
+        blocks = updated.get("theory", {}) | updated["likelihood"]
+        for name in [*spec.models, *spec.likelihoods]:
+            blocks[name]["version"] = version("cobaya_bisq")
+        with get_output(prefix=str(aside)) as output:
             output.check_and_dump_info(info, updated, check_compatible=False)
-            write_samples(prefix, next(iter(sampler)), rows, convergence)
+        write_samples(aside, next(iter(sampler)), columns, convergence)
+        stale = [path.name for path in old if not (aside.folder / path.name).exists()]
+        write_text(aside.folder / ".stale", "\n".join(stale))
+        aside.folder.rename(_whole_folder(prefix))
+        finish_saving(prefix)
+
+
+def finish_saving(prefix: Prefix) -> None:
+    """Move a whole chain into its place. If that is cut short, the next call goes on with it."""
+    if (stale := (whole := _whole_folder(prefix)) / ".stale").is_file():
+        for name in stale.read_text(encoding="utf-8").splitlines():
+            (prefix.folder / name).unlink(missing_ok=True)
+        for path in sorted({*whole.iterdir()} - {stale}):
+            path.replace(prefix.folder / path.name)
+        shutil.rmtree(whole)
+
+
+def _whole_folder(prefix: Prefix) -> Path:
+    return prefix.folder / f".{prefix.stem}.saved"
+
+
+def _with_data_on_disk(spec: Spec, prefix: Prefix) -> dict[str, Any]:
+    """The input. New files take names that no old chain here can be using."""
+    typed, numbers = spec.completed.copy(), itertools.count(1)
+    free = (Prefix(prefix.folder, prefix.file(f"data{number}").name) for number in numbers)
+    for source in [source for source in spec.sources.values() if not source.is_on_disk]:
+        block = typed.info["likelihood"][source.likelihood]
+        options = block["samples"][source.sample] if source.sample else block
+        saved = source.saved_at(next(name for name in free if not name.files(".*")))
+        options.clear()
+        options |= saved
+        block.pop("checksums", None)
+    return {key: value for key, value in typed.info.items() if value and key != "output"}

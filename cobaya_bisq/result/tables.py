@@ -2,18 +2,20 @@
 
 import html
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-import pandas as pd
-
+from cobaya_bisq.checks.policy import EVIDENCE
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.inference.parameters import PARAMETERS, QUOTED
-from cobaya_bisq.result.summary import Constraint, Summary
+from cobaya_bisq.model.parameters import PARAMETERS, QUOTED
+from cobaya_bisq.result.findings import Findings
+from cobaya_bisq.result.sampled import Constraint
+from cobaya_bisq.result.summary import Summary
 
 if TYPE_CHECKING:
-    from cobaya_bisq.result.result import Result
+    from pandas import DataFrame
 
+Named = TypeVar("Named", bound=Findings)
 Summaries = Mapping[str, Summary]
 Rows = Sequence[str] | None  # of ROWS; None stands for all
 
@@ -32,7 +34,37 @@ _LATEX = str.maketrans(
 )
 
 
-def named(results: Sequence["Result"]) -> dict[str, "Result"]:
+class Table(NamedTuple):
+    """The titles of the columns, and each row's entries by its title."""
+
+    header: list[str]
+    body: dict[str, list[str]]
+
+    @property
+    def frame(self) -> "DataFrame":
+        from pandas import DataFrame
+
+        return DataFrame.from_dict(self.body, orient="index", columns=self.header)
+
+    @property
+    def lines(self) -> list[str]:
+        rows = [["", *self.header], *([title, *entries] for title, entries in self.body.items())]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+    def latex(self, corner: str, remarks: list[str]) -> str:
+        """Its titles and entries must be LaTeX already. The `remarks` are plain text."""
+        every = [
+            [corner, *self.header],
+            *([title, *entries] for title, entries in self.body.items()),
+        ]
+        (head, *rows), count = (" & ".join(row) + r" \\" for row in every), len(self.header)
+        footer = [rf"\multicolumn{{{count + 1}}}{{l}}{escaped(remark)} \\" for remark in remarks]
+        begin, rule = r"\begin{tabular}{l" + "c" * count + "}", r"\hline"
+        return "\n".join([begin, rule, head, rule, *rows, rule, *footer, r"\end{tabular}", ""])
+
+
+def named(results: Sequence[Named]) -> dict[str, Named]:
     """Each under a name of its own."""
     names = [result.name for result in results]
     if len(set(names)) < len(names):
@@ -40,6 +72,15 @@ def named(results: Sequence["Result"]) -> dict[str, "Result"]:
     if len(set(names)) < len(names):
         names = [f"{name} {number}" for number, name in enumerate(names, 1)]
     return dict(zip(names, results, strict=True))
+
+
+def columns_of(results: Sequence[Findings]) -> dict[str, Summary]:
+    """Each tracer of each result, under a name of its own."""
+    return {
+        name + f" ({prefix})" * bool(prefix): summary
+        for name, result in named(results).items()
+        for prefix, summary in result.summaries.items()
+    }
 
 
 def rounded(centre: float, *errors: float) -> list[str]:
@@ -69,7 +110,7 @@ class StatisticRow(NamedTuple):
 
 
 def _worst_mc_error(summary: Summary) -> str | None:
-    errors = [own.mc_error / own.std for own in summary.constraints.values() if own.std]
+    errors = [c.mc_error / c.std for c in summary.constraints.values() if c.std]
     return f"{max(errors):.3f}" if errors else None
 
 
@@ -104,14 +145,14 @@ def require_rows(rows: Rows) -> None:
         raise BisqError(f"The table has no row {name}. Choose from: {', '.join(ROWS)}.")
 
 
-def cells(columns: Summaries, rows: Rows = None, latex: bool = False) -> dict[str, list[str]]:
-    """For each row that any column has a value for, by its title, its entry in each."""
+def of_tracers(columns: Summaries, rows: Rows = None, latex: bool = False) -> Table:
+    """With the rows for which any column has a value."""
     require_rows(rows)
     summaries, dash = columns.values(), "--" if latex else "–"
 
     def cell(summary: Summary, base: str) -> str:
         if base not in summary.constraints:
-            return "withheld" if base in summary.withheld else dash
+            return "withheld" if summary.policy.withholds(base) else dash
         if PARAMETERS[base].owner == "geometry" and not summary.tracer.is_lead:
             return "shared"
         truth = f" (truth {summary.truth[base]:.4g})" if base in summary.truth else ""
@@ -121,32 +162,32 @@ def cells(columns: Summaries, rows: Rows = None, latex: bool = False) -> dict[st
             + truth
         )
 
-    found = {}
+    body = {}
     for name in (rows or ROWS) if any(summary.constraints for summary in summaries) else ():
         if row := STATISTICS.get(name):
             if any(entries := [row.entry(summary) for summary in summaries]):
                 form = "${}$" if latex else "{}"
-                found[row.latex if latex else row.text] = [
+                body[row.latex if latex else row.text] = [
                     form.format(e) if e else dash for e in entries
                 ]
         elif any(name in summary.constraints for summary in summaries):
             title = f"${PARAMETERS[name].latex}$" + r" [$h^{-1}$Mpc]" * bool(PARAMETERS[name].unit)
-            found[title if latex else name + _unit(name)] = [cell(s, name) for s in summaries]
-    return found
+            body[title if latex else name + _unit(name)] = [cell(s, name) for s in summaries]
+    return Table([*columns], body)
 
 
-def sampling_notes(result: "Result") -> list[str]:
+def sampling_notes(result: Findings) -> list[str]:
     """How the sampler did, and the problems of the whole result."""
-    notes = [str(problem) for problem in result.general_problems]
+    notes = [str(problem) for problem in result.policy.own]
     if result.convergence.converged:
         evidence = ""
-        if result.log_evidence is not None and not notes:
+        if result.log_evidence is not None and not result.policy.withholds(EVIDENCE):
             evidence = f" ln Z = {result.log_evidence:.3f} ± {result.log_evidence_error:.3f}."
         notes.insert(0, f"{result.convergence}{evidence}")
     return notes + model_notes(result)
 
 
-def model_notes(result: "Result") -> list[str]:
+def model_notes(result: Findings) -> list[str]:
     """How a table compares with other shapes, and the problems of a cosmology."""
     rivals = {"reference": "the reference template", "free": "the free shape"}
     notes = [
@@ -157,46 +198,40 @@ def model_notes(result: "Result") -> list[str]:
     return notes + [str(problem) for problem in getattr(result.cosmology, "problems", ())]
 
 
-def notes(results: Sequence["Result"], columns: Summaries) -> list[str]:
+def notes(results: Sequence[Findings], columns: Summaries) -> list[str]:
     lines = [f"{result.prefix}: {note}" for result in results for note in sampling_notes(result)]
     said = set()
     for name, summary in columns.items():
         # Samples that share a geometry have one detection.
-        own = [(summary.tracer.shape, summary.tracer.geometry, note) for note in summary.notes]
-        lines += [f"{name}: {key[-1]}" for key in own if key not in said]
-        said.update(own)
+        keys = [(summary.tracer.shape, summary.tracer.geometry, note) for note in summary.notes]
+        lines += [f"{name}: {key[-1]}" for key in keys if key not in said]
+        said.update(keys)
     return lines
 
 
-def as_frame(columns: Summaries, rows: Rows = None) -> pd.DataFrame:
-    return pd.DataFrame.from_dict(cells(columns, rows), orient="index", columns=[*columns])
-
-
-def cosmology_cells(results: Sequence["Result"], latex: bool = False) -> dict[str, dict[str, str]]:
-    """For each result that has a cosmology, by its name, the entry of each parameter."""
-    return {
+def of_cosmologies(results: Sequence[Findings], latex: bool = False) -> Table:
+    """With a column for each result that quotes a cosmology."""
+    columns = {
         title: {
-            f"${own.labels[name]}$" if latex else name + _unit(name): interval(constraint, latex)
-            + "*" * (name in own.mostly_prior)
-            for name, constraint in own.constraints.items()
+            f"${cosmology.labels[name]}$" if latex else name + _unit(name): (
+                interval(constraint, latex) + "*" * (name in cosmology.mostly_prior)
+            )
+            for name, constraint in cosmology.constraints.items()
         }
         for title, result in named(results).items()
-        if (own := result.cosmology) and own.constraints
+        if (cosmology := result.cosmology) and cosmology.constraints
     }
-
-
-def cosmology_frame(results: Sequence["Result"], latex: bool = False) -> pd.DataFrame:
-    return pd.DataFrame(cosmology_cells(results, latex)).fillna("--" if latex else "–")
+    titles, dash = (
+        [title for column in columns.values() for title in column],
+        "--" if latex else "–",
+    )
+    return Table(
+        [*columns], {t: [column.get(t, dash) for column in columns.values()] for t in titles}
+    )
 
 
 def _unit(name: str) -> str:
     return f" [{PARAMETERS[name].unit}]" if name in PARAMETERS and PARAMETERS[name].unit else ""
-
-
-def aligned(frame: pd.DataFrame) -> list[str]:
-    table = [["", *frame], *frame.itertuples(name=None)]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
 
 
 def paragraphs(lines: Sequence[str]) -> str:
@@ -208,46 +243,29 @@ def escaped(text: str) -> str:
     return "{" + text.translate(_LATEX) + "}"
 
 
-def as_text(results: Sequence["Result"], columns: Summaries, rows: Rows = None) -> str:
-    frames = [own for own in (as_frame(columns, rows), cosmology_frame(results)) if not own.empty]
-    lines = [line for frame in frames for line in ["", *aligned(frame)]]
-    return "\n".join(notes(results, columns) + lines + [LEGEND] * bool(frames))
+def as_text(results: Sequence[Findings], columns: Summaries, rows: Rows = None) -> str:
+    both = [table for table in (of_tracers(columns, rows), of_cosmologies(results)) if table.body]
+    lines = [line for table in both for line in ["", *table.lines]]
+    return "\n".join(notes(results, columns) + lines + [LEGEND] * bool(both))
 
 
-def as_latex(results: Sequence["Result"], columns: Summaries, rows: Rows = None) -> str:
+def as_latex(results: Sequence[Findings], columns: Summaries, rows: Rows = None) -> str:
     """A table of the tracers, and one of the cosmologies."""
 
-    def table(
-        names: Iterable[str], body: Mapping[str, list[str]], owners: Mapping[str, Any]
-    ) -> str:
-        found = [(result.name, each) for result in results for each in result.general_problems]
-        found += [(name, each) for name, own in owners.items() for each in own.problems]
-        remarks = [
-            f"{name}: {each.sentence.partition(':')[0].capitalize()}"
-            + (", but quoted by request." if each.allowed else ".")
-            for name, each in found
+    def with_remarks(table: Table, owners: Mapping[str, Any]) -> str:
+        problems = [(result.name, problem) for result in results for problem in result.policy.own]
+        problems += [
+            (name, problem) for name, owner in owners.items() for problem in owner.problems
         ]
-        remarks += ["* Mostly its prior."] * any(
-            "*" in cell for own in body.values() for cell in own
-        )
-        return tabular(["Parameter", *map(escaped, names)], body, remarks)
+        remarks = [
+            f"{name}: {problem.sentence.partition(':')[0].capitalize()}"
+            + (", but quoted by request." if problem.allowed else ".")
+            for name, problem in problems
+        ]
+        has_star = any("*" in entry for entries in table.body.values() for entry in entries)
+        table = table._replace(header=[*map(escaped, table.header)])
+        return table.latex("Parameter", remarks + ["* Mostly its prior."] * has_star)
 
-    tables = [table(columns, cells(columns, rows, latex=True), columns)] if columns else []
-    if cosmologies := {
-        name: own.cosmology for name, own in named(results).items() if own.cosmology
-    }:
-        frame = cosmology_frame(results, latex=True)
-        body = {name: entries for name, *entries in frame.itertuples(name=None)}
-        tables.append(table(frame, body, cosmologies))
-    return "\n".join(tables)
-
-
-def tabular(header: list[str], body: Mapping[str, list[str]], remarks: list[str]) -> str:
-    """The `header` and the `body` are LaTeX already, and the `remarks` are plain text."""
-    head, *rows = (
-        " & ".join(row) + r" \\" for row in [header, *([name, *own] for name, own in body.items())]
-    )
-    footer = [rf"\multicolumn{{{len(header)}}}{{l}}{escaped(each)} \\" for each in remarks]
-    begin = r"\begin{tabular}{l" + "c" * (len(header) - 1) + "}"
-    lines = [begin, r"\hline", head, r"\hline", *rows, r"\hline", *footer, r"\end{tabular}", ""]
-    return "\n".join(lines)
+    cosmologies = {name: r.cosmology for name, r in named(results).items() if r.cosmology}
+    both = (of_tracers(columns, rows, True), columns), (of_cosmologies(results, True), cosmologies)
+    return "\n".join(with_remarks(table, owners) for table, owners in both if owners)

@@ -1,0 +1,187 @@
+"""A fit's distances, compressed for a cosmology: a Gaussian, or a grid for a weak detection."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import block_diag, sqrtm
+from scipy.special import logsumexp
+
+from cobaya_bisq.arrays import Array
+from cobaya_bisq.checks.detection import sharing_r_d
+from cobaya_bisq.checks.policy import Problem
+from cobaya_bisq.cosmology.distance_files import Quantity
+from cobaya_bisq.errors import BisqError
+from cobaya_bisq.model.tracer import Tracer
+from cobaya_bisq.result.result import Result
+
+# ∂ ln(quantity) / ∂ ln(α_iso, α_AP, fσ8)
+_POWERS = {"DV": (1, 0, 0), "DM": (1, -1 / 3, 0), "DH": (1, 2 / 3, 0), "f_": (0, 0, 1)}
+_GRID_STEP, _GRID_DRAWS = 0.003, 400  # in ln r_d; and draws of the other parameters
+
+
+class Exported(NamedTuple):
+    """One geometry of one result. Its `ruler` is "rd" or "rlp"."""
+
+    result: Result
+    tracer: Tracer
+    ruler: str = "rd"
+
+    def __str__(self) -> str:
+        return str(self.result.prefix) + f" ({self.tracer.prefix})" * bool(self.tracer.prefix)
+
+    @property
+    def sharing(self) -> list[Tracer]:
+        return [t for t in self.result.configuration.tracers if t.geometry == self.tracer.geometry]
+
+    @property
+    def is_anisotropic(self) -> bool:
+        return self.result.configuration.posterior.measures_alpha_ap(self.tracer)
+
+    @property
+    def problems(self) -> list[Problem]:
+        """Those that bear on its distances."""
+        policy = self.result.summaries[self.tracer.prefix].policy
+        return policy.bearing_on(f"DV_over_{self.ruler}", *["alpha_ap"] * self.is_anisotropic)
+
+    @property
+    def is_weak(self) -> bool:
+        """Whether it lacks a detection, and has a likelihood of r_d to give all the same."""
+        priors, r_d = self.result.configuration.priors, self.tracer.name("r_d")
+        is_free = r_d in priors.sampled.keys() - priors.used and not priors.late
+        return is_free and any(p.name == "no_detection" and not p.allowed for p in self.problems)
+
+    def quantity(self, kind: str) -> Quantity:
+        name = kind if kind == "f_sigma8" else f"{kind}_over_{self.ruler}"
+        return Quantity.of(self.tracer.z, name, str(self))
+
+    def columns(self) -> list[tuple[Quantity, Array]]:
+        """Each quantity at each row of the result. NaN where a row lacks the ruler."""
+        rows, tracer = self.result.columns, self.tracer
+        d_v = rows[tracer.name(f"DV_over_{self.ruler}")]
+        if self.ruler == "rlp":
+            d_v = np.where(rows[tracer.name("has_feature")] > 0, d_v, np.nan)
+        values = [("DV", d_v)]
+        if self.is_anisotropic and (fiducial := tracer.fiducial):
+            alpha_ap = self.result.configuration.inputs_at(rows)[tracer.name("alpha_ap")]
+            values = [
+                (kind, d_v * distance / fiducial.D_V * alpha_ap ** _POWERS[kind][1])
+                for kind, distance in (("DM", fiducial.D_M), ("DH", fiducial.D_H))
+            ]
+        values += [
+            ("f_sigma8", rows[t.name("f_sigma8")]) for t in self.sharing if t.has("f_sigma8")
+        ]
+        return [(self.quantity(kind), column) for kind, column in values]
+
+    def grid(self, systematic: float = 0.0) -> Array:
+        """Rows of D_V over the ruler and its likelihood, with all else marginalised.
+
+        Each posterior draw of the other parameters gives the likelihood over its own integral under
+        the prior of r_d, and their mean is the marginal likelihood (Gelfand & Smith 1990).
+        """
+        tracer, name = self.tracer, self.tracer.name("r_d")
+        part = self.result.configuration.posterior.part_of(tracer.prefix)
+        low, high = part.priors.limits[name]
+        r_d = np.geomspace(high, low, 2 + int(np.log(high / low) / _GRID_STEP))
+        draws, inputs = self.result.draws(_GRID_DRAWS), part.of_terms(part.terms).priors.sampled
+        logarithms = part.log_likelihood(**{n: draws[n][:, None] for n in inputs} | {name: r_d})
+        log_prior = part.priors.sampled[name].log_density(r_d) + np.log(r_d)
+        logarithms -= logsumexp(logarithms + log_prior, axis=1, keepdims=True)
+        likelihood = np.exp(logarithms).mean(axis=0)
+        ruler = r_d
+        if self.ruler == "rlp":
+            ruler = r_d * np.median(draws[tracer.name("r_lp")] / draws[name])
+        if systematic:
+            kernel = np.exp(-0.5 * (np.log(r_d / r_d[:, None]) / systematic) ** 2)
+            likelihood = kernel @ likelihood / kernel.sum(axis=1)
+        assert tracer.fiducial is not None
+        return np.c_[tracer.fiducial.D_V / ruler, likelihood / likelihood.max()]
+
+
+class Moments(NamedTuple):
+    """The mean and covariance of `quantities`, and the geometry that each belongs to."""
+
+    owners: list[Exported]
+    quantities: list[Quantity]
+    means: Array
+    covariance: Array
+
+    @classmethod
+    def of(cls, chosen: Sequence[Exported]) -> "Moments":
+        """Separate results are independent."""
+        results = dict.fromkeys(geometry.result for geometry in chosen)
+        parts = [_of_one([g for g in chosen if g.result is result]) for result in results]
+        return cls(
+            [owner for part in parts for owner in part.owners],
+            [quantity for part in parts for quantity in part.quantities],
+            np.concatenate([part.means for part in parts]),
+            block_diag(*(part.covariance for part in parts)),
+        )
+
+    def with_systematic(self, errors: Sequence[float], is_common: bool) -> "Moments":
+        """With these relative errors of α_iso and α_AP, in each sample apart or in all alike."""
+        shifts = self._slopes()[:, : len(errors)] * errors
+        is_linked = np.array([[is_common or a == b for a in self.owners] for b in self.owners])
+        return self._replace(covariance=self.covariance + is_linked * (shifts @ shifts.T))
+
+    def with_correlations(self, pairs: Mapping[frozenset[Exported], float]) -> "Moments":
+        """With each pair's α_iso so correlated, and likewise their α_AP and their fσ8."""
+        covariance = self.covariance.copy()
+        for (first, second), correlation in pairs.items():
+            (rows, left), (columns, right) = self._factor(first), self._factor(second)
+            covariance[np.ix_(rows, columns)] = correlation * left @ right.T
+            covariance[np.ix_(columns, rows)] = correlation * right @ left.T
+        errors = np.sqrt(covariance.diagonal())
+        if pairs and np.linalg.eigvalsh(covariance / np.outer(errors, errors))[0] < 1e-6:
+            raise BisqError("No covariance has all these correlations at once. Lower them.")
+        return self._replace(covariance=covariance)
+
+    def _slopes(self) -> Array:
+        return self.means[:, None] * [_POWERS[name[:2]] for _, name in self.quantities]
+
+    def _factor(self, owner: Exported) -> tuple[list[int], Array]:
+        """Its rows, and their errors from three unit normals, one nearest to each of _POWERS."""
+        rows = [row for row, other in enumerate(self.owners) if other == owner]
+        slopes = self._slopes()[rows]
+        back = np.linalg.pinv(slopes)
+        covariance = back @ self.covariance[np.ix_(rows, rows)] @ back.T
+        errors = np.sqrt(covariance.diagonal().clip(1e-30))
+        correlation = covariance / np.outer(errors, errors)
+        np.fill_diagonal(correlation, 1)
+        return rows, slopes * errors @ sqrtm(correlation).real
+
+
+def _of_one(chosen: list[Exported]) -> Moments:
+    """Of one result. Tracers that are tied count once."""
+    result, owners, quantities, columns = chosen[0].result, [], list[Quantity](), list[Array]()
+    for geometry in chosen:
+        for quantity, values in geometry.columns():
+            if not any(
+                quantity == known and np.allclose(values, column, 1e-6, equal_nan=True)
+                for known, column in zip(quantities, columns, strict=True)
+            ):
+                owners.append(geometry)
+                quantities.append(quantity)
+                columns.append(values)
+    is_whole = np.isfinite(columns).all(axis=0)
+    draws, weights = np.array(columns)[:, is_whole], result.columns["weight"][is_whole]
+    logarithms = np.atleast_2d(np.cov(np.log(draws.clip(1e-3)), aweights=weights))
+    errors = np.sqrt(logarithms.diagonal())
+    if errors.min() < 1e-7:
+        raise BisqError(
+            f"{result.prefix}: a distance has no error, since r_d is fixed. Give it a prior."
+        )
+    if np.linalg.eigvalsh(logarithms / np.outer(errors, errors))[0] < 1e-3:
+        posterior = result.configuration.posterior
+        tied = [e.tracer.prefix for e in chosen if len(sharing_r_d(posterior, e.tracer.prefix)) > 1]
+        raise BisqError(
+            f"{result.prefix}: some distances are tied to each other, so their covariance is "
+            "singular. "
+            + (
+                f"Give {', '.join(tied)} one `z_eff`, or choose one with --samples."
+                if tied
+                else "Untie r_d and alpha_ap."
+            )
+        )
+    means = np.average(draws, axis=1, weights=weights)
+    return Moments(owners, quantities, means, np.atleast_2d(np.cov(draws, aweights=weights)))

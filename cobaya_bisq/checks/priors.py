@@ -1,0 +1,127 @@
+"""Where a prior, and not the data, sets a value or its error. All draws are of equal weight."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from cobaya_bisq.arrays import Array, Columns
+from cobaya_bisq.checks.policy import COSMOLOGY, CURVES, Problem
+from cobaya_bisq.cosmology.emulator import Emulation
+from cobaya_bisq.model.parameters import ANISOTROPIC, RULERS, SCALES, flag_of
+from cobaya_bisq.model.priors import Priors
+from cobaya_bisq.model.tracer import Tracer
+
+# Either limit lets a prior take about a tenth off an error. A Gaussian that is cut off at 1.5σ
+# loses that much, and has this share within a quarter of a σ of the cut.
+_EDGE_SHARE, _EDGE_STEP = 0.033, 0.25
+_PRIOR_NARROWING, _PRIOR_SHIFT = 1.1, 0.3  # of a width, and of a mean in σ
+_MOST_LOG_WEIGHT = 4.0  # stray draws far out in a prior would otherwise take all the weight
+_FEWEST_DRAWS = 20
+
+
+def problems_of_tracer(tracer: Tracer, priors: Priors, draws: Columns) -> Iterator[Problem]:
+    spoilt = (CURVES, COSMOLOGY)
+    r_d = tracer.name("r_d")
+    if tracer.has("r_d") and not tracer.has_cosmology and not priors.sampled_dependencies(r_d):
+        yield Problem(
+            "narrow_prior",
+            f"NARROW PRIOR: {r_d} is fixed, so the fit measures no distance, and the errors of its "
+            "scales leave that out. Give it a wide prior.",
+            (*RULERS, *spoilt),
+        )
+    for base, withheld in (("r_d", RULERS), ("alpha_ap", ANISOTROPIC), ("amplitude", ())):
+        is_input = tracer.has(base) and tracer.name(base) not in tracer.implied
+        for name in sorted(priors.sampled_dependencies(tracer.name(base))) if is_input else ():
+            below, above = _shares_at_edges(priors, draws, name)
+            if base == "amplitude" and not priors.sampled[name].low:
+                below = 0.0  # zero is no edge
+            if min(below, above) > _EDGE_SHARE or (withheld and _is_narrowed(priors, draws, name)):
+                if withheld:
+                    fix = " For an isotropic fit, fix it." * (base == "alpha_ap")
+                    sentence = f"NARROW PRIOR: that of {name} sets its error. Widen it.{fix}"
+                    yield Problem("narrow_prior", sentence, (*withheld, *spoilt))
+            elif max(below, above) > _EDGE_SHARE:
+                side, end = ("lower", np.min) if below > above else ("upper", np.max)
+                yield Problem(
+                    "prior_edge",
+                    f"AT A PRIOR'S EDGE: the posterior of {name} is cut off at its {side} end, "
+                    f"near {end(draws[name]):.4g}, which moves the rulers and shrinks their "
+                    "errors. Widen that prior.",
+                    (*RULERS, *spoilt),
+                )
+    for name, prior in priors.late.items():
+        for base in [base for base in RULERS if tracer.name(base) in prior.arguments]:
+            values, log_prior = draws[tracer.name(base)], prior(draws, len(draws["weight"]))
+            moved = [draws | {tracer.name(base): shifted} for shifted in _stepped(values)]
+            is_cut = max(np.isinf(prior(m, len(values))).mean() for m in moved) > _EDGE_SHARE
+            if is_cut or _is_reshaped(values, log_prior):
+                sentence = f"NARROW PRIOR: `prior: {name}` sets the error of {base}. Widen it."
+                yield Problem("narrow_prior", sentence, (*RULERS, *spoilt))
+
+
+def problems_of_cosmology(priors: Priors, draws: Columns) -> Iterator[Problem]:
+    """Of the emulator's parameters. That of the neutrinos' mass is a physical bound."""
+    for name in sorted(priors.sampled_dependencies(*{*Emulation.inputs} - {"m_nu"})):
+        below, above = _shares_at_edges(priors, draws, name)
+        if max(below, above) > _EDGE_SHARE:
+            yield Problem(
+                "prior_edge",
+                f"AT A PRIOR'S EDGE: the posterior of {name} is cut off at its "
+                f"{'lower' if below > above else 'upper'} end, so these data alone do not measure "
+                "the cosmology. Add other redshifts, widen that prior, or give a Gaussian one.",
+                (COSMOLOGY,),
+            )
+
+
+def prior_share(tracer: Tracer, base: str, before: Columns, after: Columns) -> float:
+    """Roughly how much of a variance the priors set, from draws without data and with them."""
+    name, flag = tracer.name(base), flag_of(base)
+    widths = []
+    for draws in (before, after):
+        has = draws[tracer.name(flag)] > 0 if flag else np.ones(len(draws[name]), bool)
+        if has.sum() < _FEWEST_DRAWS:
+            return 0.0
+        # A scale over r_d belongs to the shape alone, whose prior is far narrower than r_d's.
+        values, r_d = draws[name][has], np.broadcast_to(tracer.value(draws, "r_d"), has.shape)[has]
+        of_shape = half_width(values / r_d) * np.median(r_d) if base in SCALES else 0.0
+        widths.append((half_width(values), of_shape))
+    (prior, shape_prior), (posterior, shape_posterior) = widths
+    share = (posterior / prior) ** 2 if prior else 0.0
+    if shape_prior > 1e-6 and posterior:
+        of_shape = shape_posterior / shape_prior * min(shape_posterior / posterior, 1)
+        share = max(share, of_shape**2)
+    return share
+
+
+def half_width(values: Array) -> float:
+    """Half of the 68% interval."""
+    return float(np.ptp(np.quantile(values, [0.1587, 0.8413])) / 2)
+
+
+def _stepped(values: Array) -> tuple[Array, Array]:
+    step = _EDGE_STEP * half_width(values)
+    return values - step, values + step
+
+
+def _shares_at_edges(priors: Priors, draws: Columns, name: str) -> list[float]:
+    """How many draws a small step down, or up, would take out of what the priors allow."""
+    priors, count = priors.bounding(name), len(draws[name])
+    moved = (priors.completed(draws | {name: values}, count) for values in _stepped(draws[name]))
+    return [float(np.isinf(priors.log_density(values, count)).mean()) for values in moved]
+
+
+def _is_narrowed(priors: Priors, draws: Columns, name: str) -> bool:
+    external = (
+        priors.external[prior](draws, len(draws[name])) for prior in priors.bearing_on(name)
+    )
+    return _is_reshaped(draws[name], priors.sampled[name].log_density(draws[name]) + sum(external))
+
+
+def _is_reshaped(values: Array, log_prior: Array) -> bool:
+    """Whether the draws would widen or move if this prior were flat."""
+    weights = np.exp(np.minimum(np.median(log_prior) - log_prior, _MOST_LOG_WEIGHT))
+    mean = np.average(values, weights=weights)
+    width = np.sqrt(np.average((values - mean) ** 2, weights=weights))
+    return bool(
+        width > _PRIOR_NARROWING * values.std() or abs(mean - values.mean()) > _PRIOR_SHIFT * width
+    )

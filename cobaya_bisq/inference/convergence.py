@@ -1,0 +1,138 @@
+"""Whether a set of samples is good enough to quote, and its Monte Carlo errors."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import eigvalsh
+
+from cobaya_bisq.arrays import Array, Columns, Indices
+from cobaya_bisq.inference.weighted import HEAVIEST_TAIL, effective_size, pareto_shape
+
+_BLOCKS = 60  # of a Markov chain, each far longer than its memory once it has converged
+
+
+@dataclass(frozen=True)
+class Convergence:
+    converged: bool
+    n_rows: int
+    n_effective: float
+
+    def __str__(self) -> str:
+        if self.converged:
+            return f"Converged: {self.figures}."
+        return f"NOT CONVERGED: {self.figures}. {self.remedy}"
+
+    @property
+    def figures(self) -> str:
+        raise NotImplementedError
+
+    @property
+    def remedy(self) -> str:
+        raise NotImplementedError
+
+    @staticmethod
+    def error_of_mean(values: Array, weights: Array) -> float:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class ImportanceConvergence(Convergence):
+    """`target` is the effective size that was asked for."""
+
+    target: float
+    pareto_shape: float
+    log_evidence: float | None = None
+    log_evidence_error: float | None = None
+    n_draws: int | None = None
+
+    @classmethod
+    def of(cls, rows: Columns, names: list[str], target: float) -> "ImportanceConvergence":
+        """From the rows alone. Those that repeat a parameter's value are one draw of it."""
+        weights = rows["weight"]
+        merged = [np.bincount(_draw_of_each(rows[name]), weights) for name in names]
+        size, tail = min(map(effective_size, merged or [weights])), pareto_shape(weights)
+        return cls(size >= target and tail < HEAVIEST_TAIL, len(weights), size, target, tail)
+
+    @property
+    def figures(self) -> str:
+        return (
+            f"{self.n_effective:.0f} effective samples (target {self.target:g}) in {self.n_rows} "
+            f"rows, whose weights have a Pareto shape of {self.pareto_shape:.2f} "
+            f"(limit {HEAVIEST_TAIL})"
+        )
+
+    @property
+    def remedy(self) -> str:
+        return "Run it again with a higher `max_draws`, or with `sampler: {mcmc: }`."
+
+    @staticmethod
+    def error_of_mean(values: Array, weights: Array) -> float:
+        """As for independent draws, of which repeated rows are one."""
+        return _error(values, weights, _draw_of_each(values))
+
+
+@dataclass(frozen=True)
+class MarkovConvergence(Convergence):
+    """`target` is the R−1 that was asked for."""
+
+    target: float
+    r_minus_1: float | None
+    n_chains: int
+
+    @classmethod
+    def of(
+        cls, chains: list[Columns], rows: Columns, names: list[str], target: float
+    ) -> "MarkovConvergence":
+        """From the whole `chains` as Cobaya judges them, and the `rows` left after the burn-in."""
+        tables = [np.column_stack([chain[name] for name in ["weight", *names]]) for chain in chains]
+        if len(tables) == 1:
+            r_minus_1 = _r_minus_1(np.array_split(tables[0], 5)[1:])
+        else:
+            r_minus_1 = _r_minus_1([table[len(table) // 2 :] for table in tables])
+        weights = rows["weight"]
+        size = min(
+            np.cov(values, aweights=weights) / max(cls.error_of_mean(values, weights) ** 2, 1e-300)
+            for values in (rows[name] for name in names)
+        )
+        # Cobaya's own cuts fall a few rows away from these.
+        converged = r_minus_1 is not None and r_minus_1 < 1.2 * target
+        return cls(converged, len(weights), float(size), target, r_minus_1, len(chains))
+
+    @property
+    def figures(self) -> str:
+        measured = "not yet measured" if self.r_minus_1 is None else f"= {self.r_minus_1:.3g}"
+        return (
+            f"R−1 {measured} (target {self.target:g}), {self.n_rows} rows in {self.n_chains} "
+            f"chain{'s' * (self.n_chains > 1)}"
+        )
+
+    @property
+    def remedy(self) -> str:
+        return "Resume the chain, or run it again if it has lost rows."
+
+    @staticmethod
+    def error_of_mean(values: Array, weights: Array) -> float:
+        """From the scatter between long stretches of the chain."""
+        return _error(values, weights, np.arange(len(values)) * _BLOCKS // len(values))
+
+
+def _draw_of_each(values: Array) -> Indices:
+    return np.unique(values, return_inverse=True)[1]
+
+
+def _error(values: Array, weights: Array, independent: Indices) -> float:
+    departures = weights * (values - np.average(values, weights=weights))
+    return float(np.linalg.norm(np.bincount(independent, departures)) / weights.sum())
+
+
+def _r_minus_1(pieces: list[Array]) -> float | None:
+    """Gelman and Rubin's, in the worst direction, of tables of a weight and the parameters."""
+    if min(map(len, pieces)) < 2:
+        return None
+    means = np.array([np.average(p[:, 1:], axis=0, weights=p[:, 0]) for p in pieces])
+    spreads = [np.atleast_2d(np.cov(p[:, 1:].T, aweights=p[:, 0])) for p in pieces]
+    within = np.average(spreads, axis=0, weights=[len(piece) for piece in pieces])
+    try:
+        return float(eigvalsh(np.atleast_2d(np.cov(means.T)), within)[-1])
+    except np.linalg.LinAlgError:  # a parameter has not moved
+        return None

@@ -1,1 +1,0 @@
-"""From a Cobaya input to a posterior, without building a Cobaya model."""

@@ -1,0 +1,268 @@
+"""The options of a theory, and of each of its samples."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from cobaya_bisq.errors import BisqError
+from cobaya_bisq.options import Options, Positive, Text, option
+from cobaya_bisq.physics.background import FIDUCIALS, Fiducial
+
+
+def _identifier(prefix: str) -> str:
+    if not (prefix.isidentifier() and prefix.isascii()):
+        raise ValueError("a prefix is made of letters, digits and _, and starts with a letter")
+    return prefix
+
+
+Identifier = Annotated[str, AfterValidator(_identifier)]
+
+
+def prefixed(prefix: str | None, name: str) -> str:
+    return f"{prefix}_{name}" if prefix else name
+
+
+def _fiducial(value: Any) -> Fiducial:
+    if isinstance(value, dict):
+        return Fiducial.parse(value)
+    if isinstance(value, str) and value.lower() in FIDUCIALS:
+        return Fiducial.parse(FIDUCIALS[value.lower()])
+    raise ValueError(f"give {', '.join(FIDUCIALS)} or {{Omega_m, h, r_drag}}")
+
+
+def _without_bin(tracer: Any) -> Any:
+    """LRG2 is LRG, and LRG3+ELG1 is LRG+ELG."""
+    return re.sub(r"[\d ]", "", tracer).upper() if isinstance(tracer, str) else tracer
+
+
+DesiTracer = Annotated[
+    Literal["BGS", "LRG", "LRG+ELG", "ELG", "QSO"], BeforeValidator(_without_bin)
+]
+
+
+_Sample = Annotated[dict[str, Any], BeforeValidator(lambda options: options or {})]
+
+
+class TracerOptions(Options):
+    """What may differ between redshift bins or tracers."""
+
+    model: Literal["anisotropic", "isotropic", "paper"] = option(
+        "anisotropic",
+        "anisotropic; isotropic (one sigma, no beta or alpha_ap), which a monopole alone gets "
+        "unless you say otherwise; or paper (isotropic with flat weights, as in Paranjape & Sheth)",
+    )
+    reconstruction: Literal["none", "recsym", "reciso"] | None = option(
+        None, "the data's convention, none, recsym or reciso, which multipoles need"
+    )
+    smoothing: Positive | None = option(
+        None, "the smoothing length of the reconstruction in Mpc/h, which reciso needs"
+    )
+    fiducial: Annotated[Fiducial, BeforeValidator(_fiducial)] | None = option(
+        None,
+        "the flat cosmology that turned redshifts into separations, for distances: "
+        "boss, desi or {Omega_m, h, r_drag in Mpc}",
+    )
+    z_eff: Positive | None = option(None, "the sample's effective redshift")
+    bias: Positive | None = option(
+        None,
+        "the tracer's linear bias, which centres the prior of mode_coupling "
+        "(default: that of the tracers which surveys use at z_eff)",
+    )
+
+    anisotropic_shift: bool = option(
+        True, "whether mode coupling shifts the feature more along the line of sight than across it"
+    )
+
+    growth: bool = option(False, "whether to measure f_sigma8, from data before reconstruction")
+    full_shape: bool | None = option(
+        None,
+        "whether the cosmology sets the shape of ξ_lin too, and not only the distances "
+        "(default: wherever that is unbiased)",
+    )
+
+    fingers_of_god: bool | None = option(
+        None,
+        "whether the smooth part of the spectrum has Fingers of God, and is neither smeared nor "
+        "dilated, as in DESI's model (default: true with desi_tracer or `broadband: desi`)",
+    )
+    desi_tracer: DesiTracer | None = option(
+        None, "DESI's baseline model, with the priors of BGS, LRG, LRG+ELG, ELG or QSO"
+    )
+
+    @property
+    def has_fingers(self) -> bool:
+        return bool(self.desi_tracer if self.fingers_of_god is None else self.fingers_of_god)
+
+    @property
+    def is_anisotropic(self) -> bool:
+        return self.model == "anisotropic"
+
+    @property
+    def is_nonlinear(self) -> bool:
+        """Whether the model has mode coupling, which DESI's baseline lacks."""
+        return self.reconstruction == "none" and self.model != "paper" and not self.desi_tracer
+
+    @property
+    def has_two_shifts(self) -> bool:
+        return self.is_nonlinear and self.is_anisotropic and self.anisotropic_shift
+
+    @property
+    def has_density_bias(self) -> bool:
+        """Fingers of God take its place. It would grow without bound where nothing is smeared."""
+        return self.is_nonlinear and not self.has_fingers
+
+    @property
+    def has_velocity_bias(self) -> bool:
+        return self.has_density_bias and self.is_anisotropic
+
+    @property
+    def has_growth(self) -> bool:
+        return self.growth and self.reconstruction == "none" and self.is_anisotropic
+
+    @property
+    def has_multipoles(self) -> bool:
+        return self.reconstruction is not None or self.model == "paper"
+
+    def check(self) -> Self:
+        if self.reconstruction == "reciso" and self.is_anisotropic and not self.smoothing:
+            raise ValueError("`reconstruction: reciso` needs `smoothing` in Mpc/h (BOSS: 15)")
+        if (self.fiducial or self.bias) and self.z_eff is None:
+            raise ValueError("`fiducial` and `bias` need `z_eff`, the sample's effective redshift")
+        if self.desi_tracer and self.reconstruction is None:
+            raise ValueError("`desi_tracer` needs `reconstruction`; DESI's own is recsym")
+        return self
+
+
+class ModelOptions(TracerOptions):
+    basis: Text = option(
+        "default", "a shipped basis (default, lcdm, bao9, bao6, paper) or the path of a basis file"
+    )
+    spectrum: Text = option(
+        "free",
+        "where ξ_lin comes from: free weights; a cosmology, through the emulator or Cobaya's "
+        "boltzmann code; or the path of a table of P(k) or ξ(r)",
+    )
+    sound_horizon: Positive | None = option(
+        None, "that of the table, in its own unit of length, unless a comment says r_drag = ..."
+    )
+    weights: Literal["sampled", "marginalised"] = option(
+        "sampled", "sampled, which serves any likelihood, or marginalised, which is much faster"
+    )
+    weight_prior: Annotated[float, Field(ge=0, allow_inf_nan=False)] | Literal["flat"] | None = (
+        option(
+            None,
+            "the width of the prior's smooth block, in units of the training bank's: 0 (the "
+            "reference template), any width, or flat (default: the basis's own, which is 1 for "
+            "`default` and 3 for the other shipped ones; flat for `model: paper`)",
+        )
+    )
+    features: bool = option(
+        True, "whether to allow oscillating features, if the basis's prior has a block for them"
+    )
+    sample_features: bool = option(
+        True,
+        "whether sampled weights have a parameter for each mode of the features too; if not, those "
+        "are drawn (default: true, but false under mcmc if XiLikelihoods alone use the weights)",
+    )
+    prefix: Identifier | None = option(
+        None, "put before every parameter and result, to tell this instance from others"
+    )
+    samples: dict[Identifier, _Sample] | None = option(
+        None,
+        "several samples, as {prefix: {z_eff: ...}}; each may set the options from model to "
+        "desi_tracer, and those of a likelihood",
+    )
+    shared_shape: bool = option(False, "whether `samples` share one set of weights")
+    shared_geometry: bool | dict[Identifier, tuple[Identifier, ...]] | None = option(
+        None,
+        "whether `samples` share their distances and their shape, as two halves of the sky do; "
+        "or groups that do, as {prefix: [samples]}",
+    )
+    seed: int = option(0, "the seed of the draws of marginalised weights")
+
+    @model_validator(mode="after")
+    def _samples_are_valid(self) -> Self:
+        for name in ("shared_shape", "shared_geometry"):
+            if getattr(self, name) and not self.samples:
+                raise ValueError(f"`{name}` needs `samples`, the samples that share it")
+        tracers, places = self.by_tracer(), dict[str, object]()
+        if isinstance(self.shared_geometry, dict):
+            listed = [sample for group in self.shared_geometry.values() for sample in group]
+            names = [*self.shared_geometry, *tracers]
+            if len(set(listed) & tracers.keys()) < len(listed) or len(set(names)) < len(names):
+                raise ValueError(
+                    f"`shared_geometry` may list each of {', '.join(tracers)} once, in groups "
+                    "with names of their own"
+                )
+        for prefix, tracer in tracers.items():
+            place = tracer.z_eff, tracer.fiducial
+            if places.setdefault(self.geometry_of(prefix), place) != place:
+                raise ValueError(
+                    "samples that share a geometry need one `z_eff` and one `fiducial`"
+                )
+            if tracer.has_fingers and self.width == "flat":
+                raise ValueError("Fingers of God need a weight prior, whose smooth part they damp")
+            if self.width == "flat" and (tracer.growth or self.spectrum != "free"):
+                raise ValueError("flat weights go with neither `growth` nor another `spectrum`")
+        return self
+
+    @property
+    def has_cosmology(self) -> bool:
+        return self.spectrum in ("emulator", "boltzmann")
+
+    @property
+    def table(self) -> Path | None:
+        is_named = self.has_cosmology or self.spectrum == "free"
+        return None if is_named else Path(self.spectrum).expanduser().absolute()
+
+    def shape_of(self, sample: str) -> str:
+        """The prefix of a sample's weights."""
+        return self.prefix or "" if self.shared_shape else self.geometry_of(sample)
+
+    def geometry_of(self, sample: str) -> str:
+        """The prefix of a sample's distances and scales."""
+        if isinstance(self.shared_geometry, dict):
+            return next((n for n, group in self.shared_geometry.items() if sample in group), sample)
+        return self.prefix or "" if self.shared_geometry else sample
+
+    @property
+    def width(self) -> float | Literal["flat"] | None:
+        """None stands for the basis's own."""
+        is_flat = self.weight_prior is None and self.model == "paper"
+        return "flat" if is_flat else self.weight_prior
+
+    def refuse_unused(self) -> None:
+        """An option that does nothing is most likely a mistake in another."""
+        tracers, samples = self.by_tracer(), self.samples or {}
+        conditions = {
+            "smoothing": (lambda t: t.reconstruction == "reciso", "`reconstruction: reciso`"),
+            "bias": (
+                lambda t: t.is_nonlinear,
+                "`reconstruction: none`, and not with `model: paper` or `desi_tracer`",
+            ),
+            "growth": (lambda t: t.has_growth, "`reconstruction: none` and a quadrupole"),
+            "full_shape": (lambda _: self.has_cosmology, "`spectrum: emulator` or `boltzmann`"),
+        }
+        for name, (applies, condition) in conditions.items():
+            typed = {prefix for prefix, given in samples.items() if given.get(name)}
+            users = {prefix for prefix, tracer in tracers.items() if applies(tracer)}
+            if typed - users or (getattr(self, name) and not users - typed):
+                raise BisqError(f"`{name}` has no effect here. It goes with {condition}.")
+        is_shared = self.shared_shape or self.shared_geometry is True
+        for name, is_idle, where in [
+            ("prefix", samples and not is_shared, "beside `samples`, whose names are the prefixes"),
+            ("sound_horizon", not self.table, "here. It goes with a table `spectrum`"),
+            ("weight_prior", self.table, "on a table, which is a template"),
+            ("seed", self.weights == "sampled", "on sampled weights. Seed the sampler instead"),
+        ]:
+            if is_idle and getattr(self, name):
+                raise BisqError(f"`{name}` has no effect {where}.")
+
+    def by_tracer(self) -> dict[str, TracerOptions]:
+        common = self.model_dump(include=set(TracerOptions.model_fields))
+        return {
+            prefix: TracerOptions.parse(common | given).check()
+            for prefix, given in (self.samples or {self.prefix or "": {}}).items()
+        }

@@ -1,0 +1,202 @@
+"""A tracer that sees a shape of ξ_lin: from named parameters to the physics."""
+
+import itertools
+import math
+from collections.abc import Collection
+from functools import cached_property
+
+import numpy as np
+
+from cobaya_bisq.arrays import Array, Batched
+from cobaya_bisq.basis.scales import Scales
+from cobaya_bisq.errors import BisqError
+from cobaya_bisq.model.options import TracerOptions, prefixed
+from cobaya_bisq.model.parameters import PARAMETERS, SCALES, label, shift_prior
+from cobaya_bisq.model.priors import Distribution, Params, Priors
+from cobaya_bisq.model.shape import Shape
+from cobaya_bisq.observables import Span
+from cobaya_bisq.physics.background import Universe
+from cobaya_bisq.physics.growth import quoted_variances
+from cobaya_bisq.physics.power import Distortion
+
+_MARGIN = 1.25  # how far the tabulated dilations reach beyond those that the priors allow
+
+
+class Tracer:
+    """One redshift bin or tracer, which users call a sample.
+
+    Its distances and scales take the prefix `geometry`. Of the tracers that share one, that which
+    `is_lead` stands for all. If it `has_cosmology`, that sets the inputs in `implied`.
+    """
+
+    def __init__(
+        self,
+        prefix: str,
+        options: TracerOptions,
+        shape: Shape,
+        geometry: str,
+        is_lead: bool,
+        has_cosmology: bool,
+    ) -> None:
+        self.prefix, self.options, self.shape = prefix, options, shape
+        self.geometry, self.is_lead, self.has_cosmology = geometry, is_lead, has_cosmology
+        self.r_drag, self.z = shape.prior.r_drag, options.z_eff or 0.0
+        self.smoothing = options.smoothing if options.reconstruction == "reciso" else None
+        priors = {
+            base: prior
+            for base, row in PARAMETERS.items()
+            if options.has_multipoles and row.prior and (prior := row.prior(options, shape.prior))
+        }
+        self._inputs = {base: self.name(base) for base in priors}
+        self.inputs = [*self._inputs.values()]
+        self.default_priors = {self.name(base): prior for base, prior in priors.items()}
+        # With the priors that they would have without a cosmology.
+        self.implied = {
+            self.name(base): self.default_priors.pop(self.name(base))
+            for base in ("r_d", "alpha_ap")
+            if has_cosmology and base in priors
+        }
+        self._absent = {b: row.absent for b, row in PARAMETERS.items() if row.absent is not None}
+        self._absent["r_d"] = self.r_drag
+        self._shift_slope = shift_prior(options).slope if options.has_two_shifts else 0.0
+        # The fiducial cosmology's distances and sound horizon, in Mpc/h.
+        self.fiducial = options.fiducial.distances(self.z) if options.fiducial else None
+        self.horizon = options.fiducial.r_drag * options.fiducial.h if options.fiducial else None
+        if has_cosmology and not (self.fiducial and options.has_multipoles):
+            raise BisqError(
+                "A cosmology needs each sample's `reconstruction`, its `z_eff`, and the `fiducial` "
+                "that turned its redshifts into separations."
+            )
+
+        # A chain holds no NaN, so a scale that a draw lacks is flagged and takes the prior mean's.
+        mean = np.eye(shape.prior.n_modes + 1)[-1]
+        self._stand_ins = np.nan_to_num(scales := shape.prior.scales(mean))
+        derived = self._derived(dict.fromkeys(self.inputs, 1.0), mean, scales)
+        self._outputs = {base: self.name(base) for base in PARAMETERS if base in derived}
+        self.derived_names = [*self._outputs.values()]
+        self.labels = {
+            name: label(PARAMETERS[base].latex, self._prefix_of(base))
+            for base, name in (self._inputs | self._outputs).items()
+        }
+
+    def name(self, base: str) -> str:
+        return prefixed(self._prefix_of(base), base)
+
+    def _prefix_of(self, base: str) -> str:
+        return self.geometry if PARAMETERS[base].owner == "geometry" else self.prefix
+
+    def has(self, base: str) -> bool:
+        return base in self._inputs or base in self._outputs
+
+    def value(self, params: Params, base: str) -> Batched:
+        """An input of the model. Only one that this model lacks takes a value of its own."""
+        if base not in self._inputs:
+            return self._absent[base]
+        try:
+            return params[self._inputs[base]]
+        except KeyError as name:
+            raise BisqError(f"The parameter {name} is missing from: {', '.join(params)}.") from None
+
+    def free_priors(self, priors: Priors) -> Priors:
+        """The priors of its inputs. Where a cosmology sets r_d and α_AP, they get their defaults."""
+        defaults = {name: Distribution.of(prior) for name, prior in self.implied.items()}
+        return priors.with_sampled(defaults).restricted(self.inputs)
+
+    def geometry_in(self, universe: Universe) -> dict[str, Batched]:
+        """The values of the `implied` inputs."""
+        assert self.fiducial is not None
+        (d_m, d_h, d_v), true = self.fiducial, universe.distances(self.z)
+        values = universe.r_drag * d_v / true.D_V, (true.D_H / d_h) / (true.D_M / d_m)
+        return dict(zip(self.implied, values, strict=False))
+
+    def dilation(self, params: Params) -> Batched:
+        """q: a separation in the data's coordinates, times q, is one in the basis's."""
+        return self.r_drag / self.value(params, "r_d")
+
+    def shifts(self, params: Params) -> tuple[Batched, Batched]:
+        """A_iso and A_ap of mode coupling."""
+        shift = self.value(params, "mode_coupling")
+        return shift, self._shift_slope * shift + self.value(params, "mode_coupling_ap")
+
+    def distortion(self, params: Params) -> Distortion:
+        shift, ap_shift = self.shifts(params)
+        smearing = ("sigma_perp", "sigma_par") if self.options.is_anisotropic else ("sigma",) * 2
+        return Distortion(
+            amplitude=self.value(params, "amplitude"),
+            beta=self.value(params, "beta"),
+            sigma_perp=self.value(params, smearing[0]),
+            sigma_par=self.value(params, smearing[1]),
+            # exp(A ∂/∂ln s) is a dilation, so mode coupling costs nothing to apply.
+            q=self.dilation(params) * math.e**shift,
+            alpha_ap=self.value(params, "alpha_ap") * math.e**ap_shift,
+            B_1=self.value(params, "B_1"),
+            B_v=self.value(params, "B_v"),
+            sigma_s=self.value(params, "sigma_s"),
+        )
+
+    def derived(self, params: Params, coefficients: Array, scales: Scales) -> dict[str, Batched]:
+        """The values of `derived_names`, given its shape's coefficients and their scales."""
+        values = self._derived(params, coefficients, scales)
+        return {name: values[base] for base, name in self._outputs.items()}
+
+    def _derived(self, params: Params, coefficients: Array, scales: Scales) -> dict[str, Batched]:
+        r_d, lengths = self.value(params, "r_d"), np.array(scales).T
+        exists = lengths > 0
+        apparent = np.where(exists, lengths, self._stand_ins).T * (r_d / self.r_drag)
+        values: dict[str, Batched] = dict(zip(SCALES, apparent, strict=True))
+        values["has_feature"], *_, values["has_zc"] = exists.T.astype(float)
+        if self.options.has_growth:  # fσ8 = β × bσ8
+            variance = self.value(params, "amplitude") * (coefficients @ self._variances)
+            values["f_sigma8"] = self.value(params, "beta") * np.sqrt(np.maximum(variance, 0))
+        if self.fiducial:
+            d_v, r_lp = self.fiducial.D_V, values["r_lp"]
+            # With flat weights, 0 stands in for a linear point that is missing.
+            values["DV_over_rlp"] = (
+                d_v / r_lp if self._stand_ins[0] else exists.T[0] * d_v / np.maximum(r_lp, 1)
+            )
+        return values | self.distances(params)
+
+    def distances(self, params: Params) -> dict[str, Batched]:
+        """The dilations and the distances over r_d, as far as this model has them."""
+        if not (self.fiducial and self.horizon and "r_d" in self._inputs):
+            return {}
+        (d_m, d_h, d_v), horizon, r_d = self.fiducial, self.horizon, self.value(params, "r_d")
+        values = {"alpha_iso": horizon / r_d, "DV_over_rd": d_v / r_d}
+        if "alpha_ap" in self._inputs:
+            alpha_ap = self.value(params, "alpha_ap")
+            across, along = alpha_ap ** (-1 / 3) / r_d, alpha_ap ** (2 / 3) / r_d
+            values |= {"alpha_par": horizon * along, "alpha_perp": horizon * across}
+            values |= {"DM_over_rd": d_m * across, "DH_over_rd": d_h * along}
+        return values
+
+    @cached_property
+    def _variances(self) -> Array:
+        return quoted_variances(self.shape.prior.functions, self.r_drag)
+
+    def require_model(self, distances: Collection[str] = ()) -> None:
+        """Refuse to predict data that measure these distances, unless the options allow it."""
+        if not self.options.has_multipoles:
+            raise BisqError(
+                "Multipoles need the theory's `reconstruction`: none, recsym or reciso. It sets "
+                "the smearing, and whether the feature is shifted."
+            )
+        if not self.options.is_anisotropic and set(distances) - {"DV"}:
+            raise BisqError(f"`model: {self.options.model}` has a monopole only. Set `ells: [0]`.")
+
+    def span(self, priors: Priors) -> Span:
+        """Of all distortions that these priors allow."""
+        limits = self.free_priors(priors).limits
+        for name in (self.name("r_d"), self.name("alpha_ap")):
+            if name in self.inputs and not (low := limits[name][0]) > 0:
+                raise BisqError(f"{name} must be positive, but may be {low:g}. Narrow its prior.")
+        ends = np.array([*itertools.product(*(limits[name] for name in self.inputs))])
+        corners = self.distortion(dict(zip(self.inputs, ends.T, strict=True)))
+        dilations = np.append(*corners.dilations)
+        return Span(
+            (float(dilations.min()), float(dilations.max())),
+            float(np.abs(np.append(corners.sigma_perp, corners.sigma_par)).max()),
+            self.smoothing,
+            not self.options.is_anisotropic,
+            self.options.has_fingers,
+            _MARGIN,
+        )

@@ -1,0 +1,215 @@
+"""Every setting that follows from the data, and those that the data contradict."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from cobaya_bisq.basis import SHIPPED, Basis
+from cobaya_bisq.cosmology import TERMS, CosmologyTerm
+from cobaya_bisq.cosmology.emulator import emulation_of
+from cobaya_bisq.datasets import Dataset
+from cobaya_bisq.errors import BisqError
+from cobaya_bisq.files import require_unchanged, sha256, with_checksums
+from cobaya_bisq.inference.observation import (
+    against_smooth_shape,
+    binnings,
+    broadband_of,
+    distances_in,
+)
+from cobaya_bisq.measurement import input_files
+from cobaya_bisq.model.bao import BaoModel, load_basis, load_table
+from cobaya_bisq.model.options import ModelOptions, TracerOptions
+from cobaya_bisq.options import refuse_unknown
+from cobaya_bisq.spec.kinds import COBAYA_KEYS
+from cobaya_bisq.spec.sources import Source, sources_of
+from cobaya_bisq.spec.typed import Block, Typed
+
+Files = dict[Path, str]  # with their checksums
+_FILLED_IN = (
+    *("checksums", "record", "mode_format", "sample_features", "params"),
+    *("input_params", "output_params", "version"),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Components:
+    """An input as it was `typed`, as it was `completed`, and what its blocks describe, by name.
+
+    A block that has `checksums` is a stored chain's, and is complete already.
+    """
+
+    typed: Typed
+    completed: Typed
+    declared: dict[str, BaoModel]
+    sources: dict[str, Source]
+    cosmology_terms: dict[str, CosmologyTerm]
+    files: Files
+
+    @classmethod
+    def of(cls, typed: Typed) -> Self:
+        new, sources, files = typed.copy(), dict[str, Source](), Files()
+        for name, (kind, defaults, is_modified) in new.identities.items():
+            if kind and not is_modified and (block := new.blocks(kind.role).get(name)):
+                refuse_unknown(block.keys() - COBAYA_KEYS - defaults.keys(), kind.fields)
+
+        theories, likelihoods = new.blocks("theory"), new.blocks("clustering")
+        fresh = [block for block in theories.values() if not block.get("checksums")]
+        for name, block in likelihoods.items():
+            kind, is_stored = new.identities[name].kind, block.get("checksums")
+            assert kind is not None
+            own = sources_of(name, kind, block, new.info.get("packages_path"))
+            sources |= {source.name: source for source in own}
+            files |= _tie(block, [file for source in own for file in source.files.items()])
+            for source in own if not is_stored else ():
+                if source.dataset and source.mocks is None and not source.comparison.n_mocks:
+                    source.options["n_mocks"] = source.dataset.n_mocks
+        for theory in fresh:
+            _complete_theory(theory, [*sources.values()], len(theories) == len(sources) == 1)
+
+        models, terms = {}, {}
+        for name, block in theories.items():
+            if block.get("samples"):  # as Cobaya stores them
+                block["samples"] = {prefix: own or None for prefix, own in block["samples"].items()}
+            models[name], used = _model_of(block)
+            files |= used
+        for name, block in new.blocks("cosmology").items():
+            usual = "boltzmann" if new.foreign("theory") else "emulator"
+            block["spectrum"] = block.get("spectrum") or usual
+            terms[name], used = _term_of(name, TERMS[new.identities[name].kind.name], block)  # type: ignore[union-attr]
+            files |= used
+        return cls(typed, new, models, sources, terms, files)
+
+    def reopened(self) -> Typed:
+        """The input without what was filled in, so that other options can decide it again."""
+        if not self.typed.is_stored:
+            return self.typed
+        typed = self.completed.copy()
+        for name, (kind, *_) in typed.identities.items():
+            if not kind or kind.role == "sampler":
+                continue
+            block = typed.blocks(kind.role)[name]
+            chosen = {k: v for k, v in kind.without_defaults(block).items() if k not in _FILLED_IN}
+            block.clear()
+            block |= chosen
+        for source in self.sources.values():
+            for theory in typed.blocks("theory").values():
+                for prefix in source.measurement.samples & _tracer_blocks(theory).keys():
+                    block, implied = _tracer_blocks(theory)[prefix], implied_by(source, prefix)
+                    for key in [key for key in implied if block.get(key) == implied[key]]:
+                        del block[key]
+        return typed
+
+
+def _tracer_blocks(theory: Block) -> dict[str, Block]:
+    return theory.get("samples") or {theory.get("prefix") or "": theory}
+
+
+def _tie(block: Block, files: list[tuple[Path, str]]) -> Files:
+    """Note the checksums of a block's files, which must be those that it has stored."""
+    require_unchanged(files, block.get("checksums"))
+    block["checksums"] = [checksum for _, checksum in files]
+    return dict(files)
+
+
+def _model_of(block: Block) -> tuple[BaoModel, Files]:
+    if (stored := block.get("checksums")) and "record" in block:
+        block.setdefault("anisotropic_shift", False)  # which a chain of 0.1.0 lacks
+    options = ModelOptions.pick(block)
+    path, table = Basis.locate(options.basis), options.table
+    if table and not table.is_file():
+        raise BisqError(
+            f"`spectrum` is free, emulator, boltzmann or a table, but {table} is not a file."
+        )
+    checksum = sha256(path)
+    # A stored chain finds a shipped basis by its checksum, whatever its name is now.
+    if stored and path.parent == SHIPPED and checksum != stored[0]:
+        same = ((other, stored[0]) for other in SHIPPED.glob("*.npz") if sha256(other) == stored[0])
+        path, checksum = next(same, (path, checksum))
+    files = _tie(block, [(path, checksum), *with_checksums([table] if table else [])])
+    block |= {"spectrum": str(table)} if table else {}
+    block |= {"basis": path.stem if path.parent == SHIPPED else str(path)}
+    basis = load_basis(path, checksum)
+    template = table and load_table(basis, table, files[table], options.sound_horizon)
+    return BaoModel(ModelOptions.pick(block), basis, template), files
+
+
+def _term_of(name: str, term: type[CosmologyTerm], block: Block) -> tuple[CosmologyTerm, Files]:
+    options = term.Options.pick(block)
+    basis = [Basis.locate(options.basis)] if options.spectrum == "emulator" else []
+    files = _tie(block, with_checksums(input_files(*options.paths.values()) + basis))
+    block["path"] = str(options.folder)
+    emulation = emulation_of(load_basis(basis[0], files[basis[0]])) if basis else None
+    return term(name, options, emulation), files
+
+
+def _complete_theory(theory: Block, sources: list[Source], is_alone: bool) -> None:
+    """Data of several samples name them for a theory that does not."""
+    if is_alone and len(named := sources[0].measurement.samples) > 1 and not theory.get("samples"):
+        theory["samples"] = {prefix: {} for prefix in named}
+    blocks = _tracer_blocks(theory)
+    data = {prefix: source for source in sources for prefix in source.measurement.samples}
+    data = {prefix: source for prefix, source in data.items() if prefix in blocks}
+    for prefix, source in data.items():
+        given = {k: v for k, v in [*theory.items(), *blocks[prefix].items()] if v is not None}
+        settings = implied_by(source, prefix) | given
+        blocks[prefix] |= {key: value for key, value in settings.items() if key not in given}
+        if dataset := source.dataset:
+            n_mocks = source.comparison.n_mocks
+            for sentence in contradictions(dataset, TracerOptions.pick(settings), n_mocks):
+                raise BisqError(f"{source.name}: {sentence} Leave that option out.")
+    options = ModelOptions.pick(theory)
+    options.refuse_unused()
+    _use_smooth_shape(options, blocks, data)
+
+
+def implied_by(source: Source, prefix: str) -> Block:
+    """The options of a sample's model that its data bring."""
+    implied, broadband = (
+        dict(source.dataset.theory if source.dataset else {}),
+        source.comparison.broadband,
+    )
+    if distances_in(source.measurement, prefix) == {"DV"}:
+        implied["model"] = "isotropic"
+    if any(broadband_of(broadband, key) == "desi" for key in binnings(source.measurement, prefix)):
+        implied["fingers_of_god"] = True
+    return implied
+
+
+def _use_smooth_shape(
+    options: ModelOptions, blocks: Mapping[str, Block], data: Mapping[str, Source]
+) -> None:
+    """A cosmology sets the shape wherever that is unbiased. Those samples get a lesser broadband."""
+    tracers = options.by_tracer()
+    typed = {prefix: source.comparison.broadband for prefix, source in data.items()}
+    is_safe = {
+        prefix: not against_smooth_shape(tracers[prefix], data[prefix].measurement, prefix, terms)
+        for prefix, terms in {p: () if b is None else b for p, b in typed.items()}.items()
+    }
+    for prefix, tracer in tracers.items():
+        sharing = [p for p in tracers if options.shape_of(p) == options.shape_of(prefix)]
+        is_set = tracer.full_shape
+        if options.has_cosmology and is_set is None:
+            is_set = all(is_safe.get(p) and tracers[p].full_shape is not False for p in sharing)
+            blocks[prefix]["full_shape"] = is_set
+        if (is_set or tracer.has_growth) and typed.get(prefix, ()) is None:
+            # A constant guards a cosmology against a survey's large-scale systematics. Free
+            # weights can mimic one, and with both, fσ8 would follow its prior.
+            source, powers = data[prefix], [0] if is_set else []
+            if len(samples := source.measurement.samples) == 1:
+                source.options["broadband"] = powers
+            else:
+                keyed = source.options.get("broadband") or dict.fromkeys(samples)
+                source.options["broadband"] = keyed | {prefix: powers}
+
+
+def contradictions(dataset: Dataset, options: TracerOptions, n_mocks: int | None) -> Iterator[str]:
+    known = TracerOptions.parse(dataset.theory)
+    for name, value in dataset.theory.items():
+        if (given := getattr(options, name)) not in (None, getattr(known, name)):
+            yield (
+                f"`dataset: {dataset.name}` has `{name}: {value}`, but the theory was given "
+                f"{given}."
+            )
+    if n_mocks not in (None, dataset.n_mocks):
+        yield f"`dataset: {dataset.name}` has `n_mocks: {dataset.n_mocks}`, not {n_mocks}."

@@ -1,0 +1,244 @@
+"""From the options of a likelihood of clustering to its files, and on to an Observation."""
+
+import math
+from collections.abc import Mapping
+from copy import copy
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from cobaya_bisq.basis import SHIPPED
+from cobaya_bisq.datasets import DATASETS, dataset_files
+from cobaya_bisq.errors import BisqError
+from cobaya_bisq.files import Prefix, with_checksums
+from cobaya_bisq.inference.observation import Observation
+from cobaya_bisq.inference.options import ComparisonOptions
+from cobaya_bisq.measurement import (
+    Measurement,
+    ReadOptions,
+    absolute,
+    input_files,
+    read,
+    read_mocks,
+)
+from cobaya_bisq.measurement.options import StoredReadOptions
+from cobaya_bisq.measurement.sources import is_paths
+from cobaya_bisq.observables import OBSERVABLES
+from cobaya_bisq.options import refuse_unknown
+from cobaya_bisq.spec.kinds import Kind, SourceOptions
+from cobaya_bisq.spec.typed import Block
+
+MEASUREMENT = ".measurement.npz"
+_PATHS = ("data", "covariance", "window", "window_bins")
+
+
+class Source:
+    """Data under one covariance: those of the `likelihood` of this name, or of its `sample`.
+
+    Its files are read when they are first needed. Until then, `options` may be completed.
+    """
+
+    def __init__(
+        self,
+        likelihood: str,
+        kind: Kind,
+        options: Block,
+        packages_path: Any,
+        is_stored: bool,
+        sample: str | None = None,
+    ) -> None:
+        # Stored paths are absolute, so that a chain opens from any folder.
+        options |= {name: absolute(options[name]) for name in _PATHS if name in options}
+        if isinstance(options.get("reduce"), dict) and "mocks" in options["reduce"]:
+            options["reduce"] = options["reduce"] | {"mocks": absolute(options["reduce"]["mocks"])}
+        self.likelihood, self.kind, self.options, self.sample = likelihood, kind, options, sample
+        self.name = likelihood if sample is None else f"{likelihood} ({sample})"
+        self.dataset = DATASETS.get(str(options.get("dataset")))
+        self._data, self._covariance = _data_and_covariance(options, packages_path)
+        reading = kind.options[1]
+        is_lenient = is_stored and reading is ReadOptions
+        self._reading: Any = (StoredReadOptions if is_lenient else reading).pick(options)
+        self.mocks = getattr(self.comparison.reduce, "mocks", None)
+        self._inputs = [self._data, self._covariance, self.mocks, *map(options.get, _PATHS[2:])]
+        self.files = dict(with_checksums(input_files(*self._inputs)))
+
+    @property
+    def comparison(self) -> ComparisonOptions:
+        return ComparisonOptions.pick(self.options)
+
+    @property
+    def settings(self) -> object:
+        """All that decides its likelihood, wherever its files lie."""
+        given = {name: value for name, value in self.options.items() if value is not None}
+        comparison = ComparisonOptions.pick(self.kind.defaults | given)
+        bins = self.options.get("window_bins")
+        return repr([
+            self.kind.name,
+            self.sample,
+            [*self._data] if isinstance(self._data, Mapping) else None,
+            [*self.files.values()],
+            self._reading.typed(exclude={"window", *["window_bins"] * is_paths(bins)}),
+            comparison.typed(exclude={"reduce": {"mocks"}}),
+        ])  # fmt: skip
+
+    @cached_property
+    def measurement(self) -> Measurement:
+        prefix, measurement = self.sample or self.comparison.prefix, self._unnamed
+        if (prefix or self.mocks is not None) and measurement.samples != [""]:
+            raise BisqError("`data` of named samples take neither `prefix` nor `reduce: {mocks}`.")
+        return measurement.of_sample(prefix) if prefix else measurement
+
+    @cached_property
+    def observation(self) -> Observation:
+        options, mocks = self.comparison, None
+        if options.reduce and self.mocks is not None:
+            reading = self._reading.typed(include={"units", "h", "shot_noise"})
+            mocks = read_mocks(self.mocks, self._unnamed, **reading | options.reduce.mocks_options)
+            mocks = mocks * math.sqrt(self._reading.covariance_scale)
+        return Observation(
+            self.measurement, options.broadband, options.n_mocks, options.reduce, mocks
+        )
+
+    def with_measurement(self, measurement: Measurement) -> Self:
+        """Of another measurement in the same bins, such as a mock. It has no files."""
+        old, new = self.observation, copy(self)
+        new.files, new.measurement = {}, measurement
+        new.observation = Observation(
+            measurement, old.broadband, old.n_mocks, old.reduce, old.compression_mocks
+        )
+        return new
+
+    @property
+    def is_on_disk(self) -> bool:
+        *inputs, bins = self._inputs
+        are_plain = isinstance(bins, list) and all(type(edge) in (int, float) for edge in bins)
+        return all(given is None or is_paths(given) for given in inputs + [bins] * (not are_plain))
+
+    def saved_at(self, prefix: Prefix) -> Block:
+        """Its options, with what was given from Python written to files."""
+        read = {*self.kind.options[1].model_fields, *SourceOptions.model_fields}
+        options = {name: value for name, value in self.options.items() if name not in read}
+        self._unnamed.save(path := f"{prefix}{MEASUREMENT}")
+        if (mocks := self.observation.compression_mocks) is not None:
+            np.save(prefix.file("mocks.npy"), mocks)
+            saved = {"mocks": str(prefix.file("mocks.npy")), "mocks_options": {}}
+            options["reduce"] = options["reduce"] | saved
+        return options | {"data": path}
+
+    @cached_property
+    def _unnamed(self) -> Measurement:
+        data, reading, observable = self._data, self._reading, self.kind.observable
+        if isinstance(data, str) and data.endswith(MEASUREMENT):
+            data = Measurement.load(data)
+        if isinstance(data, Measurement):
+            return self._cut(data)
+        if observable:
+            return observable.read(data, self._covariance, reading)
+        wanted = {"observables": reading.observables or "all"}
+        return read(data, self._covariance, reading.model_copy(update=wanted))
+
+    def _cut(self, measurement: Measurement) -> Measurement:
+        given = self._reading.typed(exclude_defaults=True)
+        scale, wanted = given.pop("covariance_scale", 1.0), given.pop("observables", "all")
+        wanted = [self.kind.observable.name] if self.kind.observable else wanted
+        cuts = ["ells", "rebin", *(observable.range_option for observable in OBSERVABLES.values())]
+        if (unused := [name for name in given if name not in cuts]) or self._covariance is not None:
+            raise BisqError(
+                "`data` is a Measurement, which is already read and can only be cut. Give "
+                f"{', '.join(unused) or 'covariance'} to Measurement.read instead."
+            )
+        if wanted != "all" and set(wanted) != set(measurement.observables):
+            raise BisqError(
+                f"`data` is a Measurement of {measurement.points.summary()}, but this fit is of "
+                f"{' and '.join(wanted)}. Use the likelihood, or the `observables`, for those."
+            )
+        measurement = measurement.cut(**given) if given else measurement
+        return replace(measurement, covariance=scale * measurement.covariance)
+
+
+def sources_of(name: str, kind: Kind, block: Block, packages_path: Any) -> list[Source]:
+    """Those of a likelihood's block, which is rewritten so that each source has its own options."""
+    is_stored = bool(block.get("checksums"))
+    if not (samples := block.get("samples")):
+        return [Source(name, kind, block, packages_path, is_stored)]
+    common = {key: block.pop(key) for key in [*block] if key in kind.fields and key != "samples"}
+    common = {key: value for key, value in common.items() if value is not None}
+    common = kind.without_defaults(common) if is_stored else common
+    for sample in samples.values():
+        refuse_unknown(sample, {**kind.fields, **({} if kind.observable else {"dataset": None})})
+    if "prefix" in common:
+        raise BisqError("`prefix` has no effect beside `samples`, whose names are the prefixes.")
+
+    def apart() -> list[Source]:
+        sources = []
+        for prefix, sample in samples.items():
+            options = {key: entry_of(value, prefix) for key, value in common.items()} | sample
+            try:
+                sources.append(Source(name, kind, options, packages_path, is_stored, prefix))
+                _ = is_stored or sources[-1].measurement
+            except BisqError as error:
+                raise BisqError(f"The sample {prefix}: {error}") from None
+        return sources
+
+    def together() -> list[Source]:
+        keyed = {
+            key: {p: s.get(key, entry_of(common.get(key), p)) for p, s in samples.items()}
+            for key in {key for sample in samples.values() for key in sample}
+        }
+        source = Source(name, kind, common | keyed, packages_path, is_stored)
+        _ = source.measurement
+        return [source]
+
+    # One covariance beside `samples` may be that of each of them, or that of them all.
+    are_named = all(sample.get("data") is not None for sample in samples.values())
+    covariance, first = common.get("covariance"), next(iter(samples))
+    is_one = covariance is not None and entry_of(covariance, first) is covariance
+    may_be_joint = not any({"covariance", "dataset"} & s.keys() for s in samples.values())
+    readings = [apart]
+    if may_be_joint and "data" in common and not are_named:
+        readings = [together]
+    elif may_be_joint and is_one and len(samples) > 1:
+        readings = [apart, together]
+    possible, errors = [], []
+    for reading in readings:
+        try:
+            possible.append(reading())
+        except BisqError as error:
+            errors.append(str(error))
+    if len(possible) != 1:
+        raise BisqError(
+            " As one covariance of all samples: ".join(errors)
+            or "`covariance` could be that of each sample or that of them all. Give it in each "
+            "sample, or else give `data` beside it as {sample: files}."
+        )
+    (sources,) = possible
+    if sources[0].sample is None:
+        del block["samples"]
+        block |= sources[0].options
+        sources[0].options = block
+    else:
+        block["samples"] = {source.sample: source.options for source in sources}
+    return sources
+
+
+def entry_of(value: Any, sample: str) -> Any:
+    return value[sample] if isinstance(value, Mapping) and sample in value else value
+
+
+def _data_and_covariance(options: Mapping[str, Any], packages_path: Any) -> tuple[Any, Any]:
+    data, covariance, dataset = map(options.get, ("data", "covariance", "dataset"))
+    if (data is None) == (dataset is None):
+        raise BisqError("Give either `data` and `covariance`, or a `dataset`.")
+    if dataset is None:
+        return data, covariance
+    if covariance is not None:
+        raise BisqError("A `dataset` brings its own covariance. Leave `covariance` out.")
+    if dataset == "demo":
+        return str(SHIPPED / "demo" / "xi.txt"), str(SHIPPED / "demo" / "covariance.txt")
+    if not packages_path:
+        from cobaya.tools import resolve_packages_path
+
+        packages_path = resolve_packages_path()
+    return dataset_files(dataset, packages_path)

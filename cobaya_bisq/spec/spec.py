@@ -1,0 +1,371 @@
+"""The whole description of a fit, and the posterior that it describes."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from functools import cached_property
+from typing import Any, Self
+
+from cobaya_bisq.arrays import Columns
+from cobaya_bisq.cosmology.emulator import COSMOLOGY, HORIZONS, Emulation, emulation_of
+from cobaya_bisq.errors import BisqError
+from cobaya_bisq.inference.clustering import Clustering
+from cobaya_bisq.inference.compression import compressed
+from cobaya_bisq.inference.importance import require_few_parameters
+from cobaya_bisq.inference.options import SamplerOptions
+from cobaya_bisq.inference.posterior import Posterior, linked
+from cobaya_bisq.measurement import Measurement
+from cobaya_bisq.model.bao import BaoModel
+from cobaya_bisq.model.options import ModelOptions
+from cobaya_bisq.model.priors import Function, Priors
+from cobaya_bisq.model.tracer import Tracer
+from cobaya_bisq.parallel import one_thread
+from cobaya_bisq.spec import params as parsing
+from cobaya_bisq.spec.completion import Components
+from cobaya_bisq.spec.params import ParamsBlock, is_input
+from cobaya_bisq.spec.sources import Source
+from cobaya_bisq.spec.typed import Input, Typed, from_options, load
+
+
+def resolve(source: Input | None = None, changes: Mapping[str, Any] | None = None) -> "Spec":
+    """The fit that a Cobaya input describes, be it a user's or a stored chain's.
+
+    With `changes`, which are the options of `fit`, it is a new fit for the importance sampler.
+    """
+    if source is None:
+        return Spec.of(from_options(changes or {}))
+    typed = Typed(load(source))
+    if changes is not None:
+        return (
+            Spec.of(typed).replace(**changes)
+            if typed.is_stored
+            else Spec.of(typed.changed(changes))
+        )
+    return Spec.of(typed).sparing_mcmc()
+
+
+@dataclass(frozen=True, eq=False)
+class Spec(Components):
+    """Frozen and complete. `held` are the weights that stand in for a Boltzmann code's shapes."""
+
+    held: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def info(self) -> dict[str, Any]:
+        """The completed Cobaya input."""
+        return self.completed.info
+
+    def replace(
+        self,
+        is_settled: bool = False,
+        measurements: Mapping[str, Measurement] | None = None,
+        **changes: Any,
+    ) -> Self:
+        """The same fit with other options of `fit`. Parameters that they make idle are dropped.
+
+        Whatever follows from the options is decided again, unless the fit `is_settled`. Then only
+        the theories and priors may change, and the `measurements` of the sources with these names.
+        """
+        if is_settled or measurements:
+            typed, completed = self.typed.changed(changes), self.completed.changed(changes)
+            blocks = completed.blocks("theory")
+            models = {n: m.changed(ModelOptions.pick(blocks[n])) for n, m in self.declared.items()}
+            mocks = {
+                n: self.sources[n].with_measurement(m) for n, m in (measurements or {}).items()
+            }
+            if models == self.declared and not (
+                mocks or changes.get("params") or changes.get("prior")
+            ):
+                return self
+            new = dataclasses.replace(
+                self,
+                typed=typed,
+                completed=completed,
+                declared=models,
+                sources=self.sources | mocks,
+            )
+        else:
+            typed = self.reopened().copy()
+            typed.drop(parsing.usual_in(self.params, self.defaults) if self.typed.is_stored else ())
+            new = self.of(typed.changed(changes))
+
+        roles = {name: is_input(info) for name, info in new.defaults.items()}
+        idle = {name for name, info in self.defaults.items() if roles.get(name) != is_input(info)}
+        # One to which a remaining parameter is tied stays, with the prior that it had.
+        needed = idle & self.priors.dependencies(self.defaults.keys() - idle)
+        idle -= needed
+        idle |= {name for name in self.params if self.priors.dependencies([name]) & idle}
+        idle |= {name for name, formula in self.formulae.items() if formula.arguments & idle}
+        idle -= (changes.get("params") or {}).keys()
+        for typed in (new.typed, new.completed):
+            typed.drop(
+                idle, [n for n, prior in self.priors.external.items() if prior.arguments & idle]
+            )
+            typed.info["params"] = {n: self.params[n] for n in needed} | typed.info["params"]
+        return new
+
+    def sparing_mcmc(self) -> Self:
+        """With the modes of features drawn, where no other component or prior can depend on them.
+
+        A random walk takes a time that grows as the square of the number of its parameters.
+        """
+        if "mcmc" not in self.info["sampler"] or self.unbatched or self.typed.is_stored:
+            return self
+        named = self.priors.used.union(
+            self.info["params"], *(f.arguments for f in self.formulae.values())
+        )
+        changes = {
+            name: {"sample_features": False}
+            for name, model in self.declared.items()
+            if model.mode_names and named.isdisjoint(model.mode_names)
+            if any(shape.feature_name for shape in model.shapes)
+            if "sample_features" not in self.info["theory"][name]
+        }
+        return self.replace(is_settled=True, theory=changes) if changes else self
+
+    @cached_property
+    def defaults(self) -> ParamsBlock:
+        """The `params` that our components bring."""
+        defaults = {name: dict(info) for name, info in COSMOLOGY.items() if self.emulation}
+        for model in self.declared.values():
+            if shared := sorted(defaults.keys() & model.params):
+                raise BisqError(
+                    f"Two theories have the parameter {shared[0]}. Give each a `prefix`."
+                )
+            defaults |= model.params
+        return defaults
+
+    @cached_property
+    def params(self) -> ParamsBlock:
+        """The whole block, defaults included."""
+        params = parsing.merged(self.defaults, self.info["params"])
+        parsing.require_roles(self.defaults, params, self.has_cosmology)
+        return params
+
+    @cached_property
+    def formulae(self) -> dict[str, Function]:
+        """The user's own derived parameters."""
+        return parsing.read_formulae(self.params, [*self.params, *self.chi2_names])
+
+    @cached_property
+    def priors(self) -> Priors:
+        """With all that the emulator gives as functions of its inputs."""
+        priors = parsing.read_priors(self.params, self.defaults, self.info["prior"], self.formulae)
+        for model in self.declared.values():
+            if model.options.spectrum == "emulator":
+                priors = emulation_of(model.basis).tie(priors, model.implied, model.implied_by)
+        return self.emulation.tie(priors) if self.emulation else priors
+
+    @property
+    def derived_priors(self) -> dict[str, list[str]]:
+        """The external priors that take derived parameters, and those parameters."""
+        outputs = {
+            name: [argument for argument in prior.names if not is_input(self.params[argument])]
+            for name, prior in (self.priors.external.items() if self.info["prior"] else ())
+        }
+        return {name: arguments for name, arguments in outputs.items() if arguments}
+
+    @cached_property
+    def sampling(self) -> SamplerOptions:
+        return SamplerOptions.pick(next(iter(self.completed.blocks("sampler").values()), {}))
+
+    @cached_property
+    def models(self) -> dict[str, BaoModel]:
+        """Modes are the prior's own if the user sets them, or if no likelihood of ours fits them."""
+        return {
+            name: model.changed(
+                model.options,
+                model.tracers.keys().isdisjoint(self.source_of)
+                or not self.priors.are_plain_unit_normals(model.mode_names),
+            )
+            for name, model in self.declared.items()
+        }
+
+    @property
+    def models_with_data(self) -> dict[str, BaoModel]:
+        return {n: m for n, m in self.models.items() if m.tracers.keys() & self.source_of.keys()}
+
+    @cached_property
+    def tracers(self) -> list[Tracer]:
+        return [tracer for model in self.models.values() for tracer in model.tracers.values()]
+
+    @cached_property
+    def source_of(self) -> dict[str, Source]:
+        """By the prefix of each sample that has data."""
+        pairs = [
+            (p, source) for source in self.sources.values() for p in source.measurement.samples
+        ]
+        if len(dict(pairs)) < len(pairs):
+            raise BisqError(
+                "Two likelihoods use the same sample of the theory, and would share all its "
+                "parameters. Give each likelihood, and its own theory, a `prefix`. To fit ξ and "
+                "P(k) of one sample, use JointLikelihood with their covariance."
+            )
+        return dict(pairs)
+
+    @cached_property
+    def posterior(self) -> Posterior:
+        """What a sampler draws from."""
+        with one_thread():
+            return compressed(self._uncompressed)
+
+    @property
+    def posterior_for_checks(self) -> Posterior:
+        """Uncompressed, unless only the compressed data have the covariance of the mocks."""
+        has_mocks = any(source.mocks is not None for source in self.sources.values())
+        return self.posterior if has_mocks else self._uncompressed
+
+    @cached_property
+    def _uncompressed(self) -> Posterior:
+        priors, clustering = self.priors, []
+        self.require_emulated()
+        for model in self.models.values():
+            priors = model.with_stand_ins(priors, self.held)
+        known = [tracer.prefix for tracer in self.tracers]
+        for prefix in [prefix for prefix in self.source_of if prefix not in known]:
+            raise BisqError(
+                f"No theory has the `prefix` of {self.source_of[prefix].name}. It has the sample "
+                f"{prefix!r}, and they have only: {', '.join(map(repr, known)) or 'none'}."
+            )
+        with one_thread():
+            for model in self.models.values():
+                clustering += self._clustering(model, priors)
+        terms = (*clustering, *(term for term in self.cosmology_terms.values() if term.emulation))
+        # Only Cobaya can evaluate a prior on what another code derives.
+        derived = priors.names.union(*(term.outputs for term in terms))
+        external = {name: f for name, f in priors.external.items() if f.arguments <= derived}
+        return Posterior(terms, dataclasses.replace(priors, external=external))
+
+    def _clustering(self, model: BaoModel, priors: Priors) -> list[Clustering]:
+        sources = {s.name: s for p, s in self.source_of.items() if p in model.tracers}
+        if not sources and model.options.weights == "marginalised":
+            raise BisqError(
+                "`weights: marginalised` needs an XiLikelihood, PkLikelihood or JointLikelihood "
+                "with the same `prefix`."
+            )
+        if sources and (unused := model.tracers.keys() - self.source_of.keys()):
+            raise BisqError(f"No likelihood has data for the samples {', '.join(sorted(unused))}.")
+        shapes = {}
+        for name, source in sources.items():
+            if not model.tracers.keys() >= {*source.measurement.samples}:
+                raise BisqError(f"The samples of {name} have one covariance. Give them one theory.")
+            shapes[name] = {model.tracers[prefix].shape for prefix in source.measurement.samples}
+        return [
+            Clustering.of(
+                model.tracers, {name: sources[name].observation for name in names}, priors
+            )
+            for names in linked(shapes)
+        ]
+
+    def inputs_at(self, rows: Columns) -> Columns:
+        """Every input of the model, at the rows of a chain."""
+        params = self.posterior.priors.completed(rows, len(rows["weight"]))
+        return params | {name: rows[name] for name in self.supplied}
+
+    @property
+    def supplied(self) -> list[str]:
+        """The inputs that a Boltzmann code gives."""
+        return [name for model in self.declared.values() for name in model.supplied]
+
+    @property
+    def emulation(self) -> Emulation | None:
+        return next(iter(self._emulations), None)
+
+    @cached_property
+    def _emulations(self) -> list[Emulation]:
+        bases = [m.basis for m in self.declared.values() if m.options.spectrum == "emulator"]
+        of_terms = [term.emulation for term in self.cosmology_terms.values() if term.emulation]
+        return [*dict.fromkeys([*map(emulation_of, bases), *of_terms])]
+
+    @property
+    def has_cosmology(self) -> bool:
+        models = self.declared.values()
+        return bool(self.cosmology_terms) or any(model.options.has_cosmology for model in models)
+
+    @cached_property
+    def cosmological(self) -> list[str]:
+        """The parameters that belong to no tracer and to no other code's likelihood."""
+        priors, emulated = self.priors, [*COSMOLOGY] if self.emulation else []
+        others = self.defaults.keys() - emulated
+        for block in map(self.info["likelihood"].get, self.completed.foreign("likelihood")):
+            others |= {*(block.get("input_params") or ()), *(block.get("output_params") or ())}
+        free = priors.without([name for model in self.declared.values() for name in model.implied])
+        others |= free.dependencies(others) - priors.dependencies(emulated)
+        functions = {**priors.tied, **self.formulae}.items()
+        others |= {name for name, f in functions if others & f.arguments and name not in HORIZONS}
+        names = [n for n in dict.fromkeys([*emulated, *self.params]) if n not in others]
+        return sorted((n for n in names if n[:4] != "chi2"), key=lambda n: n not in priors.sampled)
+
+    @cached_property
+    def likelihoods(self) -> dict[str, list[str]]:
+        """The names of the data sets that each of our likelihoods holds."""
+        names = {source.likelihood: list[str]() for source in self.sources.values()}
+        for source in self.sources.values():
+            names[source.likelihood].append(source.name)
+        return names | {name: [name] for name in self.cosmology_terms}
+
+    @cached_property
+    def types(self) -> dict[str, list[str]]:
+        """The likelihoods of each `type`, whose χ² a chain sums."""
+        types: dict[str, list[str]] = {}
+        for name in self.likelihoods:
+            usual = getattr(self.cosmology_terms.get(name), "type", "BAO")
+            given = self.info["likelihood"][name].get("type", usual) or []
+            for kind in [given] if isinstance(given, str) else given:
+                types.setdefault(kind, []).append(name)
+        return dict(sorted(types.items()))
+
+    @property
+    def chi2_names(self) -> list[str]:
+        return [f"chi2__{name}" for name in [*self.info["likelihood"], *self.types]]
+
+    def is_modified(self, name: str) -> bool:
+        return self.completed.identities[name].is_modified
+
+    @property
+    def unbatched(self) -> list[str]:
+        """The components that only Cobaya can evaluate: other codes', and subclasses of ours."""
+        modified = [name for name in [*self.declared, *self.likelihoods] if self.is_modified(name)]
+        return self.completed.foreign("theory", "likelihood") + modified
+
+    def require_emulated(self) -> None:
+        """Refuse priors and data that the emulator does not cover."""
+        for emulation in self._emulations:
+            emulation.require_covered(self.priors)
+        for term in [term for term in self.cosmology_terms.values() if term.emulation]:
+            term(self.priors.restricted(term.inputs).centre)
+
+    def require_batched(self) -> None:
+        """Refuse what the importance sampler cannot draw."""
+        causes = self.unbatched
+        if self.supplied or not all(term.emulation for term in self.cosmology_terms.values()):
+            causes = causes or ["`spectrum: boltzmann`"]
+        if not causes and len(self.posterior.tracers) < len(self.tracers):
+            causes = ["a theory without a likelihood of ours"]
+        if causes:
+            raise BisqError(
+                "The importance sampler evaluates thousands of points at once, and cannot do so "
+                f"for {', '.join(causes)}. Run this input with Cobaya and `sampler: {{mcmc: }}`."
+            )
+        if not self.likelihoods:
+            raise BisqError("This input has no likelihood of cobaya_bisq.")
+        if not all(model.options.sample_features for model in self.models.values()):
+            raise BisqError("`sample_features: false` is for `mcmc` alone. Leave it out.")
+        for name in self.priors.external.keys() - self.posterior.priors.external.keys():
+            raise BisqError(f"`prior: {name}` depends on a χ², which no prior may.")
+        self.require_known_parameters()
+        for part in self.posterior.independent_parts:
+            require_few_parameters(part)
+
+    def require_known_parameters(self) -> None:
+        priors, ours = self.priors, self.defaults
+        functions = [*priors.external.values(), *self.formulae.values()]
+        dropped = [name for name in priors.tied if self.params[name].get("drop")]
+        used = priors.dependencies([*ours, *dropped, *(n for f in functions for n in f.arguments)])
+        for name in [n for n in self.params if n not in {*used, *self.formulae, *self.chi2_names}]:
+            guess = "".join(f" Did you mean {c}?" for c in get_close_matches(name, ours, 1))
+            raise BisqError(
+                f"`params` has {name}, which this model neither uses nor gives.{guess} "
+                f"Its inputs are: {', '.join(n for n in ours if is_input(ours[n]))}."
+            )
