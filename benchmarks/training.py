@@ -24,7 +24,7 @@ import numpy as np
 
 from cobaya_bisq import Basis
 from cobaya_bisq.training.bank import Bank
-from cobaya_bisq.training.paper import Standardised, fit_paper
+from cobaya_bisq.training.paper import fit_paper, standardise
 from cobaya_bisq.training.recipe import PaperRecipe, read_recipe
 from cobaya_bisq.training.sampling import load_samples
 
@@ -34,7 +34,7 @@ TRAINING = Path(__file__).resolve().parents[1] / "training"
 def time_bao9() -> None:
     """The whole command, twice: start-up, compilation, training, tests and the prior."""
     recipe = TRAINING / "recipes" / "bao9.yaml"
-    load_samples(read_recipe(recipe), ["training", "validation", "basic", "prior"])
+    load_samples(read_recipe(recipe), ["training", "validation", "basic", "usual"])
     with tempfile.TemporaryDirectory() as folder:
         outputs = [Path(folder) / f"{run}.npz" for run in range(2)]
         for output in outputs:
@@ -62,7 +62,7 @@ def seconds_per_epoch(run: Callable[[int], object], epochs: int) -> float:
 
 def run_mlfundas(recipe: PaperRecipe, bank: Bank, epochs: int) -> None:
     """The same data, architecture, split and batches. Its checkpoints to disk are turned off."""
-    rows, size = Standardised.of(bank).rows, recipe.size
+    rows, size = standardise(bank)[0], recipe.size
     parameters = bank.theta.shape[1]
     network = import_module("mlalgos").BiSequential(
         {
@@ -92,7 +92,7 @@ def run_mlfundas(recipe: PaperRecipe, bank: Bank, epochs: int) -> None:
 def time_epoch() -> None:
     recipe = read_recipe(TRAINING / "recipes" / "paper_protocol.yaml")
     assert isinstance(recipe, PaperRecipe)
-    bank = load_samples(recipe, ["training"]).banks["training"].on(recipe.r_range, recipe.r_points)
+    bank = load_samples(recipe, ["training"]).banks["training"].on_grid(recipe.r_points)
     with jax.enable_x64():
         ours = seconds_per_epoch(
             lambda epochs: fit_paper(recipe.model_copy(update={"max_epochs": epochs}), bank, [0]),

@@ -30,14 +30,17 @@ def check_name(path: Path) -> None:
         raise BisqError(f"{path}: the name of a basis file must end in .npz.")
 
 
-def write_archive(path: Path, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
+def write(path: Path, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
     check_name(path)
     text = json.dumps({"format": FORMAT, "version": VERSION, "units": UNITS, **header})
     with atomic_path(path) as scratch:
         np.savez(scratch, allow_pickle=False, header=np.array(text.encode()), **arrays)
 
 
-def read_archive(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
+def read(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
+    """The header and the arrays. A plain table has an empty header."""
+    if path.suffix != ".npz":
+        return {}, _read_table(path)
     try:
         arrays = load_arrays(path, _MOST_BYTES)
         header = json.loads(arrays.pop("header").item())
@@ -59,7 +62,7 @@ def read_archive(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
     return header, arrays
 
 
-def read_table(path: Path) -> tuple[Array, Array]:
+def _read_table(path: Path) -> dict[str, Array]:
     """r and the functions, from a text file with r in its first column."""
     try:
         with warnings.catch_warnings(action="error"):  # an empty file is only a warning
@@ -69,4 +72,4 @@ def read_table(path: Path) -> tuple[Array, Array]:
             f"{path} is not a table of functions ({error}). Give a basis file ending in .npz, or "
             "a text file with r in Mpc/h in its first column and a function in each other column."
         ) from error
-    return columns[0], columns[1:]
+    return {"r": columns[0], "functions": columns[1:]}

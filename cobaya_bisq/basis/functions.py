@@ -18,6 +18,7 @@ from cobaya_bisq.errors import BisqError
 
 SHIPPED = Path(__file__).resolve().parents[1] / "data"
 _OPTIONAL = ("features", "template")
+_NETWORKS = {"nnb": BasisNetwork, "nnw": WeightNetwork, "emulator": Emulator}
 _INNER_POWERS = np.array([0, 2, 4])
 
 
@@ -164,22 +165,16 @@ class Basis:
     def load(cls, name_or_path: str | Path) -> "Basis":
         """A shipped basis, a basis file (.npz), or a text table of r and the functions."""
         path = cls.locate(name_or_path)
-        if path.suffix == ".npz":
-            header, arrays = basis_file.read_archive(path)
-        else:
-            header, arrays = (
-                {},
-                dict(zip(("r", "functions"), basis_file.read_table(path), strict=True)),
-            )
+        header, arrays = basis_file.read(path)
         try:
             return _unpack(header, arrays)
-        except (BisqError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError) as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise basis_file.damaged(path, cause) from error
 
     def save(self, path: str | Path) -> None:
         """Write the basis file. An older one stays whole until the new one is complete."""
-        basis_file.write_archive(Path(path), *_pack(self))
+        basis_file.write(Path(path), *_pack(self))
 
 
 def _inside(r: ArrayLike, low: float, high: float, what: str) -> Array:
@@ -216,24 +211,17 @@ def _pack(basis: Basis) -> tuple[dict[str, Any], dict[str, Array]]:
         arrays["reference_weights"] = reference.weights
         if reference.k is not None and reference.power is not None:
             arrays |= {"reference_k": reference.k, "reference_power": reference.power}
-    for name in ("nnb", "nnw", "emulator"):
+    for name in _NETWORKS:
         if network := getattr(basis, name):
-            header[name] = {"activations": [layer.activation for layer in network.layers]}
-            for index, layer in enumerate(network.layers):
+            settings = dict(vars(network))
+            layers = settings.pop("layers")
+            header[name] = {"activations": [layer.activation for layer in layers], **settings}
+            for index, layer in enumerate(layers):
                 arrays[f"{name}_{index}"] = np.column_stack([layer.weight, layer.bias])
-    if basis.nnw:
-        header["nnw"] |= {"ranges": basis.nnw.ranges, "defaults": basis.nnw.defaults}
-    if basis.emulator:
-        header["emulator"]["ranges"] = basis.emulator.ranges
     return header, arrays
 
 
 def _unpack(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Basis:
-    def layers(name: str) -> list[Layer]:
-        activations = header[name]["activations"]
-        matrices = (arrays[f"{name}_{index}"] for index in range(len(activations)))
-        return [Layer(m[:, :-1], m[:, -1], a) for m, a in zip(matrices, activations, strict=True)]
-
     parts = {name: header[name] for name in ("recipe", "validation") if name in header}
     if "prior" in header:
         parts["prior"] = WeightMoments(arrays["prior_mean"], arrays["prior_covariance"])
@@ -246,10 +234,10 @@ def _unpack(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Basis:
             k=arrays.get("reference_k"),
             power=arrays.get("reference_power"),
         )
-    if "nnb" in header:
-        parts["nnb"] = BasisNetwork(layers("nnb"))
-    if nnw := header.get("nnw"):
-        parts["nnw"] = WeightNetwork(layers("nnw"), nnw["ranges"], nnw["defaults"])
-    if emulator := header.get("emulator"):
-        parts["emulator"] = Emulator(layers("emulator"), emulator["ranges"])
+    for name in _NETWORKS.keys() & header.keys():
+        settings, layers = dict(header[name]), []
+        for index, activation in enumerate(settings.pop("activations")):
+            matrix = arrays[f"{name}_{index}"]
+            layers.append(Layer(matrix[:, :-1], matrix[:, -1], activation))
+        parts[name] = _NETWORKS[name](layers, **settings)
     return Basis(arrays["r"], arrays["functions"], **parts)

@@ -1,8 +1,8 @@
-"""The trained networks as a basis file holds them, evaluated with NumPy alone."""
+"""The networks as a basis file holds them. They need NumPy alone, and training lends them JAX."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,24 +10,27 @@ from numpy.typing import ArrayLike
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
 
-_ACTIVATIONS: Mapping[str, Callable[[Array], Array]] = {
-    "linear": np.positive,
-    "relu": lambda values: np.maximum(values, 0),
-    "tanh": np.tanh,
+# Each takes the array library, numpy or jax.numpy, and a layer's outputs.
+ACTIVATIONS: Mapping[str, Callable[[Any, Any], Any]] = {
+    "linear": lambda xp, values: values,
+    "relu": lambda xp, values: xp.where(values <= 0, 0, values),
+    "tanh": lambda xp, values: xp.tanh(values),
     # The first unit is the logarithm of an amplitude, which multiplies the others.
-    "amplitude": lambda values: np.exp(values[..., :1]) * values[..., 1:],
+    "amplitude": lambda xp, values: xp.exp(values[..., :1]) * values[..., 1:],
 }
 
 
-class Layer(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Layer:
     weight: Array  # (outputs, inputs)
     bias: Array
-    activation: str
+    activation: str = "linear"
 
 
-def forward(layers: Sequence[Layer], values: Array) -> Array:
+def forward(layers: Sequence[Layer], values: Any, xp: Any = np) -> Any:
+    """A fully connected network's outputs, for inputs along the last axis of `values`."""
     for layer in layers:
-        values = _ACTIVATIONS[layer.activation](values @ layer.weight.T + layer.bias)
+        values = ACTIVATIONS[layer.activation](xp, values @ layer.weight.T + layer.bias)
     return values
 
 

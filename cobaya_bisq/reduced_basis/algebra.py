@@ -6,6 +6,7 @@ signatures are those of `bayesmith.exact.reduced_basis`.
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.linalg import qr
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
@@ -14,7 +15,7 @@ from cobaya_bisq.errors import BisqError
 RANK_CUT = float(np.sqrt(np.finfo(np.float64).eps))
 
 
-def as_rows(values: ArrayLike, name: str) -> Array:
+def _as_rows(values: ArrayLike, name: str) -> Array:
     """`values` as a finite float64 matrix."""
     if np.iscomplexobj(values):
         raise BisqError(f"{name} must be real. Stack real and imaginary parts side by side.")
@@ -29,7 +30,7 @@ def as_rows(values: ArrayLike, name: str) -> Array:
 
 def numerical_rank(whitened_bank: ArrayLike) -> int:
     """How many singular values exceed √eps times the largest. An empty or zero bank has none."""
-    bank = as_rows(whitened_bank, "whitened_bank")
+    bank = _as_rows(whitened_bank, "whitened_bank")
     if bank.size == 0:
         return 0
     singular = np.linalg.svd(bank, compute_uv=False)
@@ -56,10 +57,12 @@ def orthonormalise(candidates: ArrayLike, rtol: float | None = None) -> Array:
 def _gram_schmidt(
     candidates: ArrayLike, rtol: float | None
 ) -> tuple[Array, Array, tuple[int, ...]]:
-    rows = as_rows(candidates, "candidates")
+    rows = _as_rows(candidates, "candidates")
     if rtol is not None and not rtol >= 0:
         raise BisqError(f"rtol must be zero or positive, not {rtol}.")
-    rows, scale = _unit_peak(rows)
+    # A power of two, so that no norm overflows and nothing is rounded.
+    scale = np.ldexp(1.0, np.frexp(np.abs(rows).max(initial=0))[1])
+    rows = rows / scale
     floor = (RANK_CUT if rtol is None else rtol) * np.linalg.norm(rows, axis=1).max(initial=0)
     count, length = rows.shape
     # Each vector carries its own coefficients behind it, so one subtraction updates both.
@@ -79,32 +82,20 @@ def _gram_schmidt(
 
 def select_svd(whitened_bank: ArrayLike, count: int) -> Array:
     """The `count` leading right singular directions of the bank."""
-    bank = as_rows(whitened_bank, "whitened_bank")
+    bank = _as_rows(whitened_bank, "whitened_bank")
     return np.linalg.svd(bank, full_matrices=False)[2][: _checked(count)]
 
 
 def select_greedy(whitened_bank: ArrayLike, count: int) -> Array:
     """Rows of the bank, each the worst represented by those before it, up to the bank's rank."""
-    bank = as_rows(whitened_bank, "whitened_bank")
+    bank = _as_rows(whitened_bank, "whitened_bank")
     return bank[greedy_order(bank, count)]
 
 
 def greedy_order(bank: Array, count: int) -> list[int]:
-    """The indices of `select_greedy`'s rows."""
-    residual, _ = _unit_peak(bank)
-    order = []
-    for _ in range(min(_checked(count), numerical_rank(bank))):
-        norms = np.linalg.norm(residual, axis=1)
-        order.append(int(norms.argmax()))
-        direction = residual[order[-1]] / norms[order[-1]]
-        residual -= np.outer(residual @ direction, direction)
-    return order
-
-
-def _unit_peak(rows: Array) -> tuple[Array, float]:
-    """A copy scaled by a power of two, so that no norm overflows, and that power."""
-    scale = float(np.ldexp(1.0, np.frexp(np.abs(rows).max(initial=0))[1]))
-    return rows / scale, scale
+    """The indices of `select_greedy`'s rows, which are the pivots of a QR decomposition."""
+    count = min(_checked(count), numerical_rank(bank))
+    return qr(bank.T, mode="r", pivoting=True)[1][:count].tolist() if count else []
 
 
 def _checked(count: int) -> int:

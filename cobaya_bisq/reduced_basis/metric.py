@@ -35,7 +35,13 @@ class Metric:
         self._factor = None
         if matrix.ndim == 2:
             used = matrix[np.ix_(self._used, self._used)]
-            self._factor = _cholesky(used / np.outer(self._errors, self._errors))
+            correlation = used / np.outer(self._errors, self._errors)
+            if not np.abs(correlation - correlation.T).max(initial=0) < 1e-6:
+                raise BisqError("covariance must be finite and symmetric.")
+            try:
+                self._factor = np.linalg.cholesky(correlation)
+            except np.linalg.LinAlgError:
+                raise BisqError("covariance is not positive definite.") from None
 
     def whiten(self, rows: ArrayLike) -> Array:
         """Whiten one vector or each row of a matrix."""
@@ -53,12 +59,3 @@ class Metric:
         whitened = np.zeros(values.shape)
         whitened[..., self._used] = scaled
         return whitened
-
-
-def _cholesky(correlation: Array) -> Array:
-    if not np.abs(correlation - correlation.T).max(initial=0) < 1e-6:
-        raise BisqError("covariance must be finite and symmetric.")
-    try:
-        return np.asarray(np.linalg.cholesky(correlation), float)
-    except np.linalg.LinAlgError:
-        raise BisqError("covariance is not positive definite.") from None

@@ -1,8 +1,9 @@
 """Banks of ξ_lin, and the independent samples that training and testing use."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.interpolate import CubicSpline
@@ -10,66 +11,65 @@ from scipy.interpolate import CubicSpline
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.physics.alignment import Curve
 from cobaya_bisq.training.cosmology import Cosmology, Family
-from cobaya_bisq.training.prior import PriorBanks
 
 # Every twentieth point is one of the paper's 60 test separations.
 DENSE_POINTS = 1181
+# The weight prior's mean is that of the `usual` sample, and each other one gives a block.
+PRIOR_SAMPLES = ("usual", "smooth", "features")
 
 
 @dataclass(frozen=True, eq=False)
 class Bank:
-    """f(r; θ): a row of `values` for each row of `theta`, whose columns `names` names."""
+    """f(r; θ): each member has a row of `values`, and an entry in each of `parameters`."""
 
     r: Array
     values: Array
-    theta: Array
-    names: Sequence[str]
-
-    @classmethod
-    def tabulate(
-        cls, r: Array, curves: Sequence[Curve], points: Sequence[Cosmology], names: Sequence[str]
-    ) -> "Bank":
-        theta = np.array([[point[name] for name in names] for point in points])
-        return cls(r, np.array([curve.xi(r) for curve in curves]), theta, names)
+    parameters: Mapping[str, Array] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.values)
 
     def __getitem__(self, rows: slice | Sequence[int]) -> "Bank":
-        return Bank(self.r, self.values[rows], self.theta[rows], self.names)
+        parameters = {name: column[rows] for name, column in self.parameters.items()}
+        return Bank(self.r, self.values[rows], parameters)
 
-    def with_curves_of(self, other: "Bank | None") -> "Bank":
-        """Both banks' curves on this one's grid, without their parameters."""
-        if other is None:
-            return self
-        values = np.vstack([self.values, other.on((self.r[0], self.r[-1]), len(self.r)).values])
-        return Bank(self.r, values, np.empty((len(values), 0)), [])
+    def on_grid(self, points: int, r_range: tuple[float, float] | None = None) -> "Bank":
+        """The same bank on an even grid, over its whole range or a part of it."""
+        low, high = r_range or (self.r[0], self.r[-1])
+        r = np.linspace(low, high, points)
+        return Bank(r, self._spline(r), self.parameters)
 
-    def on(self, r_range: tuple[float, float], points: int) -> "Bank":
-        """The same bank on an even grid inside its own."""
-        r = np.linspace(*r_range, points)
-        return Bank(r, CubicSpline(self.r, self.values, axis=1)(r), self.theta, self.names)
+    @cached_property
+    def _spline(self) -> CubicSpline:
+        return CubicSpline(self.r, self.values, axis=1)
 
     @property
-    def parameters(self) -> dict[str, Array]:
-        return dict(zip(self.names, self.theta.T, strict=True))
+    def theta(self) -> Array:
+        return np.column_stack(list(self.parameters.values()))
 
     @cached_property
     def heights(self) -> Array:
         """max |r²ξ| of each row, as a column: the yardstick of worst errors."""
         return np.abs(self.r**2 * self.values).max(axis=1, keepdims=True)
 
+    def principal_shapes(self, r_power: float) -> tuple[Array, Array]:
+        """The singular values and shapes of r^r_power ξ, beyond the constant, largest first.
 
-@dataclass(frozen=True, eq=False)
-class TrainingData:
-    """All that a recipe's source of data gives.
+        Each row counts alike, whatever its amplitude. The shapes are of ξ itself.
+        """
+        scale = self.r**r_power
+        rows = self.values / self.heights * scale
+        constant = scale / np.linalg.norm(scale)
+        rows -= np.outer(rows @ constant, constant)
+        _, strengths, shapes = np.linalg.svd(rows, full_matrices=False)
+        return strengths, shapes / scale
 
-    `banks` holds training, validation, any physics beyond them, and any samples for tests.
-    `ranges` and `defaults` belong to NNw. A weight prior needs `reference` and `prior`.
-    """
 
-    banks: Mapping[str, Bank]
-    ranges: Family
-    defaults: Cosmology
-    reference: Curve | None
-    prior: PriorBanks
+class TrainingData(NamedTuple):
+    """All that a recipe's source of data gives."""
+
+    banks: Mapping[str, Bank]  # for training, validation, further physics and tests
+    ranges: Family  # of NNw's parameters
+    defaults: Cosmology  # for those that a user of NNw leaves out
+    reference: Curve | None = None
+    prior: Mapping[str, Sequence[Curve]] = {}  # any of PRIOR_SAMPLES

@@ -102,23 +102,19 @@ def latin_hypercube(
 ) -> list[dict[str, float]]:
     """`size` cosmologies of a family; by default the widest that NNw is trained on."""
     sampler = qmc.LatinHypercube(len(varied(family)), seed=np.random.default_rng(seed))
-    return _place(sampler.random(size).tolist(), family)
+    return _place(sampler.random(size), family)
 
 
 def corners(size: int, seed: int | Sequence[int], family: Family) -> list[dict[str, float]]:
     """Up to `size` distinct corners of a family, which a Latin hypercube never comes near."""
     dimension = len(varied(family))
     chosen = np.random.default_rng(seed).permutation(2**dimension)[:size]
-    return _place((chosen[:, None] >> np.arange(dimension) & 1).tolist(), family)
+    return _place(chosen[:, None] >> np.arange(dimension) & 1, family)
 
 
-def _place(points: list[list[float]], family: Family) -> list[dict[str, float]]:
-    """Map points of the unit cube to cosmologies."""
-    fractions = [dict(zip(varied(family), point, strict=True)) for point in points]
-    return [
-        {
-            name: min(low + fraction.get(name, 0) * (high - low), high)
-            for name, (low, high) in family.items()
-        }
-        for fraction in fractions
-    ]
+def _place(points: np.ndarray, family: Family) -> list[dict[str, float]]:
+    """Map points of the unit cube, with an axis for each parameter that varies, to cosmologies."""
+    low, high = np.array(list(family.values()), float).T
+    fractions = points @ np.eye(len(family))[low < high]
+    rows = np.minimum(low + fractions * (high - low), high).tolist()
+    return [dict(zip(family, row, strict=True)) for row in rows]

@@ -47,8 +47,8 @@ def factor(k: Array, cosmology: Mapping[str, Any]) -> Array:
     log = p["log_amplitude"] * np.sin(p["log_frequency"] * np.log(k / _PIVOT) + p["log_phase"])
     total = (1 + step) * (1 + (linear + log) * np.exp(-0.5 * (k * p["feature_damping"]) ** 2))
     if "factor" in p:
-        own = {n.removeprefix("factor."): v for n, v in p.items() if n.startswith("factor.")}
-        total = total * evaluate(cosmology["factor"], own | {"k": k, "pi": np.pi})
+        names = {n.removeprefix("factor."): v for n, v in p.items() if n.startswith("factor.")}
+        total = total * evaluate(cosmology["factor"], names | {"k": k, "pi": np.pi})
     if not np.all(np.isfinite(total) & (total > 0)):
         raise BisqError(
             f"The factor on P(k) is not positive and finite at every k for {cosmology}."

@@ -11,6 +11,7 @@ import json
 import math
 import os
 from collections.abc import Iterable, Mapping
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -22,10 +23,9 @@ from cobaya_bisq.parallel import Workers, parallel_map
 from cobaya_bisq.physics.background import HUBBLE_LENGTH
 from cobaya_bisq.physics.spectrum import Spectrum
 from cobaya_bisq.training.cosmology import FIDUCIAL, Cosmology, complete, latin_hypercube
-from cobaya_bisq.training.extra import require
 from cobaya_bisq.training.factors import factor
 
-__all__ = ["PRECISION", "Spectrum", "cache_folder", "compute_spectra", "latin_hypercube"]
+__all__ = ["cache_folder", "compute_spectra", "latin_hypercube", "require"]
 
 Settings = dict[str, float | str]
 
@@ -35,7 +35,18 @@ PRECISION: Mapping[str, float] = {
     "k_per_decade_for_bao": 200,
     "P_k_max_1/Mpc": 3,
 }
+_RESULTS = ("k", "power", "r_drag")
 _N_EFF_OF_MASSIVE_STATE = 1.0132  # at CLASS's default neutrino temperature
+
+
+def require(*modules: str) -> None:
+    """Refuse to go on without these modules of the `train` extra."""
+    missing = [module for module in modules if find_spec(module) is None]
+    if missing:
+        raise BisqError(
+            f"This needs {', '.join(missing)}, from the `train` extra. "
+            "In a checkout of cobaya_bisq, run: pip install '.[train]'"
+        )
 
 
 def cache_folder(chosen: Path | None = None) -> Path:
@@ -60,17 +71,17 @@ def compute_spectra(
     """
     changes = list(cosmologies)
     parameters = [complete(cosmology) for cosmology in changes]
-    for each in parameters:
-        factor(np.ones(1), each)  # a mistake in a formula must not wait for CLASS
-    settings = [_class_settings(each, {**PRECISION, **(precision or {})}) for each in parameters]
-    paths = [cache_folder(cache) / "class" / f"{_key(each)}.npz" for each in settings]
+    for cosmology in parameters:
+        factor(np.ones(1), cosmology)  # a mistake in a formula must not wait for CLASS
+    runs = [_class_settings(point, {**PRECISION, **(precision or {})}) for point in parameters]
+    paths = [cache_folder(cache) / "class" / f"{_key(settings)}.npz" for settings in runs]
     results = {path: _read_cached(path) for path in dict.fromkeys(paths)}
     missing = [paths.index(path) for path, result in results.items() if not result]
     if missing:
         require("classy")
 
     failures = []
-    jobs = [settings[index] for index in missing]
+    jobs = [runs[index] for index in missing]
     for job, result in parallel_map(_run_class, jobs, workers=workers, description="CLASS"):
         index = missing[job]
         if isinstance(result, str):
@@ -85,13 +96,11 @@ def compute_spectra(
             f"cached. Narrow the ranges or correct the precision settings.{''.join(failures)}"
         )
 
-    h = FIDUCIAL["h"]
-    spectra = []
-    for each, path in zip(parameters, paths, strict=True):
-        k, power = results[path]["k"] / h, results[path]["power"] * h**3
-        spectra.append(
-            Spectrum(each, float(results[path]["r_drag"]) * h, k, power * factor(k, each))
-        )
+    h, spectra = FIDUCIAL["h"], []
+    for cosmology, path in zip(parameters, paths, strict=True):
+        k, power, r_drag = (results[path][name] for name in _RESULTS)
+        power = power * h**3 * factor(k / h, cosmology)
+        spectra.append(Spectrum(cosmology, float(r_drag) * h, k / h, power))
     return spectra
 
 
@@ -105,25 +114,17 @@ def _class_settings(cosmology: Cosmology, precision: Mapping[str, float]) -> Set
         massless = cosmology["N_eff"] - _N_EFF_OF_MASSIVE_STATE
         settings |= {"N_ncdm": 1, "m_ncdm": cosmology["m_nu"], "N_ur": massless}
     if share := cosmology.get("fluid_share"):
-        radiation = float(settings["N_ur"])
-        settings |= {
-            "N_ur": (1 - share) * radiation,
-            "N_idr": share * radiation,
-            "idr_nature": "fluid",
-        }
-    if cosmology.get("f_iso"):
-        settings |= {
-            "ic": "ad,cdi",
-            "f_cdi": cosmology["f_iso"],
-            "n_cdi": cosmology.get("n_iso", 1),
-        }
-    own = {n.removeprefix("class."): v for n, v in cosmology.items() if n.startswith("class.")}
-    for where, given in (("precision", precision), ("class.NAME", own)):
+        fluid, free = share * float(settings["N_ur"]), (1 - share) * float(settings["N_ur"])
+        settings |= {"N_ur": free, "N_idr": fluid, "idr_nature": "fluid"}
+    if f_iso := cosmology.get("f_iso"):
+        settings |= {"ic": "ad,cdi", "f_cdi": f_iso, "n_cdi": cosmology.get("n_iso", 1)}
+    extra = {n.removeprefix("class."): v for n, v in cosmology.items() if n.startswith("class.")}
+    for where, given in (("precision", precision), ("class.NAME", extra)):
         if clashes := sorted(settings.keys() & given.keys()):
             raise BisqError(
                 f"{where} sets {', '.join(clashes)}. Set that in the cosmology instead."
             )
-    return {**settings, **precision, **own}
+    return {**settings, **precision, **extra}
 
 
 def _key(settings: Settings) -> str:
@@ -139,7 +140,7 @@ def _read_cached(path: Path) -> dict[str, Array]:
     """The cached arrays, or none if the entry is absent or damaged and so must be computed."""
     try:
         arrays = load_arrays(path)
-        return {name: arrays[name] for name in ("k", "power", "r_drag")}
+        return {name: arrays[name] for name in _RESULTS}
     except UNREADABLE:
         return {}
 

@@ -13,10 +13,9 @@ from cobaya_bisq.basis import Basis
 from cobaya_bisq.basis.file import check_name
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.parallel import Workers
-from cobaya_bisq.training.emulator import with_emulator
-from cobaya_bisq.training.extra import require
-from cobaya_bisq.training.prior import PriorBanks, with_prior
-from cobaya_bisq.training.recipe import Recipe, read_recipe
+from cobaya_bisq.training.bank import PRIOR_SAMPLES
+from cobaya_bisq.training.ground_truth import require
+from cobaya_bisq.training.recipe import Recipe, candidates, read_recipe
 from cobaya_bisq.training.sampling import load_samples
 from cobaya_bisq.training.validation import TESTS, run_tests
 
@@ -38,23 +37,20 @@ def train(
         _check_output(Path(output), overwrite)
     libraries = ("jax", "equinox", "optax")
     require(*libraries)
-    from cobaya_bisq.training.fitting import fit_bases
-    from cobaya_bisq.training.search import candidates, search
+    from cobaya_bisq.training.fitting import fit_bases, search
+    from cobaya_bisq.training.shapes import with_emulator, with_prior
 
-    size = max(each.size for _, each in candidates(recipe)) if recipe.search else recipe.size
-    if recipe.cosmologies:
-        plan = recipe.cosmologies
+    size = max(candidate.size for _, candidate in candidates(recipe))
+    if plan := recipe.cosmologies:
         if plan.beyond and recipe.method == "paper":
             raise BisqError(
                 "`beyond` needs `method: fast`: the paper's trains both networks at once."
             )
-        _check_count(size, plan.training + plan.corners + sum(each.size for each in plan.beyond))
-    samples = load_samples(
-        recipe, ["training", "beyond", *PriorBanks._fields, *TESTS.values()], workers
-    )
+        _check_count(size, plan.training + plan.corners + sum(bank.size for bank in plan.beyond))
+    samples = load_samples(recipe, ["training", "beyond", *PRIOR_SAMPLES, *TESTS.values()], workers)
     _check_count(size, len(samples.banks["training"]) + len(samples.banks.get("beyond", ())))
     if recipe.search:
-        basis = search(recipe, samples, workers)
+        basis = search(recipe, recipe.search, samples, workers)
     else:
         [basis] = fit_bases(recipe, samples, [recipe.seed])
     if (rank := np.linalg.matrix_rank(basis.functions)) < basis.size:
@@ -62,7 +58,7 @@ def train(
             f"The network collapsed: only {rank} of its {basis.size} functions are independent. "
             "Try another seed, a lower learning rate or a shallower NNb."
         )
-    if samples.reference and samples.prior.smooth:
+    if samples.reference and samples.prior:
         basis = with_prior(basis, samples.reference, samples.prior, recipe.prior_width)
     if recipe.emulator:
         basis = with_emulator(basis, recipe, workers)
@@ -71,11 +67,8 @@ def train(
         "tests": {name: test.figures() for name, test in run_tests(basis, samples.banks).items()},
         "versions": {name: version(name) for name in ("cobaya_bisq", *libraries)},
     }
-    basis = replace(
-        basis,
-        recipe=recipe.model_dump(mode="json", exclude={"cache"}),
-        validation={**basis.validation, **record},
-    )
+    settings = recipe.model_dump(mode="json", exclude={"cache"})
+    basis = replace(basis, recipe=settings, validation={**basis.validation, **record})
     if output is not None:
         basis.save(output)
     return basis

@@ -43,10 +43,10 @@ def _residuals(axes: Axes, validation: Validation) -> None:
 def _scales(axes: Axes, validation: Validation) -> None:
     name = validation.main if validation.main in validation.tests else "elementary"
     for scale, errors in validation.tests[name].scales.items():
-        found = np.sort(np.abs(errors[np.isfinite(errors)]))
-        if found.any():
-            share = np.arange(1, len(found) + 1) / len(errors)
-            axes.semilogx(100 * found, share, drawstyle="steps-post", label=scale.replace("_", " "))
+        sizes = np.sort(np.abs(errors[np.isfinite(errors)]))
+        if sizes.any():
+            share = np.arange(1, len(sizes) + 1) / len(errors)
+            axes.semilogx(100 * sizes, share, drawstyle="steps-post", label=scale.replace("_", " "))
             axes.legend()
     axes.axhline(0.68, color="grey", ls=":")
     axes.set(xlabel="error [%]", ylabel="share with a smaller error", ylim=(0, 1.02))

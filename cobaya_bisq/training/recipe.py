@@ -1,25 +1,64 @@
 """The recipe: every choice that goes into a basis, read from YAML and checked before any work."""
 
+import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 import yaml
 from pydantic import (
+    AfterValidator,
     Field,
     FiniteFloat,
     NonNegativeInt,
     PositiveInt,
     ValidationError,
-    model_validator,
+    ValidationInfo,
+    WrapValidator,
 )
 
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.options import Options, Positive
-from cobaya_bisq.training.cosmology import FAMILIES, PREFIXES
-from cobaya_bisq.training.recipe_fields import Location, Range, Ranges
+from cobaya_bisq.training.cosmology import CENTRES, FAMILIES, PREFIXES, check_names, varied, within
 
+
+def _rising(ends: tuple[float, float]) -> tuple[float, float]:
+    if ends[0] >= ends[1]:
+        raise ValueError("give the lower end first")
+    return ends
+
+
+def _family(value: Any, validate: Callable[[Any], Any]) -> Any:
+    """A family's name stands for its ranges, "5%" for a range, and a number for a fixed value."""
+    if not isinstance(value, Mapping):
+        if not (isinstance(value, str) and value in FAMILIES):
+            raise ValueError(f"give a range for each parameter, or one of: {', '.join(FAMILIES)}")
+        return validate(FAMILIES[value])
+    check_names(list(value))
+    family: dict[str, Any] = {}
+    for name, given in value.items():
+        if isinstance(given, str) and name in CENTRES and re.fullmatch(r"\d+\.?\d* ?%", given):
+            family |= within(float(given[:-1]), name)
+            if float(given[:-1]) and not varied({name: family[name]}):
+                raise ValueError(f"{name} is zero in the fiducial cosmology: give [low, high]")
+        else:
+            family[name] = given if isinstance(given, list | tuple) else (given, given)
+    ranges = validate(family)
+    if reversed_ := [name for name, (low, high) in ranges.items() if low > high]:
+        raise ValueError(f"give the lower end of {', '.join(reversed_)} first")
+    if not varied(ranges):
+        raise ValueError("at least one parameter must vary")
+    return ranges
+
+
+def _beside_recipe(path: Path, info: ValidationInfo) -> Path:
+    return ((info.context or Path()) / path.expanduser()).resolve()
+
+
+Range = Annotated[tuple[FiniteFloat, FiniteFloat], AfterValidator(_rising)]
+Ranges = Annotated[dict[str, tuple[FiniteFloat, FiniteFloat]], WrapValidator(_family)]
+Location = Annotated[Path, AfterValidator(_beside_recipe)]
 Activation = Literal["linear", "relu", "tanh"]
 
 
@@ -52,13 +91,11 @@ class Cosmologies(Options):
     seed: NonNegativeInt = 2410
     precision: dict[str, FiniteFloat] = Field(default_factory=dict)
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.prior is None and any(each.block for each in self.beyond):
+    def model_post_init(self, context: Any) -> None:
+        if self.prior is None and any(bank.block for bank in self.beyond):
             raise ValueError("a `block` needs a `prior`, which gives the mean")
         if any(name.startswith(PREFIXES) for name in self.vary):
             raise ValueError("class.NAME and factor.NAME go in `beyond`, since NNw needs a default")
-        return self
 
 
 class TablePlan(Options):
@@ -105,28 +142,25 @@ class EmulatorPlan(Options):
     m_nu: Range = (0.0, 0.5)
     nnw: FastNNw = FastNNw()
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
+    def model_post_init(self, context: Any) -> None:
         if min(self.omega_m[0], self.omega_b[0]) <= 0 or self.omega_m[0] <= self.omega_b[1]:
             raise ValueError("omega_b must be positive, and omega_m must exceed it")
-        return self
 
     @property
     def ranges(self) -> dict[str, tuple[float, float]]:
         return self.model_dump(exclude={"size", "nnw"})
 
 
-class PaperNNb(Layers):
-    depth: PositiveInt = 20
-    activations: list[Activation] = Field(default=["relu", "relu", "relu", "tanh"], min_length=1)
-    learning_rate: Positive = 3e-6
-    standardise: bool = True
-
-
 class PaperNNw(Layers):
     depth: PositiveInt = 6
     learning_rate: Positive = 1e-5
     standardise: bool = True
+
+
+class PaperNNb(PaperNNw):
+    depth: PositiveInt = 20
+    activations: list[Activation] = Field(default=["relu", "relu", "relu", "tanh"], min_length=1)
+    learning_rate: Positive = 3e-6
 
 
 class Annealing(Options):
@@ -146,14 +180,12 @@ class Search(Options):
     best_sigma: Positive = 0.01
     final_seeds: PositiveInt = 15
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
+    def model_post_init(self, context: Any) -> None:
         if self.consistent_seeds > self.seeds:
             raise ValueError("consistent_seeds cannot exceed seeds")
         for key in self.grid:
             if not re.fullmatch(r"size|r_power|nn[bw]\.\w+", key):
                 raise ValueError(f"{key!r} cannot be searched. Use size, r_power, nnb.* or nnw.*")
-        return self
 
 
 class CommonRecipe(Options):
@@ -168,8 +200,7 @@ class CommonRecipe(Options):
     search: Search | None = None
     cache: Location | None = None
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
+    def model_post_init(self, context: Any) -> None:
         if (self.cosmologies is None) == (self.table is None):
             raise ValueError("give either `cosmologies`, to run CLASS, or your own `table`")
         if self.cosmologies and self.r_range[0] < 1:
@@ -178,7 +209,6 @@ class CommonRecipe(Options):
             raise ValueError("an `emulator` needs `cosmologies` with a `prior`")
         if self.r_points <= self.size:
             raise ValueError("r_points must exceed size")
-        return self
 
 
 class FastRecipe(CommonRecipe):
@@ -188,15 +218,14 @@ class FastRecipe(CommonRecipe):
     nnb: FastLayers = FastLayers()
     nnw: FastNNw = FastNNw()
 
-    @model_validator(mode="after")
-    def _check_fast(self) -> Self:
+    def model_post_init(self, context: Any) -> None:
+        super().model_post_init(context)
         if self.nnb.width < self.size - 1:
             raise ValueError("nnb.width must be at least size − 1")
         if self.r_power and self.r_range[0] <= 0:
             raise ValueError("r_power needs a positive r_range")
         if any(low < self.r_range[0] or high > self.r_range[1] for low, high in self.worst_case):
             raise ValueError("the ranges of worst_case must lie inside r_range")
-        return self
 
 
 class PaperRecipe(CommonRecipe):
@@ -240,3 +269,18 @@ def read_recipe(
             for fault in error.errors()
         )
         raise BisqError(f"{name} is not valid:{''.join(faults)}") from None
+
+
+def candidates(recipe: Recipe) -> list[tuple[dict[str, Any], Recipe]]:
+    """Each point of the search's grid, with its recipe. With no grid, that is the recipe itself."""
+    grid, pairs = recipe.search.grid if recipe.search else {}, []
+    for values in itertools.product(*grid.values()):
+        point, settings = (
+            dict(zip(grid, values, strict=True)),
+            recipe.model_dump(exclude={"search"}),
+        )
+        for key, value in point.items():
+            section, _, name = key.rpartition(".")
+            (settings[section] if section else settings)[name] = value
+        pairs.append((point, read_recipe(settings, f"The point {point} of search.grid")))
+    return pairs

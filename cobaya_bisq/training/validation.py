@@ -1,31 +1,99 @@
 """The paper's tests of a basis, its comparisons, and tests beyond the family of its training."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from scipy.integrate import simpson
+
+from cobaya_bisq.arrays import Array
 from cobaya_bisq.basis import Basis
+from cobaya_bisq.basis.scales import ScaleFinder
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.parallel import Workers
-from cobaya_bisq.training.accuracy import (
-    SCALES,
-    Accuracy,
-    fit_accuracy,
-    fit_sigma,
-    network_accuracy,
-)
 from cobaya_bisq.training.bank import DENSE_POINTS, Bank
-from cobaya_bisq.training.extra import require
-from cobaya_bisq.training.linear import monomial_basis, svd_basis
+from cobaya_bisq.training.ground_truth import require
 from cobaya_bisq.training.recipe import Recipe, read_recipe
-from cobaya_bisq.training.sampling import EXTENSIONS, load_samples
-from cobaya_bisq.training.table import read_bank
-from cobaya_bisq.training.truncation import Truncation, format_truncation, truncation_errors
+from cobaya_bisq.training.sampling import EXTENSIONS, load_samples, read_bank
 
 # Each test of a trained basis, and the sample that it is run on.
 TESTS = {"elementary": "validation", "NNw": "basic", "basic": "basic", "stringent": "stringent"}
 _NETWORK_TESTS = ("elementary", "NNw")
+_SCALES = ("dip", "peak", "linear_point", "zero_crossing")
+_S_RANGE = (65.0, 120.0)
+_TEST_POINTS = 60
+_SMEARINGS = (4.0, 6.0, 8.0, 10.0, 12.0)
+_CUT_TITLE = "Largest error in % of ξ_0(s|σ) for s in [{:g}, {:g}], from cutting r to [{:g}, {:g}]"
+
+
+def width(residuals: Array) -> float:
+    """The paper's σ: half the distance between the 16th and 84th percentiles."""
+    low, high = np.percentile(residuals, [16, 84])
+    return float(high - low) / 2
+
+
+class Accuracy:
+    """The errors of a basis on a bank, as fractions. `residuals` is ξ̂/ξ − 1, pooled over r and θ.
+
+    In the paper's basic and stringent tests the weights are fitted, by unweighted least squares.
+    In its elementary test they are `predicted` by NNw.
+    """
+
+    def __init__(self, basis: Basis, bank: Bank, predicted: bool = False) -> None:
+        if predicted and basis.nnw:
+            tested, weights = bank, basis.nnw(**bank.parameters)
+        else:
+            # More points only for a basis so large that the paper's 60 would flatter it.
+            tested = bank.on_grid(max(_TEST_POINTS, 3 * basis.size))
+            weights = basis.fit(tested.r, tested.values, weighted=False)
+        defined = tested.values != 0
+        self.residuals = (weights @ basis(tested.r))[defined] / tested.values[defined] - 1
+        self.sigma = width(self.residuals)
+        self._bank, self._curves = bank, weights @ basis(bank.r)
+
+    @cached_property
+    def scales(self) -> dict[str, Array]:
+        """The error for each member that has the scale, which is infinite if its fit lacks it."""
+        fitted, true = (
+            ScaleFinder(self._bank.r, curves)(np.eye(len(curves)))._asdict()
+            for curves in (self._curves, self._bank.values)
+        )
+        errors = {
+            name: np.nan_to_num(fitted[name] / true[name] - 1, nan=np.inf) for name in _SCALES
+        }
+        return {name: errors[name][~np.isnan(true[name])] for name in _SCALES}
+
+    def figures(self) -> dict[str, float]:
+        """The sample's size, σ, the worst error over max |r²ξ|, and each scale's error at 68%."""
+        bank = self._bank
+        worst = (np.abs(self._curves - bank.values) * bank.r**2 / bank.heights).max()
+        return {"count": len(bank), "sigma": self.sigma, "worst": float(worst)} | {
+            name: float(np.percentile(np.abs(errors), 68, method="higher"))
+            for name, errors in self.scales.items()
+            if len(errors)
+        }
+
+
+def smear(
+    xi: Callable[[Array], Array], r_range: tuple[float, float], s: Array, sigma: float
+) -> Array:
+    """The paper's equation 2.2, with the integral running over `r_range` only."""
+    r = np.linspace(*r_range, 4001)
+    near, far = (np.exp(-0.5 * ((r + sign * s[:, None]) / sigma) ** 2) for sign in (-1, 1))
+    return simpson(r * xi(r) * (near - far), x=r) / (np.sqrt(2 * np.pi) * sigma * s)
+
+
+def truncation_errors(
+    xi: Callable[[Array], Array], r_range: tuple[float, float], sigma: float
+) -> tuple[float, float]:
+    """The largest error of ξ_0(s|σ) on 65–120 if ξ_lin is cut: over ξ_0, and over max s²ξ_0."""
+    s = np.linspace(*_S_RANGE, 111)
+    exact = smear(xi, (0.01, _S_RANGE[1] + 10 * sigma), s, sigma)
+    error = np.abs(smear(xi, r_range, s, sigma) - exact)
+    return (error / np.abs(exact)).max(), (s**2 * error).max() / np.abs(s**2 * exact).max()
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +105,7 @@ class Validation:
     main: str
     comparisons: Mapping[str, Accuracy]
     by_size: Mapping[str, Mapping[int, float]]
-    truncation: list[Truncation]
+    truncation: Mapping[float, tuple[float, float]]  # `truncation_errors` at each smearing
 
     def __str__(self) -> str:
         rows = {**self.tests, **self.comparisons}
@@ -46,19 +114,20 @@ class Validation:
             f"The comparisons have {self.basis.size} functions and use the {self.main} sample.",
         ]
         if self.truncation:
-            parts.append(f"\n{format_truncation(self.truncation, self.basis.r_range)}")
+            parts += ["", _CUT_TITLE.format(*_S_RANGE, *self.basis.r_range)]
+            parts.append(f"{'σ':>6}{'of its value':>16}{'of max s²ξ_0':>16}")
+        for sigma, (of_value, of_maximum) in self.truncation.items():
+            parts.append(f"{sigma:>6g}{100 * of_value:>16.3f}{100 * of_maximum:>16.3f}")
         return "\n".join(parts)
 
 
 def run_tests(basis: Basis, banks: Mapping[str, Bank]) -> dict[str, Accuracy]:
     """Every test for which there is a sample."""
-    tests = {}
-    for name, sample in (TESTS | {f"+ {name}": name for name in EXTENSIONS}).items():
-        if sample in banks and name not in _NETWORK_TESTS:
-            tests[name] = fit_accuracy(basis, banks[sample])
-        elif sample in banks and basis.nnw:
-            tests[name] = network_accuracy(basis, banks[sample])
-    return tests
+    return {
+        name: Accuracy(basis, banks[sample], predicted=name in _NETWORK_TESTS)
+        for name, sample in (TESTS | {f"+ {name}": name for name in EXTENSIONS}).items()
+        if sample in banks and (basis.nnw or name not in _NETWORK_TESTS)
+    }
 
 
 def validate(
@@ -79,41 +148,43 @@ def validate(
     basis = basis if isinstance(basis, Basis) else Basis.load(basis)
     if limit is not None and limit < 1:
         raise BisqError(f"limit is {limit}. Give a positive number of cosmologies.")
-    truncation = []
+    truncation = {}
     if bank is None:
         recipe = _recipe_for_tests(basis, cache)
         names = ["training", *TESTS.values()] if basis.recipe else ["stringent"]
         samples = load_samples(recipe, [*names, *EXTENSIONS], workers, limit)
         banks = samples.banks
-        if samples.reference:
-            truncation = truncation_errors(samples.reference.xi, basis.r_range)
+        if curve := samples.reference:
+            truncation = {s: truncation_errors(curve.xi, basis.r_range, s) for s in _SMEARINGS}
         tests = run_tests(basis, banks)
         main = next(name for name in ("stringent", "basic", "validation") if name in banks)
     else:
         main = Path(bank).stem
         banks = {main: _overlap(Path(bank), basis)[:limit]}
-        tests = {main: fit_accuracy(basis, banks[main])}
+        tests = {main: Accuracy(basis, banks[main])}
 
     tested = banks[main]
     source = banks.get("training", tested)
     svd = "SVD limit" if "training" in banks else "SVD of the sample"
     r_power = basis.recipe.get("r_power", 0) if "training" in banks else 0
-    sizes = range(2, basis.size + 4)
-    # A bank has no more shapes than members; the constant comes on top.
+    largest = basis.size + 3
+    shapes = source.principal_shapes(r_power)[1][: largest - 1]
+    # Legendre polynomials have the span of the monomials, and are well conditioned.
+    x = 2 * (tested.r - tested.r[0]) / (tested.r[-1] - tested.r[0]) - 1
     rivals = {
-        svd: {n: svd_basis(source, n, r_power) for n in sizes if n <= len(source) + 1},
-        "monomials": {n: monomial_basis(tested.r, n) for n in sizes},
+        svd: _first_functions(source.r, np.vstack([np.ones_like(source.r), shapes])),
+        "monomials": _first_functions(tested.r, np.polynomial.legendre.legvander(x, largest - 1).T),
     }
     if naive_epochs:
         rivals["naive network"] = {basis.size: _naive(source, basis.size, naive_epochs)}
     comparisons = {
-        name: fit_accuracy(bases[basis.size], tested)
+        name: Accuracy(bases[basis.size], tested)
         for name, bases in rivals.items()
         if basis.size in bases
     }
-    rivals["first functions"] = {n: Basis(basis.r, basis.functions[:n]) for n in sizes[:-3]}
+    rivals["first functions"] = _first_functions(basis.r, basis.functions)
     by_size = {
-        name: {n: fit_sigma(each, tested) for n, each in bases.items()}
+        name: {size: Accuracy(rival, tested).sigma for size, rival in bases.items()}
         for name, bases in rivals.items()
     }
     return Validation(basis, tests, main, comparisons, by_size, truncation)
@@ -121,7 +192,7 @@ def validate(
 
 def format_figures(tests: Mapping[str, Mapping[str, float]]) -> str:
     """A table of `Accuracy.figures`, in per cent."""
-    columns = ("sigma", "worst", *SCALES)
+    columns = ("sigma", "worst", *_SCALES)
     titles = ("σ", "worst r²ξ", "dip", "peak", "linear pt", "zero cross")
     lines = [f"{'Errors in %':<18}{'count':>6}" + "".join(f"{title:>11}" for title in titles)]
     for name, figures in tests.items():
@@ -149,6 +220,11 @@ def format_record(basis: Basis) -> str:
     return "\n".join([*lines, format_figures(record["tests"])])
 
 
+def _first_functions(r: Array, functions: Array) -> dict[int, Basis]:
+    """The bases of the first two functions, the first three, and so on."""
+    return {size: Basis(r, functions[:size]) for size in range(2, len(functions) + 1)}
+
+
 def _recipe_for_tests(basis: Basis, cache: Path | None) -> Recipe:
     """The basis's own recipe, with the paper's stringent sample even if training skipped it."""
     given = dict(basis.recipe or {"r_range": basis.r_range, "cosmologies": {"vary": "seven"}})
@@ -165,11 +241,11 @@ def _overlap(path: Path, basis: Basis) -> Bank:
             f"{path} covers r in [{bank.r[0]:g}, {bank.r[-1]:g}], which does not overlap the range "
             f"of {basis}. Give r in Mpc/h."
         )
-    return bank.on((low, high), DENSE_POINTS)
+    return bank.on_grid(DENSE_POINTS, (low, high))
 
 
 def _naive(bank: Bank, size: int, epochs: int) -> Basis:
-    if not bank.names or epochs < 0:
+    if not bank.parameters or epochs < 0:
         raise BisqError(
             "The naive network needs a positive number of epochs and a sample with parameters: "
             "validate a basis made by `bisq train`, or give a bank that holds theta and names."
@@ -177,4 +253,4 @@ def _naive(bank: Bank, size: int, epochs: int) -> Basis:
     require("jax", "equinox", "optax")
     from cobaya_bisq.training.paper import naive_basis
 
-    return naive_basis(bank.on((bank.r[0], bank.r[-1]), 351), size, epochs)
+    return naive_basis(bank.on_grid(351), size, epochs)

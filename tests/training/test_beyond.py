@@ -10,9 +10,9 @@ from cobaya_bisq.physics.spectrum import fiducial_spectrum
 from cobaya_bisq.training import train
 from cobaya_bisq.training.factors import evaluate, factor
 from cobaya_bisq.training.ground_truth import compute_spectra
-from cobaya_bisq.training.prior import PriorBanks, with_prior
 from cobaya_bisq.training.recipe import read_recipe
 from cobaya_bisq.training.sampling import draw, like_the_prior
+from cobaya_bisq.training.shapes import with_prior
 
 ROUGH = {"k_per_decade_for_pk": 10, "k_per_decade_for_bao": 40, "P_k_max_1/Mpc": 0.6}
 K = np.geomspace(0.01, 0.5, 400)
@@ -62,9 +62,8 @@ def test_the_smooth_block_is_about_the_usual_shape_and_leaves_the_wiggles_height
         )
 
     smooth = [member(3, step=0.3), member(0.5, step=0.3)]
-    found = with_prior(
-        basis, reference, PriorBanks([member(2)], smooth, [member(1, log_amplitude=0.03)]), 1
-    )
+    samples = {"usual": [member(2)], "smooth": smooth, "features": [member(1, log_amplitude=0.03)]}
+    found = with_prior(basis, reference, samples, 1)
     np.testing.assert_allclose(found.prior.mean, found.reference.weights, atol=1e-12)
     strengths, directions = np.linalg.eigh(found.prior.covariance)
     assert strengths[-2] < 1e-12 * strengths[-1]

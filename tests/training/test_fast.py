@@ -5,10 +5,8 @@ import pytest
 from cobaya_bisq import Basis, BisqError
 from cobaya_bisq.training import train
 from cobaya_bisq.training.bank import Bank
-from cobaya_bisq.training.lbfgs import minimise
-from cobaya_bisq.training.linear import principal_shapes
+from cobaya_bisq.training.fast import lower_worst_case, minimise
 from cobaya_bisq.training.network import Network
-from cobaya_bisq.training.worst_case import lower_worst_case
 
 R = np.linspace(30, 150, 200)
 
@@ -77,8 +75,8 @@ def test_any_function_can_be_learned_even_one_that_changes_sign(tmp_path):
 
 
 def test_turning_the_shapes_lowers_the_worst_error(toy_xi):
-    bank = Bank(R, toy_xi(R, 1, np.linspace(90, 110, 30)[:, None]), np.empty((30, 0)), [])
-    strengths, shapes = principal_shapes(bank, 2)
+    bank = Bank(R, toy_xi(R, 1, np.linspace(90, 110, 30)[:, None]))
+    strengths, shapes = bank.principal_shapes(2)
     with jax.enable_x64():
         turned = lower_worst_case(bank, strengths, shapes, 4, [(30, 150)])
 

@@ -6,8 +6,9 @@ import pytest
 
 from cobaya_bisq import BisqError
 from cobaya_bisq.parallel import parallel_map
+from cobaya_bisq.physics.spectrum import Spectrum
 from cobaya_bisq.training.cosmology import FAMILIES, FIDUCIAL, corners
-from cobaya_bisq.training.ground_truth import Spectrum, compute_spectra, latin_hypercube
+from cobaya_bisq.training.ground_truth import compute_spectra, latin_hypercube
 
 ROUGH = {"k_per_decade_for_pk": 10, "k_per_decade_for_bao": 40, "P_k_max_1/Mpc": 0.6}
 R = np.linspace(15, 220, 83)

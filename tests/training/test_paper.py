@@ -3,9 +3,17 @@ import numpy as np
 import pytest
 
 from cobaya_bisq import BisqError
+from cobaya_bisq.basis.networks import BasisNetwork, forward
 from cobaya_bisq.training import train
-from cobaya_bisq.training.descent import annealed, descend, split
-from cobaya_bisq.training.paper import Standardised, build, fit_paper
+from cobaya_bisq.training.paper import (
+    annealed,
+    build,
+    descend,
+    fit_paper,
+    predict,
+    split,
+    standardise,
+)
 from cobaya_bisq.training.recipe import Annealing, read_recipe
 from cobaya_bisq.training.sampling import load_samples
 
@@ -21,31 +29,32 @@ def test_the_architecture_is_the_published_one(repository):
     r, theta = np.linspace(-1, 1, 50), np.random.default_rng(0).normal(size=(20, 2))
     model = build(recipe.model_copy(update={"start": "bends"}), r, theta, seed=0)
     assert sum(leaf.size for leaf in jax.tree.leaves(model)) == 1477
-    assert [(len(layer.bias), layer.activation) for layer in model.nnb.layers] == (
+    assert [(len(layer.bias), layer.activation) for layer in model.nnb] == (
         [(8, "relu")] * 15 + [(8, "tanh")] * 5
     )
-    assert [len(layer.bias) for layer in model.nnw.layers] == [3, 3, 3, 3, 3, 9]
-    functions, weights = np.asarray(model.functions(r)), np.asarray(model.nnw(theta))
+    assert [len(layer.bias) for layer in model.nnw] == [3, 3, 3, 3, 3, 9]
+    functions, weights = BasisNetwork(model.nnb)(r).T, forward(model.nnw, theta)
     assert (functions[:, 0] == 1).all()
     assert np.linalg.matrix_rank(functions) == 9  # no unit is born dead
-    np.testing.assert_allclose(model.nnb.on_columns(r[None]), functions.T[1:], atol=1e-12)
-    np.testing.assert_allclose(model(r, theta[:, None]), weights @ functions.T, atol=1e-12)
+    pairs = np.column_stack([np.tile(r, 20), np.repeat(theta, 50, axis=0)])
+    in_training = jax.jit(predict)(model, pairs).reshape(20, 50)
+    np.testing.assert_allclose(in_training, weights @ functions.T, atol=1e-12)
 
 
 def test_the_gaussian_start_is_the_authors(paper_recipe):
     paper_recipe["nnb"] |= {"depth": 3, "width": 400}
     recipe = read_recipe(paper_recipe | {"start": "gaussian"})
-    layer = build(recipe, np.arange(9.0), np.eye(2), seed=0).nnb.layers[1]
+    layer = build(recipe, np.arange(9.0), np.eye(2), seed=0).nnb[1]
     assert np.std(layer.weight) == pytest.approx(400**-0.5, rel=0.01)
     assert np.std(layer.bias) == pytest.approx(1, rel=0.1)
 
 
 def test_raw_inputs_keep_their_units(paper_recipe):
     bank = load_samples(read_recipe(paper_recipe), ["training"]).banks["training"]
-    rows = Standardised.of(bank, raw_r=True).rows
+    rows = standardise(bank, raw_r=True)[0]
     np.testing.assert_array_equal(rows[: len(bank.r), 0], bank.r)
     np.testing.assert_allclose(rows[:, 1:].std(axis=0), 1)
-    rows = Standardised.of(bank, raw_theta=True).rows
+    rows = standardise(bank, raw_theta=True)[0]
     np.testing.assert_array_equal(rows[:: len(bank.r), 1:-1], bank.theta)
     np.testing.assert_allclose(rows[:, [0, -1]].std(axis=0), 1)
 
@@ -60,6 +69,10 @@ def test_the_split_and_the_batches_are_the_published_ones():
     used, held_out, batch = split(44_577, np.random.default_rng(0))
     assert (len(used), len(held_out), batch) == (35_662, 8_915, 188)
     assert len({*used, *held_out}) == 44_577
+
+
+def linear_model(slopes, inputs):
+    return inputs @ slopes
 
 
 def reference_descent(samples, rates, seed, patience, annealing):
@@ -85,31 +98,26 @@ def test_seeds_side_by_side_each_follow_the_protocol_to_their_own_exit(annealing
     samples[:, 2] += samples[:, :2] @ [1, -2]
     rates, seeds = np.array([0.01, 0.03]), [0, 1, 2]
     options = {"patience": 8, "max_epochs": 500, "annealing": annealing}
-    results = descend([np.zeros(2)] * 3, rates, lambda x, a: a @ x, samples, seeds, **options)
+    results = descend([np.zeros(2)] * 3, rates, linear_model, samples, seeds, **options)
     for seed, (model, losses) in zip(seeds, results, strict=True):
         best, history = reference_descent(samples, rates, seed, 8, annealing)
         np.testing.assert_allclose(losses, history, rtol=1e-9)
         np.testing.assert_allclose(model, best, rtol=1e-9)
-    assert len({len(result.losses) for result in results}) > 1
+    assert len({len(losses) for _, losses in results}) > 1
 
 
-def test_the_trained_network_is_in_the_units_of_its_bank(paper_recipe):
+@pytest.mark.parametrize(
+    ("nnb", "limit"), [({}, 0.05), ({"standardise": False, "learning_rate": 1e-4}, 0.2)]
+)
+def test_the_trained_network_is_in_the_units_of_its_bank(paper_recipe, nnb, limit):
+    paper_recipe["nnb"] |= nnb
     recipe = read_recipe(paper_recipe | {"max_epochs": 100})
-    bank = load_samples(recipe, ["training"]).banks["training"].on((30, 150), 30)
+    bank = load_samples(recipe, ["training"]).banks["training"].on_grid(30)
     [(model, losses)] = fit_paper(recipe, bank, [0])
-    error = np.mean((model(bank.r, bank.theta[:, None]) - bank.values) ** 2) / bank.values.var()
+    predicted = forward(model.nnw, bank.theta) @ BasisNetwork(model.nnb)(bank.r)
+    error = np.mean((predicted - bank.values) ** 2) / bank.values.var()
     assert error == pytest.approx(losses.min(), rel=0.3)
-    assert error < 0.05
-
-
-def test_a_network_trained_on_raw_r_is_in_those_units_too(paper_recipe):
-    paper_recipe["nnb"] |= {"standardise": False, "learning_rate": 1e-4}
-    recipe = read_recipe(paper_recipe | {"max_epochs": 100})
-    bank = load_samples(recipe, ["training"]).banks["training"].on((30, 150), 30)
-    [(model, losses)] = fit_paper(recipe, bank, [0])
-    error = np.mean((model(bank.r, bank.theta[:, None]) - bank.values) ** 2) / bank.values.var()
-    assert error == pytest.approx(losses.min(), rel=0.3)
-    assert error < 0.2  # a constant gives 1
+    assert error < limit  # a constant gives 1
 
 
 @pytest.mark.parametrize(("activation", "rate"), [("tanh", 1e3), ("linear", 1e200)])

@@ -8,9 +8,8 @@ from cobaya_bisq import BisqError
 from cobaya_bisq.cli import main
 from cobaya_bisq.training import train
 from cobaya_bisq.training.cosmology import FIDUCIAL, complete
-from cobaya_bisq.training.recipe import read_recipe
+from cobaya_bisq.training.recipe import candidates, read_recipe
 from cobaya_bisq.training.sampling import draw
-from cobaya_bisq.training.search import candidates
 
 TWO = {"cosmologies": {"vary": "two"}}
 

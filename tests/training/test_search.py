@@ -4,8 +4,8 @@ import yaml
 
 from cobaya_bisq import Basis, BisqError
 from cobaya_bisq.training import train
+from cobaya_bisq.training.fitting import choose
 from cobaya_bisq.training.recipe import Search
-from cobaya_bisq.training.search import choose
 
 
 def test_the_rule_takes_the_smallest_basis_that_is_consistent_and_once_excellent():

@@ -3,7 +3,8 @@ import pytest
 from scipy.interpolate import CubicSpline
 
 from cobaya_bisq import Basis
-from cobaya_bisq.training.ground_truth import Spectrum, compute_spectra, latin_hypercube
+from cobaya_bisq.physics.spectrum import Spectrum
+from cobaya_bisq.training.ground_truth import compute_spectra, latin_hypercube
 from cobaya_bisq.training.recipe import read_recipe
 
 NAMES = ["default", "lcdm", "bao9", "bao6", "paper"]

@@ -4,11 +4,10 @@ from scipy.stats import norm
 
 from cobaya_bisq import Basis, BisqError
 from cobaya_bisq.cli import main
+from cobaya_bisq.physics.spectrum import Spectrum
 from cobaya_bisq.training import validate
-from cobaya_bisq.training.accuracy import fit_accuracy, width
 from cobaya_bisq.training.bank import Bank
-from cobaya_bisq.training.ground_truth import Spectrum
-from cobaya_bisq.training.truncation import smear, truncation_errors
+from cobaya_bisq.training.validation import Accuracy, smear, truncation_errors, width
 
 
 def test_sigma_is_the_width_of_a_gaussian_whatever_its_outliers():
@@ -19,11 +18,11 @@ def test_sigma_is_the_width_of_a_gaussian_whatever_its_outliers():
 
 def test_errors_of_scales_are_those_of_a_known_dilation_and_a_lost_feature_counts(toy_xi):
     r = np.linspace(30, 150, 1181)
-    bank = Bank(r, toy_xi(r, 1, np.array([[100.0]])), np.empty((1, 0)), [])
-    stretched = fit_accuracy(Basis(r, toy_xi(r, 1, np.array([[101.0]]))), bank).figures()
+    bank = Bank(r, toy_xi(r, 1, np.array([[100.0]])))
+    stretched = Accuracy(Basis(r, toy_xi(r, 1, np.array([[101.0]]))), bank).figures()
     for scale in ("dip", "peak", "linear_point", "zero_crossing"):
         assert stretched[scale] == pytest.approx(0.01, abs=1e-4)
-    assert fit_accuracy(Basis(r, r[None] ** -1.5), bank).figures()["linear_point"] == np.inf
+    assert Accuracy(Basis(r, r[None] ** -1.5), bank).figures()["linear_point"] == np.inf
 
 
 def test_the_published_basis_gives_its_known_figures(shared, tmp_path, capsys):
@@ -58,13 +57,13 @@ def test_smearing_a_gaussian_adds_the_variances():
 
 
 def test_truncation_of_one_over_r_is_the_tail_of_a_gaussian():
-    [row] = truncation_errors(lambda r: 1 / r, (30, 150), [12])
-    assert row.of_value == pytest.approx(norm.sf(30 / 12), rel=1e-4)
+    of_value, _ = truncation_errors(lambda r: 1 / r, (30, 150), 12)
+    assert of_value == pytest.approx(norm.sf(30 / 12), rel=1e-4)
 
 
 def test_the_papers_range_costs_about_one_per_cent_at_the_largest_smearing():
     reference = Basis.load("bao9").reference
     spectrum = Spectrum(reference.parameters, reference.r_drag, reference.k, reference.power)
-    errors = {row.sigma: row.of_value for row in truncation_errors(spectrum.xi)}
+    errors = {sigma: truncation_errors(spectrum.xi, (30, 150), sigma)[0] for sigma in (10, 12)}
     assert errors[10] < 0.01
     assert errors[12] == pytest.approx(0.01, rel=0.3)
