@@ -106,10 +106,9 @@ def search(recipe: Recipe, rule: Search, samples: TrainingData, workers: Workers
 def _run(jobs: Sequence[Job], workers: Workers, description: str) -> list[list[float]]:
     """σ of the elementary test for each seed of each job; infinite where the loss diverged."""
     records = [job.folder() / "sigmas.json" for job in jobs]
-    pending = [index for index, record in enumerate(records) if not record.exists()]
-    todo = [jobs[index] for index in pending]
+    todo = [job for job, record in zip(jobs, records, strict=True) if not record.exists()]
     for index, bases in parallel_map(_train, todo, workers=workers, description=description):
-        job, record = todo[index], records[pending[index]]
+        job, record = todo[index], todo[index].folder() / "sigmas.json"
         sigmas = dict.fromkeys(job.seeds, np.inf)
         for basis in bases:
             seed = basis.validation["training"]["seed"]

@@ -16,7 +16,7 @@ from cobaya_bisq.parallel import Workers
 from cobaya_bisq.training.bank import PRIOR_SAMPLES
 from cobaya_bisq.training.ground_truth import require
 from cobaya_bisq.training.recipe import Recipe, candidates, read_recipe
-from cobaya_bisq.training.sampling import load_samples
+from cobaya_bisq.training.sampling import draw, load_samples
 from cobaya_bisq.training.validation import TESTS, run_tests
 
 
@@ -41,14 +41,15 @@ def train(
     from cobaya_bisq.training.shapes import with_emulator, with_prior
 
     size = max(candidate.size for _, candidate in candidates(recipe))
-    if plan := recipe.cosmologies:
-        if plan.beyond and recipe.method == "paper":
-            raise BisqError(
-                "`beyond` needs `method: fast`: the paper's trains both networks at once."
-            )
-        _check_count(size, plan.training + plan.corners + sum(bank.size for bank in plan.beyond))
+    # Counted before CLASS runs.
+    plan = recipe.cosmologies
+    examples = draw(plan) if plan else load_samples(recipe, ["training"]).banks
+    if (count := len(examples["training"]) + len(examples.get("beyond", ()))) < size:
+        raise BisqError(
+            f"{size} functions cannot be learned from {count} training examples. "
+            "Enlarge the training sample, or lower size."
+        )
     samples = load_samples(recipe, ["training", "beyond", *PRIOR_SAMPLES, *TESTS.values()], workers)
-    _check_count(size, len(samples.banks["training"]) + len(samples.banks.get("beyond", ())))
     if recipe.search:
         basis = search(recipe, recipe.search, samples, workers)
     else:
@@ -72,14 +73,6 @@ def train(
     if output is not None:
         basis.save(output)
     return basis
-
-
-def _check_count(size: int, count: int) -> None:
-    if count < size:
-        raise BisqError(
-            f"{size} functions cannot be learned from {count} training examples. "
-            "Enlarge the training sample, or lower size."
-        )
 
 
 def _check_output(path: Path, overwrite: bool) -> None:

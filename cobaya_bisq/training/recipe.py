@@ -205,6 +205,8 @@ class CommonRecipe(Options):
             raise ValueError("give either `cosmologies`, to run CLASS, or your own `table`")
         if self.cosmologies and self.r_range[0] < 1:
             raise ValueError("r_range must start at 1 Mpc/h or more, as ξ_lin diverges at r = 0")
+        if self.cosmologies and self.cosmologies.beyond and isinstance(self, PaperRecipe):
+            raise ValueError("`beyond` needs `method: fast`, which trains NNb apart from NNw")
         if self.emulator and not (self.cosmologies and self.cosmologies.prior):
             raise ValueError("an `emulator` needs `cosmologies` with a `prior`")
         if self.r_points <= self.size:

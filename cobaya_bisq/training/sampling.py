@@ -67,9 +67,8 @@ def draw(plan: Cosmologies) -> dict[str, list[Cosmology]]:
         sampler = corners if name == "corners" else latin_hypercube
         drawn[name] = list(sampler(size, [plan.seed, stream], family))
     for index, bank in enumerate(plan.beyond):
-        drawn[bank.block or "no block"] += _members(
-            bank, bank.size, [plan.seed, len(samples), index]
-        )
+        seed = [plan.seed, len(samples), index]
+        drawn[bank.block or "no block"] += _members(bank, bank.size, seed)
     drawn["beyond"] = drawn["smooth"] + drawn["features"] + drawn.pop("no block")
     if plan.prior == "training":
         drawn["usual"] = drawn["training"]  # without the corners, which would widen the prior
@@ -94,11 +93,10 @@ def like_the_prior(basis: Basis, count: int, seed: int) -> list[Cosmology]:
     cosmologies: list[Cosmology] = []
     for index, (bank, size) in enumerate(zip(banks, sizes, strict=True)):
         runs = _members(bank, math.ceil(size / _FACTORS_A_RUN), [seed, index, 1])
-        free = [
-            name for name in bank.vary if name in factors.DEFAULTS or name.startswith("factor.")
-        ]
+        in_factors = [n for n in bank.vary if n in factors.DEFAULTS or n.startswith("factor.")]
         for number, point in enumerate(_members(bank, size, [seed, index, 2])):
-            cosmologies.append({**runs[number // _FACTORS_A_RUN], **{n: point[n] for n in free}})
+            run = runs[number // _FACTORS_A_RUN]
+            cosmologies.append({**run, **{name: point[name] for name in in_factors}})
     return cosmologies
 
 

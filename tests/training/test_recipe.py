@@ -12,6 +12,7 @@ from cobaya_bisq.training.recipe import candidates, read_recipe
 from cobaya_bisq.training.sampling import draw
 
 TWO = {"cosmologies": {"vary": "two"}}
+BEYOND = {"size": 2, "vary": {"step": [0, 1]}}
 
 
 @pytest.mark.parametrize(
@@ -34,6 +35,11 @@ TWO = {"cosmologies": {"vary": "two"}}
         ({"cosmologies": {"vary": {"h": [0.7, 0.6]}}}, "lower end of h first"),
         ({"cosmologies": {"vary": {"h": 0.7}}}, "must vary"),
         ({"cosmologies": {"vary": "two", "training": 5}}, "9 functions .* 5 training examples"),
+        (
+            {"method": "paper", "cosmologies": {"vary": "two", "beyond": [BEYOND]}},
+            "`beyond` needs `method: fast`",
+        ),
+        ({"cosmologies": {"vary": "two", "training": 4, "corners": 9}}, "from 8 training"),
         ({}, "give either"),
         ([], "key: value"),
     ],
@@ -85,7 +91,7 @@ def test_the_papers_samples_are_independent_with_the_fiducial_in_validation_only
     assert [len(sample) for sample in samples] == [127, 22, 50, 250]
     assert len({point["h"] for sample in samples for point in sample}) == 449
     assert complete(drawn["validation"][0]) == pytest.approx(FIDUCIAL)
-    baryons = [each["omega_b"] / each["h"] ** 2 for each in map(complete, drawn["training"])]
+    baryons = [point["omega_b"] / point["h"] ** 2 for point in map(complete, drawn["training"])]
     np.testing.assert_allclose(baryons, 0.02237 / 0.6737**2)
 
 
