@@ -35,8 +35,8 @@ def test_a_stored_file_of_each_format_opens_whole(tmp_path, folder, width):
     assert (basis.features is None) == (basis.template is None) == (folder == "0.1.0")
     basis.save(tmp_path / "copy.npz")
     with np.load(tmp_path / "copy.npz") as new, np.load(stored) as old:
-        headers = [json.loads(each["header"].item()) for each in (new, old)]
-        np.testing.assert_equal(*(dict(each) | {"header": None} for each in (new, old)))
+        headers = [json.loads(file["header"].item()) for file in (new, old)]
+        np.testing.assert_equal(*(dict(file) | {"header": None} for file in (new, old)))
     assert headers[0] == headers[1] | {"version": 2, "prior": headers[0]["prior"]}
 
 

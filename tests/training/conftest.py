@@ -1,7 +1,9 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
@@ -14,6 +16,21 @@ def cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _private_cache(cache, monkeypatch):
     monkeypatch.setenv("BISQ_CACHE", str(cache))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _quick_compilation(tmp_path_factory):
+    """Compile each program once, and roughly. tests/test_examples.py trains as users do."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("jax")))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+@pytest.fixture(scope="session")
+def rough():
+    """Precision settings at which CLASS takes a tenth of a second."""
+    tables = {"background_Nloga": 3000, "thermo_Nz_lin": 4000, "thermo_Nz_log": 1000}
+    return {"k_per_decade_for_pk": 10, "k_per_decade_for_bao": 40, "P_k_max_1/Mpc": 0.6} | tables
 
 
 @pytest.fixture(scope="session")
@@ -68,7 +85,8 @@ def mpirun():
 
     def run(*arguments):
         command = [launcher, *local, sys.executable, "-m", "mpi4py.futures", *arguments]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
+        variables = os.environ | {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
+        done = subprocess.run(command, capture_output=True, text=True, timeout=600, env=variables)
         assert done.returncode == 0, done.stderr
         return done
 

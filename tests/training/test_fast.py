@@ -82,7 +82,7 @@ def test_turning_the_shapes_lowers_the_worst_error(toy_xi):
 
     def worst(functions):
         basis = Basis(R, np.vstack([R**0, functions]))
-        fits = [basis.fit(R, bank.values, weighted=each) @ basis(R) for each in (True, False)]
+        fits = [basis.fit(R, bank.values, weighted=way) @ basis(R) for way in (True, False)]
         return (np.abs(fits - bank.values) * R**2 / bank.heights).max()
 
     assert worst(turned) < 0.8 * worst(shapes[:4])

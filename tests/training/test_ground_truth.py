@@ -10,7 +10,6 @@ from cobaya_bisq.physics.spectrum import Spectrum
 from cobaya_bisq.training.cosmology import FAMILIES, FIDUCIAL, corners
 from cobaya_bisq.training.ground_truth import compute_spectra, latin_hypercube
 
-ROUGH = {"k_per_decade_for_pk": 10, "k_per_decade_for_bao": 40, "P_k_max_1/Mpc": 0.6}
 R = np.linspace(15, 220, 83)
 
 
@@ -48,19 +47,19 @@ def test_curvature_and_dark_energy_match_the_reference(shared):
     assert error(compute_spectra([cosmology])[0].xi(r), xi[row], r) < 1e-4
 
 
-def test_lengths_are_in_units_of_the_fiducial_h():
+def test_lengths_are_in_units_of_the_fiducial_h(rough):
     # At fixed physical densities, h changes only the growth.
     other = {"h": 0.75, "Omega_m": FIDUCIAL["Omega_m"] * (FIDUCIAL["h"] / 0.75) ** 2}
-    first, second = compute_spectra([{}, other], precision=ROUGH, workers=1)
+    first, second = compute_spectra([{}, other], precision=rough, workers=1)
     assert second.r_drag == pytest.approx(first.r_drag, rel=1e-5)
     assert error(second.xi(R) * first.xi(R[0]) / second.xi(R[0]), first.xi(R)) < 2e-3
 
 
-def test_massive_neutrinos_give_the_spectrum_of_cold_matter():
-    [spectrum] = compute_spectra([{"m_nu": 0.3, "h": 0.75}], precision=ROUGH)
+def test_massive_neutrinos_give_the_spectrum_of_cold_matter(rough):
+    [spectrum] = compute_spectra([{"m_nu": 0.3, "h": 0.75}], precision=rough)
     solver = classy.Class()
     cold = 0.3153 * 0.75**2 - 0.02237 - 0.3 / 93.14
-    solver.set(ROUGH | {"output": "mPk", "h": 0.75, "omega_b": 0.02237, "omega_cdm": cold})
+    solver.set(rough | {"output": "mPk", "h": 0.75, "omega_b": 0.02237, "omega_cdm": cold})
     solver.set({"ln_A_s_1e10": 3.045, "n_s": 0.9649, "N_ncdm": 1, "m_ncdm": 0.3, "N_ur": 2.0308})
     solver.compute()
     assert solver.Neff() == pytest.approx(3.044, abs=1e-3)
@@ -69,16 +68,16 @@ def test_massive_neutrinos_give_the_spectrum_of_cold_matter():
         assert spectrum.power_at(k) == pytest.approx(expected, rel=1e-3)
 
 
-def test_radiation_and_running_act_as_theory_says():
+def test_radiation_and_running_act_as_theory_says(rough):
     changes = [{}, {"N_eff": 3.9}, {"alpha_s": 0.02}]
-    base, hot, running = compute_spectra(changes, precision=ROUGH, workers=1)
+    base, hot, running = compute_spectra(changes, precision=rough, workers=1)
     assert hot.r_drag / base.r_drag == pytest.approx((3.9 / 3.044) ** -0.1, rel=4e-3)
     tilt = np.exp(0.01 * np.log(0.5 * FIDUCIAL["h"] / 0.05) ** 2)
     assert running.power_at(0.5) / base.power_at(0.5) == pytest.approx(tilt, rel=1e-4)
 
 
-def test_a_failure_is_named_and_the_rest_is_kept(tmp_path):
-    def compute(*cosmologies, precision=ROUGH):
+def test_a_failure_is_named_and_the_rest_is_kept(tmp_path, rough):
+    def compute(*cosmologies, precision=rough):
         return compute_spectra(cosmologies, precision=precision, cache=tmp_path, workers=1)
 
     def entries():
@@ -92,7 +91,7 @@ def test_a_failure_is_named_and_the_rest_is_kept(tmp_path):
 
     path.write_bytes(path.read_bytes()[:1000])
     np.testing.assert_allclose(compute({"h": 0.7})[0].power, spectrum.power, rtol=1e-12)
-    compute({"h": 0.7}, precision=ROUGH | {"k_per_decade_for_bao": 30})
+    compute({"h": 0.7}, precision=rough | {"k_per_decade_for_bao": 30})
     assert len(entries()) == 2
 
 
@@ -120,8 +119,8 @@ def test_a_hypercube_has_one_point_in_each_slice_and_corners_are_distinct():
     assert points == latin_hypercube(25, seed=3) != latin_hypercube(25, seed=4)
     for name, ends in FAMILIES["wide"].items():
         assert (np.histogram([point[name] for point in points], 25, ends)[0] == 1).all()
-    found = corners(9, 0, {"h": (0.5, 1), "w0": (-1, -1), "n_s": (1, 2)})
-    assert sorted(tuple(point.values()) for point in found) == [
+    points = corners(9, 0, {"h": (0.5, 1), "w0": (-1, -1), "n_s": (1, 2)})
+    assert sorted(tuple(point.values()) for point in points) == [
         (h, -1, n_s) for h in (0.5, 1) for n_s in (1, 2)
     ]
 

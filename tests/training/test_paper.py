@@ -61,8 +61,8 @@ def test_raw_inputs_keep_their_units(paper_recipe):
 
 def test_annealing_takes_each_rate_from_a_common_start_to_its_own():
     rates, annealing = np.array([0.1, 0.3]), Annealing(epochs=6, learning_rate=0.9)
-    found = [annealed(rates, annealing, done) for done in (0, 2, 6, 9)]
-    np.testing.assert_allclose(found, [[0.9, 0.9], [0.7, 0.75], rates, rates])
+    schedule = [annealed(rates, annealing, done) for done in (0, 2, 6, 9)]
+    np.testing.assert_allclose(schedule, [[0.9, 0.9], [0.7, 0.75], rates, rates])
 
 
 def test_the_split_and_the_batches_are_the_published_ones():

@@ -52,8 +52,9 @@ def test_an_empty_grid_trains_the_final_seeds_alone(tmp_path, paper_recipe):
     assert basis.validation["tests"]["elementary"]["sigma"] == min(record["final_sigmas"])
 
 
-def test_ground_truth_and_search_run_on_two_mpi_ranks(tmp_path, repository, paper_recipe, mpirun):
-    rough = {"k_per_decade_for_pk": 10, "k_per_decade_for_bao": 40, "P_k_max_1/Mpc": 0.6}
+def test_ground_truth_and_search_run_on_two_mpi_ranks(
+    tmp_path, repository, paper_recipe, rough, mpirun
+):
     sizes = {"training": 4, "validation": 1, "basic": 0, "stringent": 0, "prior": None}
     rule = {"seeds": 1, "consistent_seeds": 1, "consistent_sigma": 9, "best_sigma": 9}
     recipe = paper_recipe | {

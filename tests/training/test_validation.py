@@ -52,8 +52,8 @@ def test_smearing_a_gaussian_adds_the_variances():
         return np.exp(-(r**2) / (2 * variance)) / variance**1.5
 
     s = np.array([5.0, 40, 90])
-    found = smear(lambda r: gaussian(r, 900), (0, 300), s, 12)
-    np.testing.assert_allclose(found, gaussian(s, 900 + 144), rtol=1e-8)
+    smeared = smear(lambda r: gaussian(r, 900), (0, 300), s, 12)
+    np.testing.assert_allclose(smeared, gaussian(s, 900 + 144), rtol=1e-8)
 
 
 def test_truncation_of_one_over_r_is_the_tail_of_a_gaussian():
