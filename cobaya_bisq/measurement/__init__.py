@@ -4,10 +4,10 @@ Column names and a published format's conventions decide what is read. Free word
 a file's name, never do: they can only stop a read that they contradict.
 """
 
-from cobaya_bisq.measurement.model import Measurement, Window, WindowMatrix, WindowMultipoles
+from cobaya_bisq.measurement.data_vector import Window, WindowMatrix, WindowMultipoles
+from cobaya_bisq.measurement.model import Measurement, read, read_mocks
 from cobaya_bisq.measurement.options import ReadOptions
 from cobaya_bisq.measurement.points import Points, Statistic
-from cobaya_bisq.measurement.reading import read_mocks
 from cobaya_bisq.measurement.sources import absolute, input_files
 
 __all__ = [
@@ -20,5 +20,6 @@ __all__ = [
     "WindowMultipoles",
     "absolute",
     "input_files",
+    "read",
     "read_mocks",
 ]

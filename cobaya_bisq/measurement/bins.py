@@ -134,7 +134,7 @@ def _even_bins(x: Array, fitted: slice) -> Array | None:
     return edges if miss[fitted].max() < SAME * width and miss.max() < 0.3 * width else None
 
 
-def match(points: Points, other: Points, by_edges: bool) -> Indices:
+def match(points: Points, other: Points, by_edges: bool = True) -> Indices:
     """For each point, the row of `other` that is the same bin, or else ABSENT or DIFFERENT."""
     rows = np.full(len(points), ABSENT)
     for key in points.multipoles.keys() & other.multipoles.keys():
@@ -166,15 +166,17 @@ def merged(points: Points, factor: Callable[[str, str, int], int]) -> Points:
     return replace(points[first], centre=centre, edges=edges)
 
 
-def averaged(rows: Array, fine: Points, coarse: Points) -> Array:
+def first_parts(fine: Points, coarse: Points) -> Indices:
+    """For each merged bin of `coarse`, the row of `fine` at which it starts."""
+    multipoles = zip(fine.multipoles.values(), coarse.multipoles.values(), strict=True)
+    return np.concatenate(
+        [old[np.searchsorted(fine.edges[old, 0], coarse.edges[new, 0])] for old, new in multipoles]
+    )
+
+
+def mean(values: Array, fine: Points, coarse: Points) -> Array:
     """From the `fine` bins along the last axis to the `coarse` ones, weighted by their volumes."""
     if len(fine) == len(coarse):
-        return rows
-    starts = np.concatenate(
-        [
-            own[np.searchsorted(fine.edges[own, 0], coarse.edges[coarse.multipoles[key], 0])]
-            for key, own in fine.multipoles.items()
-        ]
-    )
-    volume = np.diff(fine.edges**3)[:, 0]
-    return np.add.reduceat(rows * volume, starts, axis=-1) / np.add.reduceat(volume, starts)
+        return values
+    starts, volume = first_parts(fine, coarse), np.diff(fine.edges**3)[:, 0]
+    return np.add.reduceat(values * volume, starts, axis=-1) / np.add.reduceat(volume, starts)

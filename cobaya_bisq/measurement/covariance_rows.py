@@ -13,6 +13,7 @@ from cobaya_bisq.arrays import Array, Flags, Indices
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.measurement.bins import SAME, around, in_range, require_distinct, unnamed_ells
 from cobaya_bisq.measurement.covariances import Matrix
+from cobaya_bisq.measurement.names import OBSERVABLES
 from cobaya_bisq.measurement.options import ReadOptions
 from cobaya_bisq.measurement.points import MAX_POINTS, SCALE, SYMBOL, Points, usual_ells
 from cobaya_bisq.measurement.vectors import MOST_MULTIPOLES, Vector
@@ -22,7 +23,7 @@ from cobaya_bisq.options import entry
 def chosen(points: Points, sample: str, key: str | None, name: str, option: str) -> Flags:
     """The rows that belong to `sample`, in a file that may label several."""
     kept = points.observable != ""
-    for observable, symbol in SYMBOL.items():
+    for observable in OBSERVABLES:
         labels = [label for label, own in points.statistics if own == observable]
         wanted = key or (sample if len(labels) > 1 else None)
         # A label with several parts, such as "correlation-LRG", answers to each of them.
@@ -33,8 +34,8 @@ def chosen(points: Points, sample: str, key: str | None, name: str, option: str)
         ]
         if len(found) > 1 or (len(labels) > 1 and not found):
             raise BisqError(
-                f"{name} holds {symbol} for {', '.join(labels)}. Choose one with `{option}_key`, "
-                "or name your samples so."
+                f"{name} holds {SYMBOL[observable]} for {', '.join(labels)}. Choose one with "
+                f"`{option}_key`, or name your samples so."
             )
         kept &= (points.observable != observable) | np.isin(points.sample, found)
     return kept
@@ -60,7 +61,7 @@ def place(matrix: Matrix, data: Vector, options: ReadOptions) -> Points:
             kinds = np.where(is_own, known.observable[block], "")
         else:
             kinds = _observables(matrix.variances[block], data.points[data.points.sample == sample])
-        for observable in SYMBOL:
+        for observable in OBSERVABLES:
             rows = block[kinds == observable]
             mine = np.flatnonzero(
                 (data.points.sample == sample) & (data.points.observable == observable)

@@ -14,7 +14,6 @@ from cobaya_bisq.errors import BisqError
 from cobaya_bisq.measurement import columns, names
 from cobaya_bisq.measurement.bins import pairs
 from cobaya_bisq.measurement.lsstypes import read_lsstypes
-from cobaya_bisq.measurement.model import require_symmetric, valid_covariance
 from cobaya_bisq.measurement.names import COORDINATES, role_of
 from cobaya_bisq.measurement.options import ReadOptions
 from cobaya_bisq.measurement.points import MAX_POINTS, Points, require_within_limit, usual_ells
@@ -29,6 +28,8 @@ from cobaya_bisq.measurement.vectors import (
 )
 
 _RASCALC_KEY = "full_theory_covariance"
+# In units of the correlation coefficient. It allows for a matrix printed with five digits.
+_ASYMMETRY = 2e-4
 
 
 @dataclass(frozen=True)
@@ -326,3 +327,41 @@ def _long_list(arrays: Arrays, listed: dict[str, list[int]], place: Callable[[in
     matrix.values.flat[cells] = entries
     layout = f"long list by {'index' if 'index' in listed else 'coordinates'}"
     return replace(matrix, layout=layout, values=np.where(given, matrix.values, matrix.values.T))
+
+
+def require_symmetric(matrix: Array, name: str, point: Callable[[int], str]) -> None:
+    """Rows without a variance pass, since they matter only inside the fit range."""
+    scale = np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), np.nan))
+    with np.errstate(invalid="ignore", over="ignore"):
+        uneven = np.abs(matrix - matrix.T) > _ASYMMETRY * np.outer(scale, scale)
+    for i, j in np.argwhere(uneven)[:1]:
+        raise BisqError(
+            f"{name} is not symmetric: the entry for {point(i)} and {point(j)} is "
+            f"{matrix[i, j]:g}, but its mirror image is {matrix[j, i]:g}. Save it again."
+        )
+
+
+def valid_covariance(matrix: Array, name: str, point: Callable[[int], str]) -> Array:
+    """`matrix` made exactly symmetric, if it is a covariance. `point` describes a row."""
+    remedy, variance = "Repair it, or leave that bin out with the cuts.", matrix.diagonal()
+    for i, j in np.argwhere(~np.isfinite(matrix))[:1]:
+        raise BisqError(
+            f"{name}: the entry for {point(i)} and {point(j)} is {matrix[i, j]}. {remedy}"
+        )
+    for i in np.flatnonzero(variance <= 0)[:1]:
+        raise BisqError(
+            f"{name} is not positive definite: the diagonal is {variance[i]:g} at {point(i)}. "
+            + remedy
+        )
+    require_symmetric(matrix, name, point)
+    matrix = (matrix + matrix.T) / 2
+    correlation = matrix / np.outer(np.sqrt(variance), np.sqrt(variance))
+    try:  # without the margin, rounding lets a singular matrix through half of the time
+        np.linalg.cholesky(correlation - 1e-12 * np.eye(len(matrix)))
+    except np.linalg.LinAlgError:
+        raise BisqError(
+            f"{name} is not positive definite: the smallest eigenvalue of its correlation matrix "
+            f"is {np.linalg.eigvalsh(correlation)[0]:.2g}. It may come from fewer mocks than it "
+            "has bins, or be printed with too few digits. Fit fewer bins or save it again."
+        ) from None
+    return matrix

@@ -1,45 +1,27 @@
 """A measurement, checked and ready to fit."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from cobaya_bisq.arrays import Array, Indices
+from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import UNREADABLE, atomic_path, load_arrays
+from cobaya_bisq.measurement import bins
+from cobaya_bisq.measurement.covariances import valid_covariance
+
+# Stored chains name the two kinds of window as members of this module.
+from cobaya_bisq.measurement.data_vector import DataVector, WindowMatrix, WindowMultipoles, select
+from cobaya_bisq.measurement.options import ReadOptions, parse_cuts
 from cobaya_bisq.measurement.points import Points, Statistic, require_within_limit
-
-# In units of the correlation coefficient. It allows for a matrix printed with five digits.
-_ASYMMETRY = 2e-4
+from cobaya_bisq.measurement.reading import read_data_vector, read_mocks_at
 
 
 @dataclass(frozen=True, eq=False)
-class WindowMatrix:
-    """The data's expectation is `matrix` times the theory, whose multipole and bin `ell` and
-    `edges` give for each column. A bin may have no width."""
-
-    matrix: Array
-    ell: Indices
-    edges: Array
-
-
-@dataclass(frozen=True, eq=False)
-class WindowMultipoles:
-    """Q_ℓ(s), a row for each of `ells`. The survey sees the P(k) of Q(s, μ) ξ(s, μ)."""
-
-    s: Array
-    ells: Indices
-    values: Array
-
-
-Window = WindowMatrix | WindowMultipoles
-
-
-@dataclass(frozen=True, eq=False)
-class Measurement:
+class Measurement(DataVector):
     """Binned multipoles of ξ(s) or P(k), of one sample or several, in Mpc/h.
 
     Attributes:
@@ -50,14 +32,6 @@ class Measurement:
         provenance: how the files were read, as headings and sentences.
         unmerged: the files' own points, if bins were merged.
     """
-
-    points: Points = field(repr=False)
-    values: Array
-    covariance: Array = field(repr=False)
-    mocks: Array | None = field(default=None, repr=False)
-    windows: Mapping[Statistic, Window] = field(default_factory=dict, repr=False)
-    provenance: Mapping[str, str] = field(default_factory=dict, repr=False)
-    unmerged: Points | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         size, origin = len(self.points), self.provenance.get("covariance", "`covariance`")
@@ -85,10 +59,15 @@ class Measurement:
 
         docs/file-formats.md shows the layouts, and `ReadOptions` lists the options.
         """
-        from cobaya_bisq.measurement.options import ReadOptions
-        from cobaya_bisq.measurement.reading import read  # which imports this module
-
         return read(data, covariance, ReadOptions.parse(dict(options, ells=ells, s_range=s_range)))
+
+    def cut(self, **options: Any) -> Self:
+        """Apply `ells`, `s_range`, `k_range` and `rebin` as a read would. None changes nothing.
+
+        They act on the bins as they are now, even if those were merged before.
+        """
+        cuts = parse_cuts(options)
+        return self.take(select(self.points, "the measurement", cuts)).merged(cuts.rebin)
 
     def save(self, path: str | Path) -> None:
         """Write it whole. As a likelihood's `data`, its name must end in .measurement.npz."""
@@ -109,32 +88,25 @@ class Measurement:
             arrays, points = groups.pop(""), Points(*groups.pop("points").values())
             if arrays.pop("version") != 1:
                 raise ValueError("its format is newer than this cobaya_bisq")
-            windows: dict[Statistic, Window] = {
-                Statistic(*key.split(":")): (WindowMultipoles if "s" in own else WindowMatrix)(
-                    **own
-                )
-                for key, own in groups.items()
-            }
+            windows = {}
+            for key, fields in groups.items():
+                kind = WindowMultipoles if "s" in fields else WindowMatrix
+                windows[Statistic(*key.split(":"))] = kind(**fields)
             return cls(points, **arrays, windows=windows)
         except UNREADABLE as error:
             raise BisqError(
                 f"{path} is not a saved Measurement, or is damaged ({error})."
             ) from None
 
-    def only(self, samples: Collection[str]) -> "Measurement":
-        rows = np.flatnonzero(np.isin(self.points.sample, list(samples)))
-        return Measurement(
-            self.points[rows],
-            self.values[rows],
-            self.covariance[np.ix_(rows, rows)],
-            None if self.mocks is None else self.mocks[:, rows],
-            {key: window for key, window in self.windows.items() if key.sample in samples},
-        )
+    def only(self, samples: Collection[str]) -> Self:
+        """The part that belongs to these samples."""
+        return self.take(np.flatnonzero(np.isin(self.points.sample, list(samples))))
 
-    def of_sample(self, name: str) -> "Measurement":
+    def of_sample(self, name: str) -> Self:
         """A measurement of one sample, under this name."""
         windows = {key._replace(sample=name): window for key, window in self.windows.items()}
-        return replace(self, points=self.points.of_sample(name), windows=windows)
+        unmerged = self.unmerged and self.unmerged.of_sample(name)
+        return replace(self, points=self.points.of_sample(name), windows=windows, unmerged=unmerged)
 
     @property
     def samples(self) -> Sequence[str]:
@@ -174,39 +146,17 @@ class Measurement:
         return first
 
 
-def require_symmetric(matrix: Array, name: str, point: Callable[[int], str]) -> None:
-    """Rows without a variance pass, since they matter only inside the fit range."""
-    scale = np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), np.nan))
-    with np.errstate(invalid="ignore", over="ignore"):
-        uneven = np.abs(matrix - matrix.T) > _ASYMMETRY * np.outer(scale, scale)
-    for i, j in np.argwhere(uneven)[:1]:
-        raise BisqError(
-            f"{name} is not symmetric: the entry for {point(i)} and {point(j)} is "
-            f"{matrix[i, j]:g}, but its mirror image is {matrix[j, i]:g}. Save it again."
-        )
+def read(data: Any, covariance: Any, options: ReadOptions) -> Measurement:
+    """`Measurement.read`, with options that are already parsed."""
+    return Measurement(**vars(read_data_vector(data, covariance, options)))
 
 
-def valid_covariance(matrix: Array, name: str, point: Callable[[int], str]) -> Array:
-    """`matrix` made exactly symmetric, if it is a covariance. `point` describes a row."""
-    remedy, variance = "Repair it, or leave that bin out with the cuts.", matrix.diagonal()
-    for i, j in np.argwhere(~np.isfinite(matrix))[:1]:
-        raise BisqError(
-            f"{name}: the entry for {point(i)} and {point(j)} is {matrix[i, j]}. {remedy}"
-        )
-    for i in np.flatnonzero(variance <= 0)[:1]:
-        raise BisqError(
-            f"{name} is not positive definite: the diagonal is {variance[i]:g} at {point(i)}. "
-            + remedy
-        )
-    require_symmetric(matrix, name, point)
-    matrix = (matrix + matrix.T) / 2
-    correlation = matrix / np.outer(np.sqrt(variance), np.sqrt(variance))
-    try:  # without the margin, rounding lets a singular matrix through half of the time
-        np.linalg.cholesky(correlation - 1e-12 * np.eye(len(matrix)))
-    except np.linalg.LinAlgError:
-        raise BisqError(
-            f"{name} is not positive definite: the smallest eigenvalue of its correlation matrix "
-            f"is {np.linalg.eigvalsh(correlation)[0]:.2g}. It may come from fewer mocks than it "
-            "has bins, or be printed with too few digits. Fit fewer bins or save it again."
-        ) from None
-    return matrix
+def read_mocks(source: Any, like: Measurement, key: str | None = None, **given: Any) -> Array:
+    """A set of mocks, one a row, in the bins of `like`.
+
+    `source` and the options are those of a covariance given as mocks. `key` is short for
+    `covariance_key`.
+    """
+    options = ReadOptions.parse({"covariance_key": key, **given, "covariance_kind": "mocks"})
+    fine = like.unmerged or like.points
+    return bins.mean(read_mocks_at(fine.of_sample(""), source, options), fine, like.points)

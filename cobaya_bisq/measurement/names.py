@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from cobaya_bisq.errors import BisqError
 
+# Those that files can hold here. Other observables have readers of their own.
+OBSERVABLES = ("xi", "pk")
 _POLES = {"mono": 0, "quad": 2, "hexa": 4, "hex": 4}
 _POLE = "(?P<pole>mono|quad|hexa|hex)(?:pole|[ru]+pole|decapole)?"
 _ERROR = "(?:errors?|errs?|sigma|sig|stddev|stdev|std|sd|unc|uncertainty|delta|e|d)"

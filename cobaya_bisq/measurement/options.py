@@ -3,8 +3,16 @@
 from itertools import pairwise
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    create_model,
+    model_validator,
+)
 
+from cobaya_bisq.measurement.points import SCALE
 from cobaya_bisq.options import Keyed, OneOrMore, Options, Positive, option
 
 
@@ -146,3 +154,12 @@ class StoredReadOptions(ReadOptions):
     @property
     def trusts_words(self) -> bool:
         return True
+
+
+def parse_cuts(given: dict[str, Any]) -> Any:
+    """`ells`, `rebin` and the range of each observable, even of one that no file here can hold."""
+    known = ReadOptions.model_fields
+    fields: Any = {name: (known[name].annotation, known[name]) for name in ("ells", "rebin")}
+    limits = Annotated[_Range | None, Keyed], option(None, "bin centres to keep, ends included")
+    fields |= {f"{scale}_range": limits for scale in SCALE.values()}
+    return create_model("Cuts", __base__=Options, **fields).parse(given)

@@ -10,10 +10,11 @@ from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.measurement import bins, cuts, plausibility
 from cobaya_bisq.measurement.covariance_rows import chosen, place
-from cobaya_bisq.measurement.covariances import Matrix, read_matrix
-from cobaya_bisq.measurement.model import Measurement, valid_covariance
+from cobaya_bisq.measurement.covariances import Matrix, read_matrix, valid_covariance
+from cobaya_bisq.measurement.data_vector import DataVector, select
+from cobaya_bisq.measurement.names import OBSERVABLES
 from cobaya_bisq.measurement.options import ReadOptions
-from cobaya_bisq.measurement.points import SCALE, SYMBOL, Points, require_within_limit
+from cobaya_bisq.measurement.points import SCALE, Points, require_within_limit
 from cobaya_bisq.measurement.sets import read_set, read_vectors, with_ells
 from cobaya_bisq.measurement.sources import files_of, is_keyed, numbers, opened
 from cobaya_bisq.measurement.text import Table
@@ -24,69 +25,56 @@ from cobaya_bisq.options import entry
 _MOST_COLUMNS = 12  # of a tuple of arrays
 
 
-def read(given: Any, covariance: Any, options: ReadOptions) -> Measurement:
+def read_data_vector(given: Any, covariance: Any, options: ReadOptions) -> DataVector:
     # By sample, or by observable for one sample.
     sources = given if is_keyed(given) else {"": given}
-    samples = {key: "" if sources.keys() <= SYMBOL.keys() else str(key) for key in sources}
+    samples = {key: "" if sources.keys() <= {*OBSERVABLES} else str(key) for key in sources}
     vectors = {key: _read_data(sources[key], samples[key], options) for key in sources}
     uncut = Vector.join([*vectors.values()])
     require_within_limit(len(uncut.points), uncut.name)
     data = _with_edges(cuts.with_wanted_observables(uncut, options), options)
 
     matrix, placed = _read_covariance(covariance, sources, vectors, data, options)
-    kept = cuts.select(data, placed, matrix.name, options)
-    fine = data.points[kept]
-    rows = cuts.rows_in(placed, matrix.name, fine, data)
+    kept = select(
+        _rescaled(data.points, options, 1), data.name, options, _rescaled(placed, options, 1)
+    )
+    cuts.require_whole(data, kept, placed, matrix.name, options)
+    points, mocks = data.points[kept], None
+    rows = cuts.rows_in(placed, matrix.name, points, data)
     plausibility.require_sound_values(data, kept, options)
-    coarse = bins.merged(fine, lambda *key: entry(options.rebin, "rebin", *key) or 1)
-
-    def finished(values: Array) -> Array:
-        return bins.averaged(_in_our_units(values, fine, options), fine, coarse)
-
-    mocks, variances = None, matrix.variances[rows]
     if matrix.kind == "mocks":
-        plausibility.require_sound_mocks(matrix.values[:, rows], matrix, fine, options)
-        mocks = finished(matrix.values[:, rows] - _shot_noise(fine, options))
-        if len(mocks) <= len(coarse):
-            raise BisqError(
-                f"{matrix.name}: {len(mocks)} mocks are too few for {len(coarse)} values, whose "
-                "covariance is then not positive definite. Use many more mocks, or fewer bins."
-            )
-        cut = np.atleast_2d(np.cov(mocks, rowvar=False))
+        plausibility.require_sound_mocks(mocks := matrix.values[:, rows], matrix, points, options)
+        cut = np.atleast_2d(np.cov(mocks, rowvar=False, ddof=int(len(mocks) > 1)))
     else:
         cut = matrix.values[np.ix_(rows, rows)]
-        if not np.isfinite(cut).all() or variances.min() <= 0:  # merging would hide where
-            valid_covariance(cut, matrix.name, fine.describe)
-        cut = finished(finished(cut).T)
     files = [(samples[key], path) for key in sources for path in files_of(sources[key])]
-    measurement = Measurement(
-        _rescaled(coarse, options, 1),
-        finished(data.values[kept] - _shot_noise(fine, options)),
-        options.covariance_scale * cut,
-        mocks,
-        read_windows(files, data, fine, coarse, options),
+    unit = _in_our_units(np.ones(len(points)), points, options)
+    vector = DataVector(
+        _rescaled(points, options, 1),
+        unit * (data.values[kept] - _shot_noise(points, options)),
+        options.covariance_scale * (unit * (unit * cut).T),
+        None if mocks is None else unit * (mocks - _shot_noise(points, options)),
+        read_windows(files, data, points, options),
         _provenance(replace(data, points=uncut.points), matrix, placed, options),
-        _rescaled(fine, options, 1) if len(fine) > len(coarse) else None,
-    )
-    plausibility.require_sound_errors(np.sqrt(variances), matrix.name, data, kept, options)
-    return measurement
+    ).merged(options.rebin)
+    if mocks is not None and len(mocks) <= len(vector.points):
+        raise BisqError(
+            f"{matrix.name}: {len(mocks)} mocks are too few for {len(vector.points)} values, whose "
+            "covariance is then not positive definite. Use many more mocks, or fewer bins."
+        )
+    if not np.isfinite(cut).all() or cut.diagonal().min() <= 0:  # merging has hidden where
+        valid_covariance(cut, matrix.name, points.describe)
+    plausibility.require_sound_errors(np.sqrt(cut.diagonal()), matrix.name, data, kept, options)
+    return vector
 
 
-def read_mocks(source: Any, like: Measurement, key: str | None = None, **given: Any) -> Array:
-    """A set of mocks, one a row, in the bins of `like`.
-
-    `source` and the options are those of a covariance given as mocks. `key` is short for
-    `covariance_key`.
-    """
-    options = ReadOptions.parse({"covariance_key": key, **given, "covariance_kind": "mocks"})
-    fine = (like.unmerged or like.points).of_sample("")
+def read_mocks_at(fine: Points, source: Any, options: ReadOptions) -> Array:
     points = _rescaled(fine, options, -1)
     target = Vector.of("the measurement", "", points, np.zeros(len(points)))
     matrix = read_matrix(source, options)
     rows = cuts.rows_in(place(matrix, target, options), matrix.name, points, target)
     plausibility.require_sound_mocks(matrix.values[:, rows], matrix, points, options)
-    mocks = _in_our_units(matrix.values[:, rows] - _shot_noise(points, options), points, options)
-    return bins.averaged(mocks, fine, like.points.of_sample(""))
+    return _in_our_units(matrix.values[:, rows] - _shot_noise(points, options), points, options)
 
 
 def _items(source: Any) -> list[Any]:
@@ -134,7 +122,7 @@ def _read_data(source: Any, sample: str, options: ReadOptions) -> Vector:
 
 def _with_edges(data: Vector, options: ReadOptions) -> Vector:
     bins.require_distinct(data.points, data.place)
-    stated = {own: getattr(options, f"{scale}_edges") for own, scale in SCALE.items()}
+    stated = {own: getattr(options, f"{SCALE[own]}_edges") for own in OBSERVABLES}
     edges = {own: given and bins.pairs(np.array(given)) for own, given in stated.items()}
     points, is_rough = bins.with_edges(data.points, edges, data.place)
     return replace(data, points=points, is_rough=is_rough)

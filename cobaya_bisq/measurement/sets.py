@@ -13,7 +13,7 @@ from cobaya_bisq.errors import BisqError
 from cobaya_bisq.measurement import names
 from cobaya_bisq.measurement.bins import SAME, require_distinct
 from cobaya_bisq.measurement.options import VectorOptions
-from cobaya_bisq.measurement.points import MAX_POINTS, SYMBOL, Points, usual_ells
+from cobaya_bisq.measurement.points import MAX_POINTS, Points, usual_ells
 from cobaya_bisq.measurement.sources import opened
 from cobaya_bisq.measurement.text import Table
 from cobaya_bisq.measurement.vectors import Vector, read_vector
@@ -39,7 +39,7 @@ def read_vectors(items: Sequence[Any], side: VectorOptions) -> list[Vector]:
 def with_ells(vectors: Sequence[Vector], side: VectorOptions, by_name: bool = True) -> list[Vector]:
     """Blocks that no column names take the multipoles of the option, or 0, 2, 4, in turn."""
     vectors, option = list(vectors), f"{side.option}_ells"
-    for observable in SYMBOL:
+    for observable in names.OBSERVABLES:
         held = {
             i: own
             for i, v in enumerate(vectors)

@@ -9,12 +9,12 @@ import numpy as np
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.measurement.bins import averaged, pairs
+from cobaya_bisq.measurement.bins import pairs
 from cobaya_bisq.measurement.columns import lies_on_its_side
 from cobaya_bisq.measurement.covariance_rows import chosen
 from cobaya_bisq.measurement.cuts import rows_in
+from cobaya_bisq.measurement.data_vector import Window, WindowMatrix, WindowMultipoles
 from cobaya_bisq.measurement.lsstypes import LsstypesObject, read_lsstypes
-from cobaya_bisq.measurement.model import Window, WindowMatrix, WindowMultipoles
 from cobaya_bisq.measurement.names import require_unit, role_of
 from cobaya_bisq.measurement.options import ReadOptions
 from cobaya_bisq.measurement.points import SCALE, Points, Statistic, usual_ells
@@ -31,10 +31,9 @@ def read_windows(
     files: Sequence[tuple[str, Path]],
     data: Vector,
     fine: Points,
-    coarse: Points,
     options: ReadOptions,
 ) -> dict[Statistic, Window]:
-    """Those of the options, and those in the `files` of each sample, for the `coarse` points."""
+    """Those of the options, and those in the `files` of each sample, for the `fine` points."""
     windows: dict[Statistic, Window] = {}
     is_used = options.window is None
     for key, rows in fine.statistics.items():
@@ -61,9 +60,8 @@ def read_windows(
         if len(found) > 1:
             raise BisqError(f"{found[0][0]} and {found[1][0]} each hold a window. Give one.")
         for name, own in found:
-            merged = coarse[coarse.statistics[key]]
             windows[key] = (
-                _cut(name, own, data, fine[rows], merged, options)
+                _cut(name, own, data, fine[rows], options)
                 if isinstance(own, LsstypesObject)
                 else own
             )
@@ -203,10 +201,9 @@ def _cut(
     window: LsstypesObject,
     data: Vector,
     rows: Points,
-    merged: Points,
     options: ReadOptions,
 ) -> WindowMatrix:
-    """The window of these `rows`, `merged`, on the theory's bins that they draw from."""
+    """The window of these `rows`, on the theory's bins that they draw from."""
     theory, sample = window.theory, str(rows.sample[0])
     assert theory is not None
     is_own = chosen(window.points, sample, options.data_key, name, "data")
@@ -226,4 +223,4 @@ def _cut(
         )
     used &= theory.ell % 2 == 0  # the model has no odd multipoles
     edges = options.scale_of(rows.observable[0]) * theory.edges[used]
-    return WindowMatrix(averaged(matrix[:, used].T, rows, merged).T, theory.ell[used], edges)
+    return WindowMatrix(matrix[:, used], theory.ell[used], edges)

@@ -1,0 +1,143 @@
+"""Values with their covariance, mocks and windows, and how all of them are cut and merged."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from cobaya_bisq.arrays import Array, Indices
+from cobaya_bisq.errors import BisqError
+from cobaya_bisq.measurement import bins
+from cobaya_bisq.measurement.points import SCALE, SYMBOL, Points, Statistic
+from cobaya_bisq.options import Options, entry
+
+
+@dataclass(frozen=True, eq=False)
+class WindowMatrix:
+    """The data's expectation is `matrix` times the theory, whose multipole and bin `ell` and
+    `edges` give for each column. A bin may have no width."""
+
+    matrix: Array
+    ell: Indices
+    edges: Array
+
+
+@dataclass(frozen=True, eq=False)
+class WindowMultipoles:
+    """Q_ℓ(s), a row for each of `ells`. The survey sees the P(k) of Q(s, μ) ξ(s, μ)."""
+
+    s: Array
+    ells: Indices
+    values: Array
+
+
+Window = WindowMatrix | WindowMultipoles
+
+
+@dataclass(frozen=True, eq=False)
+class DataVector:
+    """The fields of a `Measurement`, unchecked: with few mocks, the covariance of narrow bins is
+    singular until they are merged."""
+
+    points: Points = field(repr=False)
+    values: Array
+    covariance: Array = field(repr=False)
+    mocks: Array | None = field(default=None, repr=False)
+    windows: Mapping[Statistic, Window] = field(default_factory=dict, repr=False)
+    provenance: Mapping[str, str] = field(default_factory=dict, repr=False)
+    unmerged: Points | None = field(default=None, repr=False)
+
+    def take(self, rows: Indices) -> Self:
+        """These points alone. A window matrix keeps the theory's bins that they draw on."""
+        points, unmerged = self.points[rows], self.unmerged
+        windows = {key: self.windows[key] for key in points.statistics if key in self.windows}
+        for key, window in windows.items():
+            if isinstance(window, WindowMatrix):
+                kept = np.searchsorted(self.points.statistics[key], rows[points.statistics[key]])
+                used = window.matrix[kept].any(axis=0)
+                matrix = window.matrix[np.ix_(kept, used)]
+                windows[key] = WindowMatrix(matrix, window.ell[used], window.edges[used])
+        if unmerged:
+            parts = np.split(np.arange(len(unmerged)), bins.first_parts(unmerged, self.points)[1:])
+            unmerged = unmerged[np.concatenate([parts[row] for row in rows])]
+        return replace(
+            self,
+            points=points,
+            values=self.values[rows],
+            covariance=self.covariance[np.ix_(rows, rows)],
+            mocks=None if self.mocks is None else self.mocks[:, rows],
+            windows=windows,
+            unmerged=unmerged if unmerged and len(unmerged) > len(points) else None,
+        )
+
+    def merged(self, rebin: Any) -> Self:
+        """With as many touching bins averaged into one as the option `rebin` says."""
+        fine, windows = self.points, dict(self.windows)
+        coarse = bins.merged(fine, lambda *key: entry(rebin, "rebin", *key) or 1)
+        if len(coarse) == len(fine):
+            return self
+        for key, window in windows.items():
+            if isinstance(window, WindowMatrix):
+                before, after = fine[fine.statistics[key]], coarse[coarse.statistics[key]]
+                windows[key] = replace(window, matrix=bins.mean(window.matrix.T, before, after).T)
+        return replace(
+            self,
+            points=coarse,
+            values=bins.mean(self.values, fine, coarse),
+            covariance=bins.mean(bins.mean(self.covariance, fine, coarse).T, fine, coarse),
+            mocks=None if self.mocks is None else bins.mean(self.mocks, fine, coarse),
+            windows=windows,
+            unmerged=self.unmerged or fine,
+        )
+
+
+def stated_range(cuts: Options, *key: Any) -> Any:
+    """The range that `cuts` give a sample, observable and multipole, or None. Without the
+    multipole it may be a mapping by multipole."""
+
+    def is_keyed(value: Mapping[Any, Any]) -> bool:
+        return len(key) > 2 or any(isinstance(name, str) for name in value)
+
+    option = f"{SCALE[key[1]]}_range"
+    return entry(getattr(cuts, option), option, *key, is_keyed=is_keyed)
+
+
+def select(points: Points, name: str, cuts: Any, covered: Points | None = None) -> Indices:
+    """The rows that `ells` and the ranges of `cuts` keep, in the order of a Measurement.
+
+    Where a cut is None, all stay; or, given the points that a covariance has `covered`, the even
+    multipoles and the span of bins that it shares.
+    """
+    for observable in SCALE.keys() - {key.observable for key in points.statistics}:
+        options = [f"{SCALE[observable]}_{what}" for what in ("range", "edges")]
+        for option in options + ["shot_noise"] * (observable == "pk"):
+            if getattr(cuts, option, None):
+                raise BisqError(f"`{option}` has no effect on what is fitted. Check `observables`.")
+    kept, samples = [], points.sample.tolist()
+    is_shared = (
+        bins.match(points, covered) != bins.ABSENT if covered else np.full(len(points), True)
+    )
+    for key in sorted(points.statistics, key=lambda key: (samples.index(key[0]), key[1] != "xi")):
+        held = {ell for *statistic, ell in points.multipoles if statistic == [*key]}
+        usual = {ell for ell in held if covered and (*key, ell) in covered.multipoles}
+        ranges = stated_range(cuts, *key)
+        wanted = entry(cuts.ells, "ells", *key) or (ranges if isinstance(ranges, dict) else ())
+        for ell in sorted(wanted or {ell for ell in usual if ell % 2 == 0} or held):
+            if ell not in held:
+                raise BisqError(
+                    f"`ells` asks for {SYMBOL[key.observable]}{ell}, but {name} holds "
+                    f"{points.summary()}. Change it"
+                    + (", or name the file's with `columns` or `data_ells`." if covered else ".")
+                )
+            rows = points.multipoles[*key, ell]
+            shared = points.centre[rows[is_shared[rows]]]
+            limits = stated_range(cuts, *key, ell)
+            limits = limits or (shared[[0, -1]] if len(shared) else (0, np.inf))
+            kept.append(rows[bins.in_range(points.centre[rows], *limits)])
+            if not len(kept[-1]):
+                raise BisqError(
+                    f"`{SCALE[key.observable]}_range: {list(limits)}` is empty: {name} holds "
+                    f"{points.summary()}. Give a range that holds some of those centres."
+                )
+    return np.concatenate(kept)
