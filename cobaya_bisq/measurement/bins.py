@@ -7,11 +7,14 @@ import numpy as np
 
 from cobaya_bisq.arrays import Array, Flags, Indices
 from cobaya_bisq.errors import BisqError
+from cobaya_bisq.measurement.options import ReadOptions
 from cobaya_bisq.measurement.points import SCALE, Points
 
 # Two positions are the same if they differ by less than this share of a bin's width.
 SAME = 0.02
 ABSENT, DIFFERENT = -1, -2
+# Names a row for a message, such as by its file and line.
+Place = Callable[[int], str]
 
 
 def volume_mean(edges: Array) -> Array:
@@ -33,7 +36,7 @@ def in_range(centres: Array, low: float, high: float) -> Flags:
     return (centres >= low * (1 - 1e-6)) & (centres <= high * (1 + 1e-6))
 
 
-def unnamed_ells(centres: Array, place: Callable[[int], str]) -> Indices:
+def unnamed_ells(centres: Array, place: Place) -> Indices:
     """For stacked multipoles: −1 where a centre first occurs, −2 where it occurs again, ..."""
     _, which, counts = np.unique(centres, return_inverse=True, return_counts=True, equal_nan=False)
     block, is_point = np.empty(len(centres), np.intp), np.isfinite(centres)
@@ -51,7 +54,7 @@ def unnamed_ells(centres: Array, place: Callable[[int], str]) -> Indices:
     return -1 - block[np.maximum.accumulate(np.arange(len(block)) * is_point)]
 
 
-def require_distinct(points: Points, place: Callable[[int], str]) -> None:
+def require_distinct(points: Points, place: Place) -> None:
     for rows in points.multipoles.values():
         for row in rows[1:][np.diff(points.centre[rows]) <= 1e-7 * points.centre[rows[1:]]][:1]:
             raise BisqError(
@@ -60,25 +63,25 @@ def require_distinct(points: Points, place: Callable[[int], str]) -> None:
             )
 
 
-def with_edges(
-    points: Points, stated: dict[str, Array | None], place: Callable[[int], str]
-) -> tuple[Points, bool]:
-    """With the edges stated, the file's, or those that centres imply; and whether any are rough."""
+def with_edges(points: Points, options: ReadOptions, place: Place) -> tuple[Points, bool]:
+    """With the options' edges, the file's, or those that centres imply; and if any are a guess."""
+    require_distinct(points, place)
     centre, edges, any_rough = points.centre.copy(), points.edges.copy(), False
     for (_, observable, _), rows in points.multipoles.items():
-        x, option, is_rough = centre[rows], f"`{SCALE[observable]}_edges`", False
-        if (own := stated[observable]) is not None:
-            if len(own) != len(x) or not in_range(x, *own.T).all():
+        x, option, is_rough = centre[rows], f"{SCALE[observable]}_edges", False
+        if getattr(options, option):
+            stated = pairs(np.array(getattr(options, option)))
+            if len(stated) != len(x) or not in_range(x, *stated.T).all():
                 raise BisqError(
-                    f"{place(rows[0])}: {option} makes {len(own)} bins from {own[0, 0]:g} to "
-                    f"{own[-1, 1]:g}, which are not the {len(x)} at {x[0]:g} to {x[-1]:g}. List "
-                    "the edges of all of the file's bins, before any cut."
+                    f"{place(rows[0])}: `{option}` makes {len(stated)} bins from {stated[0, 0]:g} "
+                    f"to {stated[-1, 1]:g}, which are not the {len(x)} at {x[0]:g} to {x[-1]:g}. "
+                    "List the edges of all of the file's bins, before any cut."
                 )
-            edges[rows] = own
-            centre[rows] = own.mean(axis=1) if np.isclose(x[:, None], own).any() else x
+            edges[rows] = stated
+            centre[rows] = stated.mean(axis=1) if np.isclose(x[:, None], stated).any() else x
         elif len(x) < 2 and np.isnan(edges[rows]).any():
             raise BisqError(
-                f"{place(rows[0])}: one bin has no width. Is it cut off? Give {option}."
+                f"{place(rows[0])}: one bin has no width. Is it cut off? Give `{option}`."
             )
         elif np.isnan(edges[rows]).any():
             edges[rows], is_rough = _implied_edges(x)
@@ -90,7 +93,7 @@ def with_edges(
             raise BisqError(
                 f"{place(row)}: {centre[row]:g} in a bin from {edges[row, 0]:g} to "
                 f"{edges[row, 1]:g} is impossible: bins hold their centres, start at 0 or above, "
-                f"and do not overlap. If the file lists edges and not centres, give {option}."
+                f"and do not overlap. If the file lists edges and not centres, give `{option}`."
             )
     return replace(points, centre=centre, edges=edges.clip(0)), any_rough
 
@@ -138,17 +141,17 @@ def match(points: Points, other: Points, by_edges: bool = True) -> Indices:
     """For each point, the row of `other` that is the same bin, or else ABSENT or DIFFERENT."""
     rows = np.full(len(points), ABSENT)
     for key in points.multipoles.keys() & other.multipoles.keys():
-        mine, theirs = points.multipoles[key], other.multipoles[key]
-        edges = points.edges[mine]
-        first, last = np.searchsorted(other.centre[theirs], edges.T)
-        found = theirs[first.clip(max=len(theirs) - 1)]
-        if by_edges and np.isfinite(other.edges[found]).all():
-            miss = np.abs(other.edges[found] - edges).max(axis=1)
+        wanted, held = points.multipoles[key], other.multipoles[key]
+        edges = points.edges[wanted]
+        first, last = np.searchsorted(other.centre[held], edges.T)
+        nearest = held[first.clip(max=len(held) - 1)]
+        if by_edges and np.isfinite(other.edges[nearest]).all():
+            miss = np.abs(other.edges[nearest] - edges).max(axis=1)
         else:  # either file may give midpoints or weighted means
-            centres = np.array([points.centre[mine], edges.mean(axis=1), volume_mean(edges)])
-            miss = np.abs(other.centre[found] - centres).min(axis=0)
+            centres = np.array([points.centre[wanted], edges.mean(axis=1), volume_mean(edges)])
+            miss = np.abs(other.centre[nearest] - centres).min(axis=0)
         same = (miss <= SAME * np.diff(edges)[:, 0]) & (last == first + 1)
-        rows[mine] = np.select([last == first, same], [ABSENT, found], DIFFERENT)
+        rows[wanted] = np.select([last == first, same], [ABSENT, nearest], DIFFERENT)
     return rows
 
 

@@ -17,26 +17,24 @@ VALID_NAMES = (
 WEDGES = "wedges in μ, but the model fits multipoles. Project the pair counts or modes onto those."
 
 
-def stated_names(table: Table, side: VectorOptions) -> Sequence[str] | None:
+def with_stated_names(table: Table, side: VectorOptions) -> Table:
+    """With the names that an option or its header gives to its columns, if either does."""
+    option, misfit = side.columns_option, None
     if side.columns is not None:
         for name in [name for name in side.columns if not role_of(name).kind][:1]:
-            raise BisqError(
-                f"`{side.columns_option}` holds {name!r}. The valid names are {VALID_NAMES}."
-            )
-        table.require_width(side.columns, f"`{side.columns_option}`", side.columns_option)
-        return side.columns
-    misfit = None
+            raise BisqError(f"`{option}` holds {name!r}. The valid names are {VALID_NAMES}.")
+        return table.named(side.columns, option, f"`{option}`")
     for names in table.headers():
         kinds = [role_of(name).kind for name in names]
         known = sum(kind not in ("", "skip") for kind in kinds)
         has_bins = not set(kinds).isdisjoint((*COORDINATES, "projected"))
         if len(names) == table.width and (has_bins or known > 1):
-            return names
+            return table.named(names, option)
         if has_bins and known > max(1, len(names) / 2):
             misfit = misfit or names
     if misfit and not lies_on_its_side(table):
-        table.require_width(misfit, "the header", side.columns_option)
-    return None
+        table.named(misfit, option)  # which refuses the wrong number of names
+    return table
 
 
 def lies_on_its_side(table: Table) -> bool:
@@ -62,19 +60,19 @@ def implied_names(table: Table, option: str) -> list[str]:
     are_errors = [not np.any(column < 0) and bool(np.any(column > 0)) for column in values]
     if count > 1 and observable_of(columns[len(names) - 1]) == "pk":
         size = [np.median(np.abs(np.nan_to_num(column))) for column in values]
-        are_errors = [e and own < 0.1 * size[0] for e, own in zip(are_errors, size, strict=True)]
-    half, found = count // 2, []
+        are_errors = [are_errors[i] and size[i] < 0.1 * size[0] for i in range(count)]
+    half, roles = count // 2, []
     between, after = all(are_errors[1::2]), all(are_errors[half:])
     if count == 1 or (count in (2, 3) and not are_errors[1] and "ell" not in names):
-        found = ["value"] * count
+        roles = ["value"] * count
     elif (count == 2 and between) or (count in (4, 6) and between != after and "ell" not in names):
-        found = ["value", "err"] * half if between else ["value"] * half + ["err"] * half
-    if not found:
+        roles = ["value", "err"] * half if between else ["value"] * half + ["err"] * half
+    if not roles:
         raise BisqError(
             f"{table.name}: no header says what its {len(columns)} columns are, and their numbers "
             f"do not settle it. Name them in `{option}`, such as [s, xi0, err0, xi2, skip]."
         )
-    return ["skip"] * table.body.start + names + found
+    return ["skip"] * table.body.start + names + roles
 
 
 def _are_multipoles(column: Array) -> bool:
@@ -98,7 +96,7 @@ def _coordinates(columns: list[Array]) -> list[str]:
 
 def _bins(columns: list[Array]) -> list[str]:
     """Names for the leading columns that all follow the scale: centres, means and edges."""
-    count = next((i for i, own in enumerate(columns) if i and not _follows(own, columns[0])), 1)
+    count = next((i for i in range(1, len(columns)) if not _follows(columns[i], columns[0])), 1)
     names = ["skip"] * count
     for low, high in permutations(range(count), 2):
         if np.mean(np.isclose(columns[low][1:], columns[high][:-1], rtol=1e-4)) > 0.7:
@@ -117,7 +115,7 @@ def list_columns(table: Table, stated: Sequence[str] | None) -> dict[str, list[i
     """Of a long list: the columns of each kind, the row's before the column's. Else None."""
     for names in [stated] if stated else table.headers():
         if columns := columns_of_list(names):
-            table.require_width(names, "the header", "covariance_columns")
+            table.named(names, "covariance_columns")  # which refuses the wrong number of names
             return columns
     if stated:
         raise BisqError(
@@ -136,19 +134,17 @@ def list_columns(table: Table, stated: Sequence[str] | None) -> dict[str, list[i
         kind = "space" if np.isin(levels, (0, 1)).all() else "index" if counts else "scale"
         names.append("ell" if _are_multipoles(levels) else kind)
     # A list of P(k) alone has no space but 0, as one of the monopole alone has no multipole but 0.
-    if names.count("ell") == 4:
-        for index in [i for i, n in enumerate(names) if n == "ell" and not table.column(i).any()][
-            :2
-        ]:
-            names[index] = "skip"
+    zeros = [i for i, name in enumerate(names) if name == "ell" and not table.column(i).any()]
+    for index in zeros[:2] if names.count("ell") == 4 else ():
+        names[index] = "skip"
     return columns_of_list([*names, "cov"])
 
 
 def columns_of_list(names: Sequence[str]) -> dict[str, list[int]] | None:
-    found: dict[str, list[int]] = {}
+    kinds: dict[str, list[int]] = {}
     for kind, _, index in sorted((*list_role_of(name), i) for i, name in enumerate(names)):
-        found.setdefault(kind, []).append(index)
-    found.pop("", None)
-    entries = [len(found.get(kind, ())) for kind in ("cov", "inverse")]
-    are_pairs = sum(len(indices) != 2 for indices in found.values()) == 1
-    return found if sum(entries) == 1 and are_pairs and found.keys() & {"index", "centre"} else None
+        kinds.setdefault(kind, []).append(index)
+    kinds.pop("", None)
+    entries = [len(kinds.get(kind, ())) for kind in ("cov", "inverse")]
+    are_pairs = sum(len(indices) != 2 for indices in kinds.values()) == 1
+    return kinds if sum(entries) == 1 and are_pairs and kinds.keys() & {"index", "centre"} else None

@@ -9,46 +9,25 @@ from dataclasses import replace
 
 import numpy as np
 
-from cobaya_bisq.arrays import Array, Flags, Indices
+from cobaya_bisq.arrays import Array, Indices
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.measurement.bins import SAME, around, in_range, require_distinct, unnamed_ells
-from cobaya_bisq.measurement.covariances import Matrix
-from cobaya_bisq.measurement.names import OBSERVABLES
+from cobaya_bisq.measurement.content import Content, in_sample
 from cobaya_bisq.measurement.options import ReadOptions
-from cobaya_bisq.measurement.points import MAX_POINTS, SCALE, SYMBOL, Points, usual_ells
-from cobaya_bisq.measurement.vectors import MOST_MULTIPOLES, Vector
+from cobaya_bisq.measurement.points import MAX_POINTS, SCALE, Points, Statistic, usual_ells
+from cobaya_bisq.measurement.vectors import MOST_MULTIPOLES
 from cobaya_bisq.options import entry
 
 
-def chosen(points: Points, sample: str, key: str | None, name: str, option: str) -> Flags:
-    """The rows that belong to `sample`, in a file that may label several."""
-    kept = points.observable != ""
-    for observable in OBSERVABLES:
-        labels = [label for label, own in points.statistics if own == observable]
-        wanted = key or (sample if len(labels) > 1 else None)
-        # A label with several parts, such as "correlation-LRG", answers to each of them.
-        found = [label for label in labels if label == wanted] or [
-            label
-            for label in labels
-            if not (wanted and label) or wanted in label.replace("/", "-").split("-")
-        ]
-        if len(found) > 1 or (len(labels) > 1 and not found):
-            raise BisqError(
-                f"{name} holds {SYMBOL[observable]} for {', '.join(labels)}. Choose one with "
-                f"`{option}_key`, or name your samples so."
-            )
-        kept &= (points.observable != observable) | np.isin(points.sample, found)
-    return kept
-
-
-def place(matrix: Matrix, data: Vector, options: ReadOptions) -> Points:
+def placed(matrix: Content, data: Content, options: ReadOptions) -> Content:
+    """The matrix with a point for each row. A row that is not of the data's statistics has none."""
     samples = list(dict.fromkeys(key.sample for key in data.points.statistics))
     size, known = len(matrix.variances), matrix.points
     if options.covariance_order == "as_data" and not known:
         if size != len(data.points):
             raise _wrong_size(matrix, data, "xi")
-        return data.points
-    placed: list[tuple[Indices, Points]] = []
+        return replace(matrix, points=data.points)
+    parts: list[tuple[Indices, Points]] = []
     observables = [key.observable for key in data.points.statistics]
     # Coordinates tell samples apart if they label them, or if each has its own observable.
     if known and (len(set(observables)) == len(observables) or any(known.sample.tolist())):
@@ -57,31 +36,26 @@ def place(matrix: Matrix, data: Vector, options: ReadOptions) -> Points:
         blocks = _sample_blocks(matrix, data, samples)
     for sample, block in zip(samples, blocks, strict=True):
         if known:
-            is_own = chosen(known[block], sample, options.covariance_key, matrix.name, "covariance")
-            kinds = np.where(is_own, known.observable[block], "")
+            kept = in_sample(known[block], sample, options.covariance_side(), matrix.name)
+            kinds = np.where(kept, known.observable[block], "")
         else:
             kinds = _observables(matrix.variances[block], data.points[data.points.sample == sample])
-        for observable in OBSERVABLES:
-            rows = block[kinds == observable]
-            mine = np.flatnonzero(
-                (data.points.sample == sample) & (data.points.observable == observable)
-            )
-            if len(rows) and (sample, observable) in data.points.statistics:
-                bins = known[rows].of_sample(sample) if known else None
-                placed.append((rows, _statistic(matrix, rows, bins, data, mine, options)))
-    taken = np.array([row for rows, _ in placed for row in rows], np.intp)
+        for key in data.points.statistics:
+            if key.sample == sample and len(rows := block[kinds == key.observable]):
+                parts.append((rows, _statistic(matrix, rows, data, key, options).of_sample(sample)))
+    taken = np.array([row for rows, _ in parts for row in rows], np.intp)
     if len(set(taken.tolist())) < len(taken):
         raise BisqError(
             f"{matrix.name} holds one sample. Give the covariance of {', '.join(samples)}."
         )
     others = np.setdiff1d(np.arange(size), taken)
     rest = Points.of("", 0, others * np.nan)
-    points = Points.join([*(own for _, own in placed), rest])[np.r_[taken, others].argsort()]
+    points = Points.join([*(part for _, part in parts), rest])[np.r_[taken, others].argsort()]
     require_distinct(points, lambda _: matrix.name)
-    return points
+    return replace(matrix, points=points)
 
 
-def _sample_blocks(matrix: Matrix, data: Vector, samples: Sequence[str]) -> list[Indices]:
+def _sample_blocks(matrix: Content, data: Content, samples: Sequence[str]) -> list[Indices]:
     rows = np.arange(len(matrix.variances))
     sizes = [np.count_nonzero(data.points.sample == sample) for sample in samples]
     if sum(sizes) == len(rows):
@@ -112,25 +86,21 @@ def _observables(variances: Array, data: Points) -> np.ndarray:
 
 
 def _statistic(
-    matrix: Matrix,
-    rows: Indices,
-    bins: Points | None,
-    data: Vector,
-    mine: Indices,
-    options: ReadOptions,
+    matrix: Content, rows: Indices, data: Content, key: Statistic, options: ReadOptions
 ) -> Points:
-    """The points of these `rows`, which belong with the rows `mine` of the data."""
+    """The points of the matrix's `rows`, which cover one observable of one sample."""
+    bins = matrix.points and matrix.points[rows].of_sample("")
     if bins and min(bins.ells) >= 0:
         return bins
-    own, variances = data.points[mine], matrix.variances[rows]
-    sample, observable = own.sample[0], own.observable[0]
-    stated = entry(options.covariance_ells, "covariance_ells", sample, observable) or matrix.ells
+    measured, observable = data[data.points.statistics[key]], key.observable
+    held, variances = measured.points, matrix.variances[rows]
+    stated = entry(options.covariance_ells, "covariance_ells", *key) or matrix.ells
     order = options.covariance_order or matrix.order
     errors_tell = options.check_errors and data.error_kind != "jackknife"
-    errors_tell &= bool(np.mean(data.errors[mine] > 0) > 0.8)
+    errors_tell &= bool(np.mean(measured.errors > 0) > 0.8)
 
     def ells_of(count: int) -> tuple[int, ...]:
-        likely = tuple(sorted(own.ells)) if len(own.ells) == count else usual_ells(count)
+        likely = tuple(sorted(held.ells)) if len(held.ells) == count else usual_ells(count)
         if len(stated or likely) != count or (count > MOST_MULTIPOLES and not stated):
             raise _wrong_size(matrix, data, observable)
         return stated or likely
@@ -139,20 +109,20 @@ def _statistic(
         block = -1 - unnamed_ells(bins.centre, lambda row: f"{matrix.name}, row {rows[row] + 1}")
         points = replace(bins, ell=np.take(ells_of(block.max() + 1), block))
     else:
-        grid, steps = _stated_bins(matrix, own, options), _steps(variances) * (order != "by_s")
-        is_whole = grid is None and set(stated or own.ells) == set(own.ells)
-        real = own[np.isfinite(own.centre)]
-        is_rising = np.count_nonzero(np.diff(real.ell)) < len(own.ells)
+        widest = held[max(held.multipoles.values(), key=len)]
+        grid = _stated_bins(widest, options) or (matrix.grid if observable == "xi" else None)
+        steps, real = _steps(variances) * (order != "by_s"), held[np.isfinite(held.centre)]
+        is_whole = grid is None and set(stated or held.ells) == set(held.ells)
+        is_rising = np.count_nonzero(np.diff(real.ell)) < len(held.ells)
         is_rising &= bool(np.all(np.diff(real.centre)[np.diff(real.ell) == 0] > 0))
-        if is_whole and len(rows) in (len(own), len(real)):
-            whole = own if len(rows) == len(own) else real
+        if is_whole and len(rows) in (len(held), len(real)):
+            whole = held if len(rows) == len(held) else real
             whole = whole if is_rising else whole[whole.centre.argsort(stable=True)]
-            points = Points.join([whole[whole.ell == ell] for ell in ells_of(len(own.ells))])
+            points = Points.join([whole[whole.ell == ell] for ell in ells_of(len(held.ells))])
         else:
-            widest = grid or own[max(own.multipoles.values(), key=len)]
-            count, rest = divmod(len(rows), len(widest))
+            count, rest = divmod(len(rows), len(widest := grid or widest))
             if rest or not (grid or stated or steps == count):
-                raise _wrong_size(matrix, data, observable, grid)
+                raise _wrong_size(matrix, data, observable, len(grid or ()))
             points = Points.grid(observable, ells_of(count), widest.edges, widest.centre)
         if steps and steps != len(points.ells) and not (stated and grid):
             raise BisqError(
@@ -170,25 +140,23 @@ def _statistic(
                 "together, or as_data if it follows the data's rows."
             )
         points = by_bin if order == "by_s" else points
-    growth, is_sorted = _growth(variances, points), [*own.ells] == sorted(own.ells)
+    growth, is_sorted = _growth(variances, points), [*held.ells] == sorted(held.ells)
     if not stated and (growth < 0 or not (growth or is_sorted or errors_tell)):
-        cause = (
-            "its variances fall with ℓ" if growth else f"{data.name} lists them as {[*own.ells]}"
-        )
+        cause = f"{data.name} lists them as {[*held.ells]}"
+        cause = "its variances fall with ℓ" if growth else cause
         raise BisqError(
             f"{matrix.name} may not hold the multipoles in rising order: {cause}. Give its order "
             "in `covariance_ells`, such as [2, 0]; or, for an inverse, `covariance_kind: inverse`."
         )
-    return points.of_sample(sample)
+    return points
 
 
-def _stated_bins(matrix: Matrix, data: Points, options: ReadOptions) -> Points | None:
-    observable = data.observable[0]
+def _stated_bins(bins: Points, options: ReadOptions) -> Points | None:
+    """Those in the range that an option gives the covariance, from one multipole's `bins`."""
+    observable = bins.observable[0]
     option = f"covariance_{SCALE[observable]}_range"
     if (limits := getattr(options, option)) is None:
-        is_named = matrix.edges is not None and observable == "xi"
-        return Points.grid(observable, [0], matrix.edges) if is_named else None  # type: ignore[arg-type]
-    bins = data[max(data.multipoles.values(), key=len)]
+        return None
     middle, width = bins.edges.mean(axis=1), float(np.diff(bins.edges).mean())
     if np.ptp(np.diff(bins.edges)) < SAME * width:  # even bins go on beyond the data
         steps = width * np.arange(1, MAX_POINTS + 1)
@@ -204,17 +172,15 @@ def _remedy(observable: str) -> str:
     return f"say what it covers with `covariance_{SCALE[observable]}_range` and `covariance_ells`"
 
 
-def _wrong_size(
-    matrix: Matrix, data: Vector, observable: str, bins: Points | None = None
-) -> BisqError:
-    said = f", and its name or options give it {len(bins or ())} bins" * bool(bins)
-    guessed = data.error_kind == "assumed" and (data.errors > 0).any()
+def _wrong_size(matrix: Content, data: Content, observable: str, bins: int = 0) -> BisqError:
+    said = f", and its name or options give it {bins} bins" if bins else ""
+    is_guess = data.error_kind == "assumed" and bool(np.any(data.errors > 0))
     return BisqError(
         f"{matrix.name} has the wrong size: it covers {len(matrix.variances)} values without "
         f"saying which, while {data.name} holds {len(data.points)} "
         f"({data.points.summary()}){said}. Is a file cut off? If not, {_remedy(observable)}."
         + " If the data's positive columns are not errors, name them in `columns`."
-        * bool(guessed)
+        * is_guess
     )
 
 

@@ -1,29 +1,29 @@
-"""From a source of covariance to one Matrix: a covariance, never its inverse, or mocks."""
+"""From a source of covariance to one matrix: a covariance, never its inverse, or mocks."""
 
 import math
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.measurement import columns, names
-from cobaya_bisq.measurement.bins import pairs
-from cobaya_bisq.measurement.lsstypes import read_lsstypes
+from cobaya_bisq.measurement.bins import Place, pairs
+from cobaya_bisq.measurement.content import Content
+from cobaya_bisq.measurement.lsstypes import Tree
 from cobaya_bisq.measurement.names import COORDINATES, role_of
 from cobaya_bisq.measurement.options import ReadOptions
 from cobaya_bisq.measurement.points import MAX_POINTS, Points, require_within_limit, usual_ells
 from cobaya_bisq.measurement.sets import read_set
-from cobaya_bisq.measurement.sources import Arrays, files_of, opened
+from cobaya_bisq.measurement.sources import files_of, opened
 from cobaya_bisq.measurement.text import Table
 from cobaya_bisq.measurement.vectors import (
     MOST_MULTIPOLES,
-    Vector,
-    read_vector,
+    from_named,
+    require_filled,
     whole_numbers,
 )
 
@@ -32,50 +32,16 @@ _RASCALC_KEY = "full_theory_covariance"
 _ASYMMETRY = 2e-4
 
 
-@dataclass(frozen=True)
-class Matrix:
-    """A covariance, its inverse, or mocks (one a row). `kind` is None where the file is silent."""
-
-    name: str
-    layout: str
-    values: Array
-    kind: Literal["covariance", "inverse", "mocks"] | None = None
-    points: Points | None = None
-    # What its format tells of a matrix without `points`.
-    ells: tuple[int, ...] | None = None
-    edges: Array | None = None
-    order: Literal["by_ell", "by_s"] | None = None
-    comments: str = ""
-    mock_names: Sequence[str] = ()
-
-    @classmethod
-    def of_mocks(cls, mocks: Vector) -> "Matrix":
-        layout = f"{len(mocks.values)} mocks, {mocks.layout}"
-        return cls(mocks.name, layout, mocks.values, "mocks", mocks.points, mock_names=mocks.places)
-
-    @property
-    def variances(self) -> Array:
-        with np.errstate(invalid="ignore"):
-            is_set = self.kind == "mocks"
-            return (
-                self.values.var(axis=0, ddof=len(self.values) > 1)
-                if is_set
-                else self.values.diagonal()
-            )
-
-    def describe(self, row: int) -> str:
-        return self.points.describe(row) if self.points else f"row {row + 1}"
-
-    def mock_name(self, mock: int) -> str:
-        return self.mock_names[mock] if self.mock_names else f"{self.name}, mock {mock}"
-
-
-def read_matrix(source: Any, options: ReadOptions) -> Matrix:
-    files, stated = files_of(source), options.covariance_kind
-    if len(files) > 1:
-        matrix = Matrix.of_mocks(read_set(files, options.covariance_side()))
+def read_matrix(source: Any, options: ReadOptions) -> Content:
+    """`source` is as a user gives it, or a list of what is already open."""
+    is_open = isinstance(source, list) and source and isinstance(source[0], Table | Tree)
+    items, stated = source if is_open else files_of(source) or [source], options.covariance_kind
+    if len(items) > 1:
+        matrix = read_set(items, options.covariance_side())
     else:
-        matrix = _as_rascalc_names_it(_read(files[0] if files else source, options))
+        matrix = _as_rascalc_names_it(_read(opened(items[0], "covariance"), options))
+    if matrix.kind == "mocks":
+        matrix = replace(matrix, layout=f"{len(matrix.values)} mocks, {matrix.layout}")
     require_within_limit(matrix.values.shape[1], matrix.name)
     if stated and (stated == "mocks") != (matrix.kind == "mocks"):
         raise BisqError(
@@ -89,15 +55,10 @@ def read_matrix(source: Any, options: ReadOptions) -> Matrix:
             values = np.triu(half) + np.triu(half, 1).T
             break
     require_symmetric(values, matrix.name, matrix.describe)
-    words = f"{Path(matrix.name).name}\n{matrix.comments}"
-    is_power = matrix.points and "pk" in matrix.points.observable
     # Variances of ξ are far below 1. Words that speak of an inverse there mean something else.
-    if (
-        not kind
-        and names.mentions_inverse(words)
-        and not is_power
-        and np.mean(values.diagonal() < 1e-2) < 0.5
-    ):
+    is_large = "pk" not in matrix.points.observable and np.mean(values.diagonal() < 1e-2) < 0.5
+    words = f"{Path(matrix.name).name}\n{matrix.comments}"
+    if not kind and is_large and names.mentions_inverse(words):
         if not options.trusts_words:
             raise BisqError(
                 f"{matrix.name}: its name or comments speak of an inverse, but no column does. "
@@ -108,15 +69,14 @@ def read_matrix(source: Any, options: ReadOptions) -> Matrix:
         return replace(matrix, values=values)
     # A cut of the inverse would hold the other bins fixed, and so shrink the errors.
     used = np.flatnonzero(np.abs(values.diagonal()) > 0)
-    inverse = valid_covariance(
-        values[np.ix_(used, used)], matrix.name, lambda i: matrix.describe(used[i])
-    )
+    cells = np.ix_(used, used)
+    inverse = valid_covariance(values[cells], matrix.name, lambda row: matrix.describe(used[row]))
     scale, values = np.outer(*[inverse.diagonal() ** -0.5] * 2), np.zeros_like(values)
-    values[np.ix_(used, used)] = np.linalg.inv(inverse * scale) * scale
+    values[cells] = np.linalg.inv(inverse * scale) * scale
     return replace(matrix, values=values, layout=f"{matrix.layout}, inverted")
 
 
-def _as_rascalc_names_it(matrix: Matrix) -> Matrix:
+def _as_rascalc_names_it(matrix: Content) -> Content:
     """RascalC (github.com/oliverphilcox/RascalC) records its bins in the file's name alone."""
     name, number = Path(matrix.name).name, r"(\d+(?:\.\d+)?)"
     if matrix.layout == "RascalC results":
@@ -135,95 +95,82 @@ def _as_rascalc_names_it(matrix: Matrix) -> Matrix:
     return replace(
         matrix,
         layout=f"{matrix.layout}, binned as its RascalC name says",
-        edges=pairs(np.arange(low, high + width / 2, width)),
+        grid=Points.grid("xi", [0], pairs(np.arange(low, high + width / 2, width))),
         ells=tuple(map(int, ells[1])) if ells else matrix.ells,
     )
 
 
-def _read(source: Any, options: ReadOptions) -> Matrix:
-    content = opened(source, "covariance")
-    if isinstance(content, Arrays):
-        return _from_arrays(content, options)
-    if isinstance(content, Table):
-        return _from_table(content, options)
-    for found in read_lsstypes(content, "covariance").values():
-        return Matrix(str(content), "lsstypes", found.values, "covariance", found.points)
-    raise BisqError(f"{content} holds no covariance. Give one as `covariance`.")
+def _read(item: Table | Tree, options: ReadOptions) -> Content:
+    if isinstance(item, Table):
+        return _from_named(item, options) if item.names else _from_numbers(item, options)
+    if not (matrix := item.read("covariance")):
+        raise BisqError(f"{item.name} holds no covariance. Give one as `covariance`.")
+    return matrix
 
 
-def _from_arrays(arrays: Arrays, options: ReadOptions) -> Matrix:
-    labels, key, side = list(arrays.labels), options.covariance_key, options.covariance_side()
+def _from_named(table: Table, options: ReadOptions) -> Content:
+    """From the arrays of an .npz file, a mapping or a data frame."""
+    labels, key, side = table.names, options.covariance_key, options.covariance_side()
     kinds = [role_of(label).kind for label in labels]
     listed = columns.columns_of_list(labels)
-    if listed and len({arrays[own[0]].shape for own in listed.values()}) == 1:
-        return _long_list(arrays, listed, lambda row: f"{arrays.name}, row {row + 1}")
-    found = [i for i, label in enumerate(labels) if label == (key or _RASCALC_KEY)]
+    if listed and len({table.column(indices[0]).shape for indices in listed.values()}) == 1:
+        return _long_list(table, listed)
+    chosen = [i for i, label in enumerate(labels) if label == (key or _RASCALC_KEY)]
     for kind in ("cov", "inverse") if key is None else ():
-        found = found or [index for index, own in enumerate(kinds) if own == kind]
-    found = [0] if len(labels) == 1 else found
-    bins = [index for index, kind in enumerate(kinds) if kind in (*COORDINATES, "ell", "space")]
-    array = arrays[found[0]] if len(found) == 1 and kinds[found[0]] != "value" else np.zeros(0)
-    is_square = array.ndim == 2 and len(set(array.shape)) == 1
+        chosen = chosen or [i for i in range(len(labels)) if kinds[i] == kind]
+    index = 0 if len(labels) == 1 else chosen[0] if len(chosen) == 1 else None
+    array = np.zeros(0) if index is None else table.column(index)
+    is_square = array.ndim == 2 and len(set(array.shape)) == 1 and kinds[index or 0] != "value"
+    bins = [i for i, kind in enumerate(kinds) if kind in (*COORDINATES, "ell", "space")]
     if bins and (not is_square or options.covariance_kind == "mocks"):
-        mocks = read_set([arrays], side)
+        mocks = read_set([table], side)
         if len(mocks.values) == 1 and options.covariance_kind != "mocks":
-            raise BisqError(f"{arrays.name} holds no covariance or mocks. Give `covariance`.")
-        return Matrix.of_mocks(mocks)
-    if len(found) != 1:
-        raise BisqError(f"{arrays.name} holds {', '.join(labels)}. Choose with `covariance_key`.")
-    matrix = _from_table(Table(arrays.name, array if array.size else arrays[found[0]]), options)
-    if kinds[found[0]] == "inverse":
+            raise BisqError(f"{table.name} holds no covariance or mocks. Give `covariance`.")
+        return mocks
+    if index is None:
+        raise BisqError(f"{table.name} holds {', '.join(labels)}. Choose with `covariance_key`.")
+    matrix = _from_numbers(Table(table.name, array), options)
+    if kinds[index] == "inverse":
         matrix = replace(matrix, kind="inverse")
-    if labels[found[0]] == _RASCALC_KEY:  # unlike its text, it is ordered by separation
+    if labels[index] == _RASCALC_KEY:  # unlike its text, it is ordered by separation
         return replace(matrix, layout="RascalC results", order="by_s")
-    if not bins or {"xi", "pk"} <= {role_of(labels[index]).observable for index in bins}:
+    if not bins or {"xi", "pk"} <= {role_of(labels[i]).observable for i in bins}:
         return matrix
     # The coordinates are those that these arrays would give to its diagonal.
-    held = [*(arrays[index] for index in bins), np.ones(len(array))]
-    beside = Arrays(arrays.name, [*(labels[index] for index in bins), "values"], held.__getitem__)
-    vector = read_vector(beside, side._replace(key=None))
-    assert vector is not None
-    return replace(matrix, points=vector.points)
+    held = [*map(table.column, bins), np.ones(len(array))]
+    beside = replace(table, names=[*(labels[i] for i in bins), "values"], load=held.__getitem__)
+    names.require_unit(" ".join(beside.names), options.units, table.name)
+    return replace(matrix, points=from_named(beside, side._replace(key=None)).points)
 
 
-def _from_table(table: Table, options: ReadOptions) -> Matrix:
+def _from_numbers(table: Table, options: ReadOptions) -> Content:
     name, values, are_mocks = table.name, table.numbers, options.covariance_kind == "mocks"
     names.require_unit(table.comments, options.units, name)
     if table.is_a_stack:
-        return Matrix.of_mocks(read_set([table], options.covariance_side()))
+        return read_set([table], options.covariance_side())
     if values.ndim == 3 and min(values.shape[1:]) <= MOST_MULTIPOLES:
         poles = values.swapaxes(1, 2) if values.shape[1] > values.shape[2] else values
         flat, ells = poles.reshape(len(poles), -1), usual_ells(poles.shape[1])
-        return Matrix(
-            name, f"{len(flat)} mocks in one array", flat, "mocks", None, ells, None, "by_ell"
-        )
+        return Content(name, "in one array", flat, kind="mocks", ells=ells, order="by_ell")
     if values.ndim == 2:
         if not are_mocks and (listed := columns.list_columns(table, options.covariance_columns)):
-            samples = [index for index in listed.get("sample", ()) if index in table.labels]
-
-            def load(index: int) -> Any:
-                return table.labels[index] if index in samples else table.column(index)
-
-            arrays = Arrays(name, [f"column {i + 1}" for i in range(table.width)], load)
-            return replace(_long_list(arrays, listed, table.place), comments=table.comments)
+            return _long_list(table, listed)
         values = table.columns(table.body)
         for skipped in (1, 0) if min(values.shape) > 3 else ():  # pandas numbers rows and columns
             if np.array_equal(values[0, skipped:], np.arange(values.shape[1] - skipped)):
                 values = values[1:, skipped:]
     if values.squeeze().ndim == 1 and not are_mocks:
-        return Matrix(
-            name, "flattened matrix", _unflattened(values.ravel(), name), comments=table.comments
-        )
+        square = _unflattened(values.ravel(), name)
+        return Content(name, "flattened matrix", square, comments=table.comments)
     height, width = values.shape if values.ndim == 2 else (0, 1)
     if height == width and not are_mocks:
-        return Matrix(name, "square matrix", values, comments=table.comments)
+        return Content(name, "square matrix", values, comments=table.comments)
     # Few columns are more likely a list or a measurement; few extra rows, a damaged matrix.
-    is_tall = width > 9 and height > width + 2
-    if height and (
-        are_mocks or (is_tall and not np.allclose(values[0, 1:3], values[1:3, 0], 1e-4, 0))
-    ):
+    if width > 9 and height > width + 2:
+        are_mocks |= not np.allclose(values[0, 1:3], values[1:3, 0], 1e-4, 0)
+    if height and are_mocks:
         places = [table.place(row) for row in range(len(table.numbers))][-height:]
-        return Matrix(name, f"{height} mocks, one a row", values, "mocks", mock_names=places)
+        return Content(name, "one a row", values, kind="mocks", places=places)
     raise BisqError(
         f"{name} has the wrong size: {' rows of '.join(map(str, values.shape))} numbers are no "
         "square. Is it cut off, or a row repeated? For a long list, name the columns in "
@@ -253,83 +200,87 @@ def _unflattened(flat: Array, name: str) -> Array:
     )
 
 
-def _long_list(arrays: Arrays, listed: dict[str, list[int]], place: Callable[[int], str]) -> Matrix:
+def _long_list(table: Table, listed: dict[str, list[int]]) -> Content:
     """One entry a row, placed by indices or by coordinates."""
-    import pandas as pd
-
-    def both(kind: str) -> Any:
-        if kind == "sample":
-            return np.concatenate([np.asarray(arrays.load(index)) for index in listed[kind]])
-        values = np.concatenate([arrays[index] for index in listed[kind]])
-        for row in np.flatnonzero(~np.isfinite(values))[:1]:
-            raise BisqError(f"{place(row % count)}: its bin is empty or not finite. Fill it in.")
-        return values if kind == "centre" else whole_numbers(values, lambda r: place(r % count))
-
-    entries = arrays[listed.get("cov", listed.get("inverse"))[0]]  # type: ignore[index]
-    name, count = arrays.name, len(entries)
-    kinds = [kind for kind in ("sample", "space", "ell", "centre") if kind in listed]
-    if "index" in listed:
-        codes = both("index")
-        if (first := codes.min()) > 1:
-            raise BisqError(
-                f"{name}: its indices start at {first}, not at 0 or 1. If they are separations, "
-                "give `covariance_columns: [s_i, s_j, cov]`; otherwise count them from 0."
-            )
-        codes -= first
-    else:
-        codes = np.zeros(2 * count, np.intp)
-        for kind in kinds:
-            own, levels = pd.factorize(both(kind), sort=kind != "sample")
-            if kind == "centre":  # the two sides may be printed with different digits
-                own = np.r_[0, np.cumsum(np.diff(levels) > 1e-6 * levels[1:])][own]
-            require_within_limit(own.max(), name)
-            codes = codes * len(levels) + own
-        codes = pd.factorize(codes, sort=True)[0]
-    require_within_limit(size := int(codes.max()) + 1, name)
-    found: dict[str, Any] = {}
-    for kind in kinds * ("centre" in listed):
-        values = both(kind)
-        found[kind] = np.zeros(size, values.dtype)
-        found[kind][codes] = values
-        if "index" in listed and kind != "sample":
-            for row in np.flatnonzero(~np.isclose(found[kind][codes], values, 1e-4))[:1]:
-                raise BisqError(f"{place(row % count)}: other lines put this index in another bin.")
-    points = None
-    if found:
-        centre = np.where(found["centre"] > 0, found["centre"], np.nan)
+    entries = table.column((listed.get("cov") or listed["inverse"])[0])
+    size, cells, coordinates = _cells(table, listed, len(entries))
+    layout = f"long list by {'index' if 'index' in listed else 'coordinates'}"
+    kind: Any = None if "cov" in listed else "inverse"
+    matrix = Content(table.name, layout, np.empty((size, size)), kind=kind, comments=table.comments)
+    if coordinates:
+        centre = np.where(coordinates["centre"] > 0, coordinates["centre"], np.nan)
         is_xi: Any = columns.observable_of(centre) == "xi"
-        if "space" in found:
-            is_xi = found["space"] == 1
+        if "space" in coordinates:
+            is_xi = coordinates["space"] == 1
         elif np.count_nonzero(centre < 1) > 4 and not np.any((centre > 1) & (centre < 2)):
             is_xi = centre > 1  # wavenumbers, beside any separations
-        sample = np.asarray(found.get("sample", "")).astype(str)
-        points = Points.of(np.where(is_xi, "xi", "pk"), found.get("ell", -1), centre, sample=sample)
-    matrix = Matrix(
-        name, "", np.empty((size, size)), None if "cov" in listed else "inverse", points
-    )
+        ell, sample = coordinates.get("ell", -1), np.asarray(coordinates.get("sample", ""), str)
+        points = Points.of(np.where(is_xi, "xi", "pk"), ell, centre, sample=sample)
+        matrix = replace(matrix, points=points)
 
     def named(cell: Any) -> str:
         return f"the entry for {matrix.describe(cell // size)} and {matrix.describe(cell % size)}"
 
-    cells = codes[:count] * size + codes[count:]
     counts = np.bincount(cells, minlength=size**2)
     for cell in np.flatnonzero(counts > 1)[:1]:
         raise BisqError(
-            f"{place(np.flatnonzero(cells == cell)[1])}: {named(cell)} is repeated. Keep one of "
-            "them, and one sample in a file."
+            f"{table.place(np.flatnonzero(cells == cell)[1])}: {named(cell)} is repeated. Keep one "
+            "of them, and one sample in a file."
         )
     given = counts.reshape(size, size) > 0
     for cell in np.flatnonzero(~(given | given.T))[:1]:
         raise BisqError(
-            f"{name}: {named(cell)} is missing. Is the file cut off? A long list needs the whole "
-            "matrix or one whole triangle, zeros included."
+            f"{table.name}: {named(cell)} is missing. Is the file cut off? A long list needs the "
+            "whole matrix or one whole triangle, zeros included."
         )
     matrix.values.flat[cells] = entries
-    layout = f"long list by {'index' if 'index' in listed else 'coordinates'}"
-    return replace(matrix, layout=layout, values=np.where(given, matrix.values, matrix.values.T))
+    return replace(matrix, values=np.where(given, matrix.values, matrix.values.T))
 
 
-def require_symmetric(matrix: Array, name: str, point: Callable[[int], str]) -> None:
+def _cells(table: Table, listed: dict[str, list[int]], count: int) -> tuple[int, Any, Any]:
+    """The matrix's side, the flat index of each of `count` entries, and its rows' coordinates."""
+    import pandas as pd
+
+    def place(row: int) -> str:
+        return table.place(row % count)
+
+    def both_sides(kind: str) -> Any:
+        if kind == "sample":
+            return np.concatenate([*map(table.label_column, listed[kind])])
+        require_filled(values := np.concatenate([*map(table.column, listed[kind])]), place)
+        return values if kind == "centre" else whole_numbers(values, place)
+
+    kinds = [kind for kind in ("sample", "space", "ell", "centre") if kind in listed]
+    if "index" in listed:
+        rows = both_sides("index")
+        if (first := rows.min()) > 1:
+            raise BisqError(
+                f"{table.name}: its indices start at {first}, not at 0 or 1. If they are "
+                "separations, give `covariance_columns: [s_i, s_j, cov]`; otherwise count from 0."
+            )
+        rows -= first
+    else:
+        rows = np.zeros(2 * count, np.intp)
+        for kind in kinds:
+            codes, levels = pd.factorize(both_sides(kind), sort=kind != "sample")
+            if kind == "centre":  # the two sides may be printed with different digits
+                codes = np.r_[0, np.cumsum(np.diff(levels) > 1e-6 * levels[1:])][codes]
+            require_within_limit(codes.max(), table.name)
+            rows = rows * len(levels) + codes
+        rows = pd.factorize(rows, sort=True)[0]
+    require_within_limit(size := int(rows.max()) + 1, table.name)
+    coordinates = {}
+    for kind in kinds if "centre" in listed else ():
+        values = both_sides(kind)
+        coordinates[kind] = np.zeros(size, values.dtype)
+        coordinates[kind][rows] = values
+        if "index" in listed and kind != "sample":
+            for row in np.flatnonzero(~np.isclose(coordinates[kind][rows], values, 1e-4))[:1]:
+                raise BisqError(f"{place(row)}: other lines put this index in another bin.")
+    return size, rows[:count] * size + rows[count:], coordinates
+
+
+def require_symmetric(matrix: Array, name: str, point: Place) -> None:
     """Rows without a variance pass, since they matter only inside the fit range."""
     scale = np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), np.nan))
     with np.errstate(invalid="ignore", over="ignore"):
@@ -341,7 +292,7 @@ def require_symmetric(matrix: Array, name: str, point: Callable[[int], str]) -> 
         )
 
 
-def valid_covariance(matrix: Array, name: str, point: Callable[[int], str]) -> Array:
+def valid_covariance(matrix: Array, name: str, point: Place) -> Array:
     """`matrix` made exactly symmetric, if it is a covariance. `point` describes a row."""
     remedy, variance = "Repair it, or leave that bin out with the cuts.", matrix.diagonal()
     for i, j in np.argwhere(~np.isfinite(matrix))[:1]:

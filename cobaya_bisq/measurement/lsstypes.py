@@ -6,7 +6,7 @@ their labels, make up the data vector. Shot noise is already taken out of their 
 
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,44 +14,77 @@ import numpy as np
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.files import UNREADABLE
+from cobaya_bisq.measurement.content import Content
 from cobaya_bisq.measurement.points import MAX_POINTS, SCALE, Points, require_within_limit
-from cobaya_bisq.measurement.sources import numbers
+from cobaya_bisq.measurement.text import as_numbers, refusing_damage
 
 # Versions differ in where these names have underscores.
 _LEAVES = {"count2correlationpole": "xi", "mesh2correlationpole": "xi", "mesh2spectrumpole": "pk"}
-_GROUPS = {"covariance": "covariancematrix", "window": "windowmatrix"}
+_ROLES = {"covariancematrix": "covariance", "windowmatrix": "window"}
 
 
-class LsstypesObject(NamedTuple):
-    """A vector, or a matrix with a row for each point. A window also has `theory` for its columns.
+class Tree(NamedTuple):
+    """A file or folder. The `sample` of a point is the label of its observable."""
 
-    The `sample` of a point is the label of its observable.
-    """
+    name: str
 
-    points: Points
-    values: Array
-    theory: Points | None = None
+    def read(self, role: str) -> Content | None:
+        """Its "observable", "covariance" or "window", if it has one."""
+        import h5py
 
-
-def read_lsstypes(path: Path, *wanted: str) -> dict[str, LsstypesObject]:
-    """Those of "observable", "covariance" and "window" that are wanted and that the file holds."""
-    import h5py
-
-    try:
-        with ExitStack() as stack:
-            root: Any = _Folder(path)
-            if not path.is_dir():
-                root = stack.enter_context(h5py.File(path, "r", locking=False))
+        name, path = self.name, Path(self.name)
+        with (
+            refusing_damage(name),
+            nullcontext(_Folder(path)) if path.is_dir() else h5py.File(path, locking=False) as root,
+        ):
             if "name" not in root:
-                raise BisqError(f"{path} is HDF5, but lsstypes did not write it. Save it as .npz.")
-            role = next((role for role in _GROUPS if _GROUPS[role] == _kind(root)), "observable")
-            groups = root if _kind(root) == "gaussianlikelihood" else {role: root}
-            return {role: _content(groups[role], role, path) for role in wanted if role in groups}
-    except BisqError:
-        raise
-    except (*UNREADABLE, AttributeError, IndexError) as error:
-        raise BisqError(f"{path} is cut off or damaged ({error}). Copy it again.") from None
+                raise BisqError(f"{name} is HDF5, but lsstypes did not write it. Save it as .npz.")
+            is_likelihood = _kind(root) == "gaussianlikelihood"
+            groups: Any = root if is_likelihood else {_ROLES.get(_kind(root), "observable"): root}
+            if role not in groups:
+                return None
+            if role == "observable":
+                return self._vector(groups[role])
+            points = theory = self._vector(groups[role]["observable"]).points
+            if role == "window":
+                theory = self._vector(groups[role]["theory"], is_theory=True).points
+            matrix = self._array(groups[role], "value", (len(points), len(theory)))
+            return Content(name, "lsstypes", matrix, points, "covariance", theory=theory)
+
+    def _array(self, group: Any, key: str, shape: tuple[int, ...] | None = None) -> Array:
+        dataset = group[key]
+        if dataset.size > (MAX_POINTS if shape is None else MAX_POINTS**2):
+            require_within_limit(max(dataset.shape) if shape else dataset.size, self.name)
+        if shape not in (None, dataset.shape):
+            raise ValueError(f"a `{key}` has the shape {dataset.shape}, not {shape}")
+        return as_numbers(dataset[()], f"{self.name}: {key}")
+
+    def _vector(self, group: Any, is_theory: bool = False) -> Content:
+        return Content.join([*self._leaves(group, is_theory)])
+
+    def _leaves(self, group: Any, is_theory: bool, *labels: str) -> Iterator[Content]:
+        kind = _kind(group)
+        if re.fullmatch("count2(jackknife)?correlation(wedges?)?", kind):
+            raise BisqError(
+                f"{self.name} holds {'wedges' if 'wedge' in kind else 'pair counts'}, not "
+                "multipoles. Write what `project(ells=[0, 2, 4])` of the pair counts returns."
+            )
+        if "labels_values" in group:
+            for label in _texts(group["labels_values"]):
+                yield from self._leaves(group[label], is_theory, *labels, label)
+            return
+        values = self._array(group, "value").ravel()
+        points = Points.of("", 0, values * np.nan)
+        if observable := _LEAVES.get(kind):
+            ell = int(group["meta/ell"][()] if "meta/ell" in group else labels[-1])
+            if is_theory and observable == "pk":  # a window takes P(k) at points
+                edges = np.repeat(self._array(group, "k", values.shape), 2).reshape(-1, 2)
+            else:  # `s` and `k` are weighted means, which vary between files
+                edges = self._array(group, f"{SCALE[observable]}_edges", (len(values), 2))
+            if not np.isfinite(edges).all():
+                raise ValueError(f"its bins in {SCALE[observable]} are not finite")
+            points = Points.of(observable, ell, edges.mean(axis=1), edges, "/".join(labels[:-1]))
+        yield Content(self.name, "lsstypes", values, points)
 
 
 class _Folder:
@@ -78,56 +111,3 @@ def _texts(dataset: Any) -> list[str]:
 def _kind(group: Any) -> str:
     (name,) = _texts(group["name"])
     return name.replace("_", "")
-
-
-def _array(group: Any, key: str, path: Path, shape: tuple[int, ...] | None = None) -> Array:
-    dataset = group[key]
-    if dataset.size > (MAX_POINTS if shape is None else MAX_POINTS**2):
-        require_within_limit(max(dataset.shape) if shape else dataset.size, str(path))
-    if shape not in (None, dataset.shape):
-        raise ValueError(f"a `{key}` has the shape {dataset.shape}, not {shape}")
-    return numbers(dataset[()], f"{path}: {key}")
-
-
-def _content(group: Any, role: str, path: Path) -> LsstypesObject:
-    if role == "observable":
-        return _vector(group, path)
-    points = _vector(group["observable"], path).points
-    theory = _vector(group["theory"], path, is_theory=True).points if role == "window" else None
-    return LsstypesObject(
-        points, _array(group, "value", path, (len(points), len(theory or points))), theory
-    )
-
-
-def _vector(group: Any, path: Path, is_theory: bool = False) -> LsstypesObject:
-    leaves = list(_leaves(group, path, is_theory))
-    values = np.concatenate([leaf.values for leaf in leaves])
-    return LsstypesObject(Points.join([leaf.points for leaf in leaves]), values)
-
-
-def _leaves(group: Any, path: Path, is_theory: bool, *labels: str) -> Iterator[LsstypesObject]:
-    kind = _kind(group)
-    if re.fullmatch("count2(jackknife)?correlation(wedges?)?", kind):
-        raise BisqError(
-            f"{path} holds {'wedges' if 'wedge' in kind else 'pair counts'}, not multipoles. Write "
-            "what `project(ells=[0, 2, 4])` of the pair counts returns."
-        )
-    if "labels_values" in group:
-        for label in _texts(group["labels_values"]):
-            yield from _leaves(group[label], path, is_theory, *labels, label)
-        return
-    values = _array(group, "value", path).ravel()
-    if kind not in _LEAVES:
-        yield LsstypesObject(Points.of("", 0, values * np.nan), values)
-        return
-    observable, scale = _LEAVES[kind], SCALE[_LEAVES[kind]]
-    ell = int(group["meta/ell"][()] if "meta/ell" in group else labels[-1])
-    if is_theory and observable == "pk":  # a window takes P(k) at points
-        edges = np.repeat(_array(group, "k", path, values.shape), 2).reshape(-1, 2)
-    else:  # `s` and `k` are weighted means, which vary between files
-        edges = _array(group, f"{scale}_edges", path, (len(values), 2))
-    if not np.isfinite(edges).all():
-        raise ValueError(f"its bins in {scale} are not finite")
-    yield LsstypesObject(
-        Points.of(observable, ell, edges.mean(axis=1), edges, "/".join(labels[:-1])), values
-    )

@@ -139,6 +139,12 @@ class ReadOptions(Options):
         """What turns the files' s or k into Mpc/h or h/Mpc."""
         return (self.h or 1.0) ** (1 if observable == "xi" else -1)
 
+    def with_data_names_for_covariance(self) -> Self:
+        """The covariance takes the key, columns and multipoles of the data, unless it has any."""
+        names = {"key": self.data_key, "columns": self.columns, "ells": self.data_ells}
+        shared = {f"covariance_{name}": value for name, value in names.items()}
+        return self.model_copy(update=shared | self.typed(include={*shared}, exclude_none=True))
+
     def data_side(self) -> VectorOptions:
         return VectorOptions("data", "columns", self.columns, self.data_ells, self.data_key, self)
 

@@ -1,4 +1,4 @@
-"""From sources to a Measurement: read, match, cut, check and merge."""
+"""From sources to a data vector: read, match, cut, check and merge."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -6,19 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from cobaya_bisq.arrays import Array
+from cobaya_bisq.arrays import Array, Indices
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.measurement import bins, cuts, plausibility
-from cobaya_bisq.measurement.covariance_rows import chosen, place
-from cobaya_bisq.measurement.covariances import Matrix, read_matrix, valid_covariance
+from cobaya_bisq.measurement import bins, plausibility
+from cobaya_bisq.measurement.content import Content, in_sample
+from cobaya_bisq.measurement.covariance_rows import placed
+from cobaya_bisq.measurement.covariances import read_matrix, valid_covariance
 from cobaya_bisq.measurement.data_vector import DataVector, select
+from cobaya_bisq.measurement.lsstypes import Tree
 from cobaya_bisq.measurement.names import OBSERVABLES
 from cobaya_bisq.measurement.options import ReadOptions
-from cobaya_bisq.measurement.points import SCALE, Points, require_within_limit
+from cobaya_bisq.measurement.points import SYMBOL, Points, require_within_limit
 from cobaya_bisq.measurement.sets import read_set, read_vectors, with_ells
-from cobaya_bisq.measurement.sources import files_of, is_keyed, numbers, opened
-from cobaya_bisq.measurement.text import Table
-from cobaya_bisq.measurement.vectors import Vector
+from cobaya_bisq.measurement.sources import files_of, is_keyed, open_all
+from cobaya_bisq.measurement.text import Table, as_numbers
 from cobaya_bisq.measurement.windows import read_windows
 from cobaya_bisq.options import entry
 
@@ -26,36 +27,51 @@ _MOST_COLUMNS = 12  # of a tuple of arrays
 
 
 def read_data_vector(given: Any, covariance: Any, options: ReadOptions) -> DataVector:
-    # By sample, or by observable for one sample.
-    sources = given if is_keyed(given) else {"": given}
+    sources = given if is_keyed(given) else {"": given}  # by sample, or by observable
     samples = {key: "" if sources.keys() <= {*OBSERVABLES} else str(key) for key in sources}
-    vectors = {key: _read_data(sources[key], samples[key], options) for key in sources}
-    uncut = Vector.join([*vectors.values()])
+    files = {key: [*open_all(_items(sources[key]), "data")] for key in sources}
+    parts = {key: _read_data(files[key], samples[key], options) for key in sources}
+    uncut = Content.join([*parts.values()])
     require_within_limit(len(uncut.points), uncut.name)
-    data = _with_edges(cuts.with_wanted_observables(uncut, options), options)
+    points, is_rough = bins.with_edges(_wanted(uncut, options), options, uncut.place)
+    data = replace(uncut, points=points, is_rough=is_rough)
 
-    matrix, placed = _read_covariance(covariance, sources, vectors, data, options)
-    kept = select(
-        _rescaled(data.points, options, 1), data.name, options, _rescaled(placed, options, 1)
-    )
-    cuts.require_whole(data, kept, placed, matrix.name, options)
-    points, mocks = data.points[kept], None
-    rows = cuts.rows_in(placed, matrix.name, points, data)
+    # Where one source holds both, what describes the data describes their covariance too.
+    (first, *others), is_set = sources.values(), options.data_row is not None
+    if (covariance is None or _is_same(covariance, first)) and (
+        is_set or data.layout == "lsstypes"
+    ):
+        options = options.with_data_names_for_covariance()
+    if covariance is None:
+        is_one, items = all(_is_same(other, first) for other in others), next(iter(files.values()))
+        if not is_set and (not is_one or (isinstance(items[0], Table) and not items[0].names)):
+            raise BisqError(f"{data.name} holds no covariance. Give one as `covariance`.")
+        covariance = (items if is_one else files) if is_set else items[0]
+    if isinstance(covariance, Mapping) and covariance.keys() == sources.keys():
+        as_read = matrix = _paired_mocks(covariance, parts, data, options)
+    else:
+        matrix = placed(as_read := read_matrix(covariance, options), data, options)
+
+    ours = _rescaled(points, options)
+    kept = select(ours, data.name, options, _rescaled(matrix.points, options))
+    plausibility.require_whole(data, kept, matrix, options)
+    rows, fitted = matrix.rows_for(data, kept), data[kept]
     plausibility.require_sound_values(data, kept, options)
     if matrix.kind == "mocks":
-        plausibility.require_sound_mocks(mocks := matrix.values[:, rows], matrix, points, options)
+        mocks = _mocks(matrix, rows, fitted.points, options)
         cut = np.atleast_2d(np.cov(mocks, rowvar=False, ddof=int(len(mocks) > 1)))
     else:
-        cut = matrix.values[np.ix_(rows, rows)]
-    files = [(samples[key], path) for key in sources for path in files_of(sources[key])]
-    unit = _in_our_units(np.ones(len(points)), points, options)
+        mocks, unit = None, _unit(fitted.points, options)
+        cut = matrix.values[np.ix_(rows, rows)] * np.outer(unit, unit)
     vector = DataVector(
-        _rescaled(points, options, 1),
-        unit * (data.values[kept] - _shot_noise(points, options)),
-        options.covariance_scale * (unit * (unit * cut).T),
-        None if mocks is None else unit * (mocks - _shot_noise(points, options)),
-        read_windows(files, data, points, options),
-        _provenance(replace(data, points=uncut.points), matrix, placed, options),
+        ours[kept],
+        _converted(fitted.values, fitted.points, options),
+        options.covariance_scale * cut,
+        mocks,
+        read_windows(
+            [(samples[key], item) for key in files for item in files[key]], data, kept, options
+        ),
+        _provenance(replace(data, points=uncut.points), matrix, bool(as_read.points), options),
     ).merged(options.rebin)
     if mocks is not None and len(mocks) <= len(vector.points):
         raise BisqError(
@@ -63,18 +79,21 @@ def read_data_vector(given: Any, covariance: Any, options: ReadOptions) -> DataV
             "covariance is then not positive definite. Use many more mocks, or fewer bins."
         )
     if not np.isfinite(cut).all() or cut.diagonal().min() <= 0:  # merging has hidden where
-        valid_covariance(cut, matrix.name, points.describe)
-    plausibility.require_sound_errors(np.sqrt(cut.diagonal()), matrix.name, data, kept, options)
+        valid_covariance(cut, matrix.name, fitted.describe)
+    plausibility.require_sound_errors(np.sqrt(matrix.variances[rows]), matrix.name, fitted, options)
     return vector
 
 
-def read_mocks_at(fine: Points, source: Any, options: ReadOptions) -> Array:
-    points = _rescaled(fine, options, -1)
-    target = Vector.of("the measurement", "", points, np.zeros(len(points)))
-    matrix = read_matrix(source, options)
-    rows = cuts.rows_in(place(matrix, target, options), matrix.name, points, target)
-    plausibility.require_sound_mocks(matrix.values[:, rows], matrix, points, options)
-    return _in_our_units(matrix.values[:, rows] - _shot_noise(points, options), points, options)
+def read_mocks_at(points: Points, source: Any, options: ReadOptions) -> Array:
+    """The mocks of `source`, one a row, at these points and in their unit."""
+    points, rows = _rescaled(points, options, -1), np.arange(len(points))
+    target = Content("the measurement", "", np.zeros(len(points)), points)
+    matrix = placed(read_matrix(source, options), target, options)
+    return _mocks(matrix, matrix.rows_for(target, rows), points, options)
+
+
+def _is_same(source: Any, other: Any) -> bool:
+    return source is other or files_of(source) == files_of(other) != []
 
 
 def _items(source: Any) -> list[Any]:
@@ -83,108 +102,97 @@ def _items(source: Any) -> list[Any]:
         raise BisqError("`data` is missing. Give the path of the measured multipoles.")
     if (files := files_of(source)) or not isinstance(source, list | tuple) or not source:
         return files or [source]
-    arrays = [numbers(item, "`data`") for item in source]
+    arrays = [as_numbers(item, "`data`") for item in source]
     if all(array.ndim == 2 for array in arrays):
         return arrays
     if len(arrays) == 2 and arrays[0].ndim == 1 and arrays[0].shape != arrays[1].shape:
         return [{"scale": arrays[0], "values": arrays[1]}]
     are_columns = len(arrays) <= _MOST_COLUMNS and np.all(np.diff(arrays[0].ravel()) > 0)
-    return [numbers(source, "`data`").T if are_columns else source]
+    return [as_numbers(source, "`data`").T if are_columns else source]
 
 
-def _read_data(source: Any, sample: str, options: ReadOptions) -> Vector:
-    items, row, side = _items(source), options.data_row, options.data_side()
+def _read_data(items: list[Table | Tree], sample: str, options: ReadOptions) -> Content:
+    row, side = options.data_row, options.data_side()
     if row is not None and len(items) > 1:
-        vectors = [read_set(items, side)]
+        parts = [read_set(items, side)]
     else:
-        vectors = with_ells(read_vectors(items, side), side)
-    key = options.data_key
-    vectors = [own[chosen(own.points, sample, key, own.name, "data")] for own in vectors]
-    held = [own[1:] for vector in vectors for own in vector.points.multipoles]
+        parts = with_ells(read_vectors(items, side), side)
+    parts = [part[in_sample(part.points, sample, side, part.name)] for part in parts]
+    held = [key[1:] for part in parts for key in part.points.multipoles]
     if len(set(held)) < len(held) or not held:
         raise BisqError(
-            f"{vectors[0].name}: `data` holds no multipoles of ξ or P, or one of them twice. List "
+            f"{parts[0].name}: `data` holds no multipoles of ξ or P, or one of them twice. List "
             "one file for each, or choose one of a set of mocks with `data_row`."
         )
-    data = Vector.join(vectors)
-    data = replace(data, points=data.points.of_sample(sample))
-    if data.values.ndim == 1:
-        if row is not None:
-            raise BisqError(f"{data.name} is one measurement, not a set. Remove `data_row`.")
-        return data
-    if row is None or row >= len(data.values):
-        raise BisqError(
-            f"{data.name} holds {len(data.values)} mocks. Choose one with `data_row`, from 0 to "
-            f"{len(data.values) - 1}."
-        )
-    return Vector.of(data.places[row], data.layout, data.points, data.values[row])
-
-
-def _with_edges(data: Vector, options: ReadOptions) -> Vector:
-    bins.require_distinct(data.points, data.place)
-    stated = {own: getattr(options, f"{SCALE[own]}_edges") for own in OBSERVABLES}
-    edges = {own: given and bins.pairs(np.array(given)) for own, given in stated.items()}
-    points, is_rough = bins.with_edges(data.points, edges, data.place)
-    return replace(data, points=points, is_rough=is_rough)
-
-
-def _read_covariance(
-    source: Any,
-    data: Mapping[str, Any],
-    vectors: Mapping[str, Vector],
-    whole: Vector,
-    options: ReadOptions,
-) -> tuple[Matrix, Points]:
-    """The matrix, and the point of each of its rows."""
-    (first, *others), is_set = data.values(), options.data_row is not None
-    is_own = source is None or source is first or files_of(source) == files_of(first) != []
-    if is_own and (is_set or whole.layout == "lsstypes"):  # what describes the data describes it
-        names = {"key": "data_key", "columns": "columns", "ells": "data_ells"}
-        shared = {f"covariance_{name}": getattr(options, own) for name, own in names.items()}
-        options = options.model_copy(
-            update=shared | options.typed(include={*shared}, exclude_none=True)
-        )
-    if source is None:
-        is_one = all(files_of(own) == files_of(first) != [] for own in others)
-        source = (first if is_one else data) if is_set else _items(first)[0]
-        if not is_set and (not is_one or isinstance(opened(source, "data"), Table)):
-            raise BisqError(f"{whole.name} holds no covariance. Give one as `covariance`.")
-    if not (isinstance(source, Mapping) and source.keys() == data.keys()):
-        matrix = read_matrix(source, options)
-        return matrix, place(matrix, whole, options)
-    options, sets, start = options.model_copy(update={"covariance_kind": "mocks"}), [], 0
-    for key, vector in vectors.items():
-        own = replace(vector, points=whole.points[start : start + len(vector.points)])
-        start += len(vector.points)
-        if own.points.statistics:
-            matrix = read_matrix(source[key], options)
-            sets.append(
-                Vector.of(matrix.name, "paired", place(matrix, own, options), matrix.values)
+    data = Content.join(parts)
+    if data.values.ndim > 1:
+        if row is None or row >= len(data.values):
+            raise BisqError(
+                f"{data.name} holds {len(data.values)} mocks. Choose one with `data_row`, from 0 "
+                f"to {len(data.values) - 1}."
             )
-    matrix = Matrix.of_mocks(Vector.join(sets))
-    return matrix, Points.join([each.points for each in sets])
+        data = Content(data.mock_name(row), data.layout, data.values[row], data.points)
+    elif row is not None:
+        raise BisqError(f"{data.name} is one measurement, not a set. Remove `data_row`.")
+    return replace(data, points=data.points.of_sample(sample))
 
 
-def _shot_noise(points: Points, options: ReadOptions) -> Array:
+def _wanted(data: Content, options: ReadOptions) -> Points:
+    """Rows of other `observables` are no points, but keep their places: a covariance has them."""
+    points, centre = data.points, data.points.centre.copy()
+    for sample in dict.fromkeys(key.sample for key in points.statistics):
+        held = [name for name in OBSERVABLES if (sample, name) in points.statistics]
+        wanted = entry(options.observables, "observables", sample) or held[:1]
+        wanted = held if wanted == "all" else wanted
+        for observable in set(wanted) - set(held):
+            raise BisqError(
+                f"{data.name} holds {points.summary()}, and no multipoles of {SYMBOL[observable]}. "
+                "Separations go with XiLikelihood or `observables: [xi]`, and wavenumbers with "
+                "PkLikelihood or `observables: [pk]`."
+            )
+        centre[(points.sample == sample) & ~np.isin(points.observable, wanted)] = np.nan
+    return replace(points, centre=centre)
+
+
+def _paired_mocks(
+    sources: Mapping[str, Any], parts: Mapping[str, Content], data: Content, options: ReadOptions
+) -> Content:
+    """A set of mocks for each of the `parts` that make up the data, side by side."""
+    options, sets = options.model_copy(update={"covariance_kind": "mocks"}), []
+    ends = np.cumsum([len(part.points) for part in parts.values()])
+    for key, rows in zip(parts, np.split(np.arange(ends[-1]), ends[:-1]), strict=True):
+        if (part := replace(parts[key], points=data.points[rows])).points.statistics:
+            sets.append(placed(read_matrix(sources[key], options), part, options))
+    return replace(Content.join(sets), layout=f"{len(sets[0].values)} mocks, paired")
+
+
+def _mocks(matrix: Content, rows: Indices, points: Points, options: ReadOptions) -> Array:
+    plausibility.require_sound_mocks(matrix.values[:, rows], matrix.mock_name, points, options)
+    return _converted(matrix.values[:, rows], points, options)
+
+
+def _converted(values: Array, points: Points, options: ReadOptions) -> Array:
+    """In our unit, and without shot noise."""
     noise = np.zeros(len(points))
     for (sample, observable, ell), rows in points.multipoles.items():
         if (observable, ell) == ("pk", 0):
             noise[rows] = entry(options.shot_noise, "shot_noise", sample) or 0
-    return noise
+    return (values - noise) * _unit(points, options)
 
 
-def _in_our_units(values: Array, points: Points, options: ReadOptions) -> Array:
-    return values * np.where(points.observable == "pk", (options.h or 1) ** 3, 1)
+def _unit(points: Points, options: ReadOptions) -> Array:
+    """What turns the files' value at each point into ours: P(k) is a volume."""
+    return np.where(points.observable == "pk", (options.h or 1) ** 3, 1)
 
 
-def _rescaled(points: Points, options: ReadOptions, power: int) -> Points:
+def _rescaled(points: Points, options: ReadOptions, power: int = 1) -> Points:
     """From the files' unit to ours, or back with a `power` of −1."""
-    scale = np.where(points.observable == "xi", *map(options.scale_of, ("xi", "pk"))) ** power
+    scale = np.where(points.observable == "xi", *map(options.scale_of, OBSERVABLES)) ** power
     return replace(points, centre=scale * points.centre, edges=scale[:, None] * points.edges)
 
 
 def _provenance(
-    data: Vector, matrix: Matrix, placed: Points, options: ReadOptions
+    data: Content, matrix: Content, has_coordinates: bool, options: ReadOptions
 ) -> dict[str, str]:
     unit = f", in Mpc and converted with h = {options.h:g}" if options.h else ""
     notes = {
@@ -193,8 +201,8 @@ def _provenance(
         "data cover": data.points.summary() + unit,
         "covariance": matrix.name,
         "covariance layout": matrix.layout,
-        "covariance covers": placed.summary() + unit,
-        "matched by": "coordinates" if matrix.points else "position",
+        "covariance covers": matrix.points.summary() + unit,
+        "matched by": "coordinates" if has_coordinates else "position",
         "bin widths": "guessed from uneven centres; give `s_edges` or `k_edges`" * data.is_rough,
         "covariance scale": f"{options.covariance_scale:g}" * (options.covariance_scale != 1),
     }

@@ -1,47 +1,31 @@
-"""From what a user gives, to files, and on to a table, named arrays or an lsstypes tree."""
+"""From what a user gives, to files, and on to a table or an lsstypes tree."""
 
 import glob
-import gzip
 import io
 import os
 import re
 import zipfile
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
-from functools import partial
+from gzip import GzipFile
 from pathlib import Path
-from tokenize import TokenError
 from typing import Any
 
 import numpy as np
 
-from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.files import UNREADABLE
+from cobaya_bisq.measurement.lsstypes import Tree
 from cobaya_bisq.measurement.names import COORDINATES, role_of
 from cobaya_bisq.measurement.points import MAX_POINTS
-from cobaya_bisq.measurement.text import Table, read_text
+from cobaya_bisq.measurement.text import Table, as_numbers, read_text, refusing_damage
 
 MAX_FILE_BYTES = 2**30
-
-
-@dataclass(frozen=True)
-class Arrays:
-    """Named arrays or columns, each loaded only if it is asked for."""
-
-    name: str
-    labels: Sequence[str]
-    load: Callable[[int], Any]
-
-    def __getitem__(self, index: int) -> Array:
-        return numbers(self.load(index), f"{self.name}: {self.labels[index]}")
 
 
 def is_paths(source: Any) -> bool:
     """Whether `source` is a path, or a list or mapping of paths, and not arrays."""
     if isinstance(source, Mapping):
-        return bool(source) and all(own is None or is_paths(own) for own in source.values())
+        return bool(source) and all(item is None or is_paths(item) for item in source.values())
     items = source if isinstance(source, list | tuple) else [source]
     return bool(items) and all(isinstance(item, str | os.PathLike) for item in items)
 
@@ -69,12 +53,12 @@ def files_of(source: Any) -> list[Path]:
 
 def input_files(*sources: Any) -> list[Path]:
     """Every file that a read of these opens."""
-    found = []
+    files = []
     for source in sources:
-        found += input_files(*source.values()) if isinstance(source, Mapping) else []
+        files += input_files(*source.values()) if isinstance(source, Mapping) else []
         for path in files_of(source):
-            found += sorted(path.rglob("*.txt")) if path.is_dir() else [path]
-    return list(dict.fromkeys(found))
+            files += sorted(path.rglob("*.txt")) if path.is_dir() else [path]
+    return list(dict.fromkeys(files))
 
 
 def absolute(source: Any) -> Any:
@@ -94,16 +78,13 @@ def _expand(path: Path) -> list[Path]:
     def is_one(path: Path) -> bool:
         return path.is_file() or (path / "name.txt").is_file()
 
-    def natural_order(path: Path) -> list[str]:
-        return [
-            part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", str(path))
-        ]
-
     if is_one(path):
         return [path]
     pattern = f"{glob.escape(str(path))}/*" if path.is_dir() else str(path)
-    found = filter(is_one, map(Path, glob.glob(pattern)))  # noqa: PTH207 (may be absolute)
-    if files := sorted(found, key=natural_order):
+    names = glob.glob(pattern)  # noqa: PTH207 (may be absolute)
+    # mock9 comes before mock10.
+    names.sort(key=lambda name: [x.zfill(20 * x.isdigit()) for x in re.split(r"(\d+)", name)])
+    if files := list(filter(is_one, map(Path, names))):
         return files
     if path.is_dir():
         raise BisqError(f"{path}: the folder holds no files. Check the path.")
@@ -121,36 +102,37 @@ def _require_small(path: Path, size: int) -> None:
         )
 
 
-def opened(source: Any, option: str, most_rows: int = MAX_POINTS**2) -> Table | Arrays | Path:
-    """One Path, by its first bytes, or what was given from Python. lsstypes' stay Paths."""
-    if isinstance(source, Table | Arrays):
+def opened(source: Any, option: str, most_rows: int = MAX_POINTS**2) -> Table | Tree:
+    """One Path, by its first bytes, or what was given from Python."""
+    if isinstance(source, Table | Tree):
         return source
     if not isinstance(source, Path):
         return _from_python(source, f"`{option}`")
-    if is_lsstypes(source):
-        return source
-    content = _load(source, partial(_unpacked, source))
-    _require_small(source, len(content))
-    if content.startswith(b"\x93NUM"):
-        return _from_python(_load(source, lambda: np.load(io.BytesIO(content))), str(source))
-    if not content.startswith(b"PK\x03\x04"):
-        return read_text(content, str(source), most_rows)
-    archive = _load(source, lambda: zipfile.ZipFile(io.BytesIO(content)))
-    members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
-    if not members:
-        raise BisqError(f"{source} is a spreadsheet or an archive. Export its table as CSV text.")
+    if source.is_dir():
+        return Tree(str(source))
+    with refusing_damage(name := str(source)), source.open("rb", buffering=0) as stream:
+        if (signature := stream.read(4)) == b"\x89HDF":
+            return Tree(name)
+        stream.seek(0)
+        is_packed = signature.startswith(b"\x1f\x8b")
+        content = GzipFile(fileobj=stream).read(MAX_FILE_BYTES + 1) if is_packed else stream.read()
+        _require_small(source, len(content))
+        if content.startswith(b"\x93NUM"):
+            return _from_python(np.load(io.BytesIO(content)), name)
+        if content.startswith(b"PK\x03\x04"):
+            return _from_archive(zipfile.ZipFile(io.BytesIO(content)), source)
+    return read_text(content, name, most_rows)
 
-    def member(index: int) -> Any:
-        _require_small(source, members[index].file_size)
-        return _load(source, lambda: np.load(io.BytesIO(archive.read(members[index]))))
 
-    return Arrays(str(source), [member.filename[:-4] for member in members], member)
+def open_all(items: Iterable[Any], option: str) -> Iterator[Table | Tree]:
+    """Measurements or mocks, one after another."""
+    return (opened(item, option, MAX_POINTS) for item in items)
 
 
 def read_table(path: Path, option: str, most_rows: int = MAX_POINTS) -> Table:
     """A plain table, for the `option` that names it."""
     files = files_of(path)
-    table = opened(files[0], option, most_rows=most_rows) if len(files) == 1 else None
+    table = opened(files[0], option, most_rows) if len(files) == 1 else None
     if not isinstance(table, Table) or table.numbers.ndim != 2:
         raise BisqError(f"`{option}` must be one table, as text, and {path} is not.")
     if len(table.numbers) > most_rows:
@@ -158,53 +140,24 @@ def read_table(path: Path, option: str, most_rows: int = MAX_POINTS) -> Table:
     return table
 
 
-def is_lsstypes(path: Path) -> bool:
-    return path.is_dir() or _load(path, partial(_first_bytes, path)) == b"\x89HDF"
+def _from_archive(archive: zipfile.ZipFile, path: Path) -> Table:
+    members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+    if not members:
+        raise BisqError(f"{path} is a spreadsheet or an archive. Export its table as CSV text.")
+
+    def load(index: int) -> Any:
+        _require_small(path, members[index].file_size)
+        with refusing_damage(str(path)):
+            return np.load(io.BytesIO(archive.read(members[index])))
+
+    return Table(str(path), names=[member.filename[:-4] for member in members], load=load)
 
 
-def _first_bytes(path: Path) -> bytes:
-    with path.open("rb") as stream:
-        return stream.read(4)
-
-
-def _unpacked(path: Path) -> bytes:
-    if not _first_bytes(path).startswith(b"\x1f\x8b"):
-        return path.read_bytes()
-    with gzip.open(path) as stream:
-        return stream.read(MAX_FILE_BYTES + 1)
-
-
-def _load(path: Path, load: Callable[[], Any]) -> Any:
-    try:
-        return load()
-    except PermissionError as error:
-        raise BisqError(f"{path} cannot be read: {error.strerror}. Check the file.") from None
-    except (*UNREADABLE, MemoryError, SyntaxError, TokenError) as error:
-        if "allow_pickle" not in str(error):
-            raise BisqError(f"{path} is cut off or damaged ({error}). Copy it again.") from None
-        raise BisqError(
-            f"{path} holds pickled Python objects, which can run code and are never loaded. Save "
-            "plain arrays with numpy.savez or, from pycorr or pypower, multipoles with save_txt."
-        ) from None
-
-
-def numbers(source: Any, name: str) -> Array:
-    try:
-        array = np.ma.asarray(source) if np.ma.isMaskedArray(source) else np.asarray(source)
-        # An estimator leaves a small imaginary part in even multipoles, and all of an odd one.
-        values = np.ma.filled(array.real.astype(float), np.nan)
-    except (TypeError, ValueError) as error:
-        raise BisqError(f"{name} must be a path or a regular array of numbers: {error}.") from None
-    if not values.size:
-        raise BisqError(f"{name} is empty. Give the numbers.")
-    return values
-
-
-def _from_python(source: Any, name: str) -> Table | Arrays:
+def _from_python(source: Any, name: str) -> Table:
     """Mappings, data frames and structured arrays have names."""
     keys = getattr(getattr(source, "dtype", None), "names", None) or getattr(source, "columns", ())
     keys = list(source if isinstance(source, Mapping) else keys)
     if not any(isinstance(key, str) for key in keys):
-        return Table(name, numbers(source, name))
-    labels = [f"value{key}" if isinstance(key, int) else str(key) for key in keys]
-    return Arrays(name, labels, lambda index: source[keys[index]])
+        return Table(name, as_numbers(source, name))
+    names = [f"value{key}" if isinstance(key, int) else str(key) for key in keys]
+    return Table(name, names=names, load=lambda index: source[keys[index]])

@@ -1,19 +1,22 @@
-"""From text to a table. pandas parses it, once its separator and its first row are known."""
+"""Tables, and how text becomes one: pandas parses it, once its separator and start are known."""
 
 import codecs
 import csv
 import io
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from statistics import mode
-from typing import Any
+from tokenize import TokenError
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from cobaya_bisq.arrays import Array, Indices
 from cobaya_bisq.errors import BisqError
+from cobaya_bisq.files import UNREADABLE
 from cobaya_bisq.measurement.points import require_within_limit
 
 _HEAD_BYTES = 2**18
@@ -23,12 +26,45 @@ _LEAD_IN = r'(?i)^([\s"]*[#%!/]+\s*)?((the )?(col(umn)?s?|fields|format)\s*(are:
 _PROSE = r"(?i)(?<!\S)(and|of|the|for|from|with|vs|is|are|between)(?!\S)"
 
 
+def as_numbers(source: Any, name: str) -> Array:
+    try:
+        array = source if isinstance(source, np.ndarray) else np.asarray(source)
+        # An estimator leaves a small imaginary part in even multipoles, and all of an odd one.
+        values = np.asarray(np.ma.filled(array.real.astype(float), np.nan))
+    except (TypeError, ValueError) as error:
+        raise BisqError(f"{name} must be a path or a regular array of numbers: {error}.") from None
+    if not values.size:
+        raise BisqError(f"{name} is empty. Give the numbers.")
+    return values
+
+
+@contextmanager
+def refusing_damage(name: str) -> Iterator[None]:
+    """Turn what libraries raise on a bad file into a message that names it."""
+    try:
+        yield
+    except BisqError:
+        raise
+    except PermissionError as error:
+        raise BisqError(f"{name} cannot be read: {error.strerror}. Check the file.") from None
+    except (*UNREADABLE, AttributeError, IndexError, MemoryError, SyntaxError, TokenError) as error:
+        if "allow_pickle" not in str(error):
+            raise BisqError(f"{name} is cut off or damaged ({error}). Copy it again.") from None
+        raise BisqError(
+            f"{name} holds pickled Python objects, which can run code and are never loaded. Save "
+            "plain arrays with numpy.savez or, from pycorr or pypower, multipoles with save_txt."
+        ) from None
+
+
 @dataclass(frozen=True)
 class Table:
-    """`numbers` is NaN where a cell is empty or holds text. An array from Python has any shape."""
+    """The `numbers` of a text, NaN where a cell is empty or holds words; an array of any shape;
+    or arrays with `names`, which `load` fetches by their index when they are asked for."""
 
     name: str
-    numbers: Array
+    numbers: Array = field(default_factory=lambda: np.empty(0))
+    names: Sequence[str] = ()
+    load: Callable[[int], Any] | None = None
     lines: Indices | None = None
     preamble: Sequence[str] = ()
     comments: str = ""
@@ -69,7 +105,15 @@ class Table:
         return self.numbers[:, span.start : span.stop]
 
     def column(self, index: int) -> Array:
+        if self.load:
+            return as_numbers(self.load(index), f"{self.name}: {self.names[index]}")
         return self.columns(range(index, index + 1))[:, 0]
+
+    def label_column(self, index: int) -> Any:
+        """A column that may hold words."""
+        if self.load:
+            return np.asarray(self.load(index))
+        return self.labels[index] if index in self.labels else self.column(index)
 
     def headers(self) -> Iterator[list[str]]:
         """Each way to split each line above the rows into names, the nearest line first."""
@@ -91,17 +135,17 @@ class Table:
         """Notes at the end need no name."""
         return self.body.stop <= len(names) <= self.width
 
-    def require_width(self, names: Sequence[str], origin: str, option: str) -> None:
+    def named(self, names: Sequence[str], option: str, origin: str = "the header") -> Self:
         if not self.is_named_by(names):
             raise BisqError(
                 f"{self.place(0)}: the rows have {self.width} columns, but {origin} names "
                 f"{len(names)} ({', '.join(names)}). Name each one in `{option}`, with `skip` for "
                 "those to leave out."
             )
+        return replace(self, names=names)
 
 
-@dataclass(frozen=True)
-class _Dialect:
+class _Dialect(NamedTuple):
     separator: str  # a space stands for any run of white space
     decimal_comma: bool
 
@@ -121,10 +165,11 @@ class _Dialect:
         return [cell.strip() for cell in cells]
 
     def number(self, cell: Any) -> float | None:
-        text = re.sub("[dD]", "e", unicodedata.normalize("NFKC", str(cell))).replace("−", "-")
+        text = unicodedata.normalize("NFKC", str(cell)).lower().replace("d", "e").replace("−", "-")
         text = text.replace(",", ".") if self.decimal_comma else text
         try:  # pypower writes complex numbers
-            return complex(text).real if re.search(r"[\dn]j\)?$", text) else float(text)
+            is_complex = "j" in text and re.search(r"[\dn]j\)?$", text)
+            return complex(text).real if is_complex else float(text)
         except ValueError:
             return None
 
@@ -155,9 +200,8 @@ def read_text(content: bytes, name: str, most_rows: int) -> Table:
 def _read(content: bytes, name: str, most_rows: int) -> Table | None:
     head = content[: max(content.find(b"\n", _HEAD_BYTES), 0) or None].split(b"\n")
     lines = [_COMMENT.sub(b"", line).decode(errors="replace") for line in head]
-    if not (
-        sample := [line[:_HEAD_BYTES] for line in lines[-2000:] if re.search(r"\d", line)][-8:]
-    ):
+    sample = [line[:_HEAD_BYTES] for line in lines[-2000:] if re.search(r"\d", line)][-8:]
+    if not sample:
         return None
     dialect = _Dialect.of(sample)
     if (start := _first_row(lines, dialect, mode(map(dialect.census, sample)))) is None:
@@ -176,7 +220,7 @@ def _read(content: bytes, name: str, most_rows: int) -> Table | None:
     else:
         width = max(len(dialect.cells(row)) for row in [*lines[start : start + 9], *last[1:][-3:]])
     require_within_limit(width - 1, name)
-    table = _parse(content, offset, start + 1, width, 2 * most_rows, dialect, name)
+    table = _parse(name, content, offset, start + 1, dialect, width, 2 * most_rows)
     if not content[-1:].isspace() and _ends_inside_a_number(last[-100:], dialect):
         raise BisqError(
             f"{table.place(-1)}: the file seems cut off in the middle of its last number. Copy it "
@@ -200,14 +244,9 @@ def _first_row(lines: Sequence[str], dialect: _Dialect, typical: tuple[int, ...]
 
 
 def _parse(
-    content: bytes,
-    offset: int,
-    first_line: int,
-    width: int,
-    count: int,
-    dialect: _Dialect,
-    name: str,
+    name: str, content: bytes, offset: int, start: int, dialect: _Dialect, width: int, most: int
 ) -> Table:
+    """At `most` so many rows, from the byte `offset`, which begins the line `start`."""
     import pandas as pd  # slower to import than a survey's usual files are to read
 
     def ragged(line: int, count: Any, usual: int) -> BisqError:
@@ -229,12 +268,12 @@ def _parse(
             keep_default_na=False,
             na_values=[""],
             encoding_errors="replace",
-            nrows=count,
+            nrows=most,
         )
     except pd.errors.ParserError as error:
-        if not (found := re.search(r"line (\d+), saw (\d+)", str(error))):
+        if not (match := re.search(r"line (\d+), saw (\d+)", str(error))):
             raise csv.Error(error) from None
-        raise ragged(first_line + int(found[1]) - 1, found[2], width) from None
+        raise ragged(start + int(match[1]) - 1, match[2], width) from None
     counts = frame.notna().to_numpy().sum(axis=1)
     rows = np.flatnonzero(counts)
     if not is_spaced and counts[rows].min() < width:  # an empty cell and a missing one look alike
@@ -247,7 +286,7 @@ def _parse(
     usual = int(np.bincount(counts).argmax())
     is_triangle = len(rows) > 3 and set(np.diff(counts)) in ({1}, {-1}) and counts.min() == 1
     for row in np.flatnonzero((counts != usual) & (not is_triangle))[:1]:
-        raise ragged(first_line + rows[row], counts[row], usual)
+        raise ragged(start + rows[row], counts[row], usual)
 
     numbers, labels, faults = np.empty((len(rows), counts.max()), order="F"), {}, {}
     for index in range(counts.max()):
@@ -265,7 +304,7 @@ def _parse(
             labels[index] = cells
     if is_triangle and counts[0] > 1:  # each row starts on the diagonal
         numbers = np.array([np.roll(row, shift) for shift, row in enumerate(numbers)])
-    return Table(name, numbers, first_line + rows, labels=labels, faults=faults)
+    return Table(name, numbers, lines=start + rows, labels=labels, faults=faults)
 
 
 def _is_a_count(cells: list[str], rows: int, width: int) -> bool:

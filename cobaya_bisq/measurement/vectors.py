@@ -1,247 +1,181 @@
-"""From tables and named arrays to points with values: one measurement, or a set of mocks."""
+"""From a table to points with values: one measurement, or a set of mocks."""
 
-import itertools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, Literal
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from cobaya_bisq.arrays import Array, Flags, Indices
+from cobaya_bisq.arrays import Array, Indices
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.measurement import columns, names
-from cobaya_bisq.measurement.bins import pairs, unnamed_ells
-from cobaya_bisq.measurement.lsstypes import read_lsstypes
-from cobaya_bisq.measurement.names import COORDINATES, Role, role_of
+from cobaya_bisq.measurement.bins import Place, pairs, unnamed_ells
+from cobaya_bisq.measurement.content import Content
+from cobaya_bisq.measurement.lsstypes import Tree
+from cobaya_bisq.measurement.names import COORDINATES, OBSERVABLES, Role, role_of
 from cobaya_bisq.measurement.options import VectorOptions
 from cobaya_bisq.measurement.points import Points, require_within_limit
-from cobaya_bisq.measurement.sources import Arrays
 from cobaya_bisq.measurement.text import Table
 
 # An axis no longer than this runs over multipoles, and not over bins or mocks.
 MOST_MULTIPOLES = 4
+_Roles = dict[int, Role]  # by the index of a column
 
 
-@dataclass(frozen=True)
-class Vector:
-    """One measurement, or a set of mocks, whose `values` then hold one row for each."""
-
-    name: str
-    layout: str
-    points: Points
-    values: Array
-    errors: Array  # NaN where there are none
-    places: Sequence[str]  # the file and line of each point or, in a set, the file of each mock
-    # "assumed" columns have no header; "jackknife" ones need only resemble another estimate.
-    error_kind: Literal["assumed", "jackknife", "named"] = "named"
-    comments: str = ""
-    is_rough: bool = False  # whether edges are a guess from uneven centres
-
-    @classmethod
-    def of(cls, name: str, layout: str, points: Points, values: Array) -> "Vector":
-        mocks = [f"{name}, mock {index}" for index in range(len(values))]
-        places = [name] * len(points) if values.ndim == 1 else mocks
-        return cls(name, layout, points, values, np.full(len(points), np.nan), places)
-
-    @classmethod
-    def join(cls, vectors: Sequence["Vector"]) -> "Vector":
-        if len({vector.values.shape[:-1] for vector in vectors}) > 1:
-            raise BisqError(f"{vectors[0].name}: the numbers of mocks differ. Give the same ones.")
-        is_set = vectors[0].values.ndim > 1
-        return cls(
-            " and ".join(dict.fromkeys(vector.name for vector in vectors)),
-            "; ".join(dict.fromkeys(vector.layout for vector in vectors)),
-            Points.join([vector.points for vector in vectors]),
-            np.concatenate([vector.values for vector in vectors], axis=-1),
-            np.concatenate([vector.errors for vector in vectors]),
-            vectors[0].places if is_set else [p for vector in vectors for p in vector.places],
-            min(vector.error_kind for vector in vectors),
-            vectors[0].comments,
-        )
-
-    def __getitem__(self, kept: Flags) -> "Vector":
-        places = self.places if self.values.ndim > 1 else [*itertools.compress(self.places, kept)]
-        own = self.points[kept], self.values[..., kept], self.errors[kept], places
-        return Vector(self.name, self.layout, *own, self.error_kind, self.comments)
-
-    def place(self, row: int) -> str:
-        return self.places[row] if self.values.ndim == 1 else self.name
-
-
-def read_vector(content: Table | Arrays | Path, side: VectorOptions) -> Vector | None:
+def read_vector(table: Table | Tree, side: VectorOptions) -> Content | None:
     """None for an lsstypes file that holds a window alone."""
-    if isinstance(content, Path):
-        found = read_lsstypes(content, "observable") or read_lsstypes(content, "covariance")
-        if "covariance" in found:
-            raise BisqError(f"{content} holds a covariance, not a measurement. Swap the two.")
-        return Vector.of(str(content), "lsstypes", *found["observable"][:2]) if found else None
-    if isinstance(content, Arrays):
-        names.require_unit(" ".join(content.labels), side.read.units, content.name)
-        return _from_arrays(content, side, None)
-    name, shape = content.name, content.numbers.squeeze().shape
-    edges = side.read.s_edges or side.read.k_edges
-    is_bare = edges and content.lines is None and not side.columns
-    if len(shape) == 2 and not (is_bare and len(edges or ()) - 1 != shape[0]):
-        return _from_table(content, side)
+    if isinstance(table, Tree):
+        if not (vector := table.read("observable")) and table.read("covariance"):
+            raise BisqError(f"{table.name} holds a covariance, not a measurement. Swap the two.")
+        return vector
+    names.require_unit(table.comments or " ".join(table.names), side.read.units, table.name)
+    if table.names:
+        return from_named(table, side)
+    shape, edges = table.numbers.squeeze().shape, side.read.s_edges or side.read.k_edges or ()
+    is_bare = edges and table.lines is None and not side.columns
+    if len(shape) == 2 and not (is_bare and len(edges) - 1 != shape[0]):
+        return _from_rows(table, side)
     if not edges:
         raise BisqError(
-            f"{name} holds numbers in the shape {shape}, which is no table of bins and multipoles. "
-            "Is it cut off? If it holds only values, give `s_edges` or `k_edges`."
+            f"{table.name} holds numbers in the shape {shape}, which is no table of bins and "
+            "multipoles. Is it cut off? If it holds only values, give `s_edges` or `k_edges`."
         )
-    values = content.numbers if content.lines is None else content.columns(content.body)
-    return _from_arrays(
-        Arrays(name, ["edges", "values"], [edges, values.squeeze()].__getitem__), side, None
-    )
+    values = table.numbers if table.lines is None else table.columns(table.body)
+    arrays = [edges, values.squeeze()]
+    return from_named(Table(table.name, names=["edges", "values"], load=arrays.__getitem__), side)
 
 
-def _from_table(table: Table, side: VectorOptions) -> Vector:
+def _from_rows(table: Table, side: VectorOptions) -> Content:
     require_within_limit(max(table.numbers.shape), table.name)
-    names.require_unit(table.comments, side.read.units, table.name)
-    stated = columns.stated_names(table, side)
-    if not stated and columns.lies_on_its_side(table):
-        table = Table(table.name, table.columns(table.body).T, comments=table.comments)
-    labels = stated or columns.implied_names(table, side.columns_option)
-
-    def load(index: int) -> Any:
-        is_label = role_of(labels[index]).kind == "sample" and index in table.labels
-        return table.labels[index] if is_label else table.column(index)
-
-    vector = _from_arrays(Arrays(table.name, labels, load), side, table.place)
+    table = columns.with_stated_names(table, side)
+    if not (is_named := bool(table.names)):
+        if columns.lies_on_its_side(table):
+            table = Table(table.name, table.columns(table.body).T, comments=table.comments)
+        table = replace(table, names=columns.implied_names(table, side.columns_option))
+    vector = from_named(table, side)
     is_settled = side.columns or side.read.s_edges or side.read.k_edges
-    if (
-        np.isnan(vector.points.edges).all()
-        and not is_settled
-        and names.mentions_edges(table.comments)
-    ):
+    has_edges = not np.isnan(vector.points.edges).all()
+    if not (is_settled or has_edges) and names.mentions_edges(table.comments):
         raise BisqError(
             f"{table.name} says that it lists edges of bins, which would be read as centres. Name "
             f"its columns in `{side.columns_option}`, with s_low, s_high, k_low or k_high for an "
             "edge, and s or k for a centre."
         )
-    is_pycorr = "smid" in labels and "savg" in labels
-    used = ", ".join(n if role_of(n).kind else f"{n} (unused)" for n in labels if n)
+    is_pycorr = "smid" in table.names and "savg" in table.names
+    used = ", ".join(n if role_of(n).kind else f"{n} (unused)" for n in table.names if n)
     return replace(
         vector,
-        layout=f"{'pycorr ' * is_pycorr}table with columns {used}" + " (no header)" * (not stated),
-        error_kind="jackknife" if is_pycorr else "named" if stated else "assumed",
+        layout=f"{'pycorr ' * is_pycorr}table with columns {used}"
+        + " (no header)" * (not is_named),
+        error_kind="jackknife" if is_pycorr else "named" if is_named else "assumed",
         comments=table.comments,
     )
 
 
-def _from_arrays(arrays: Arrays, side: VectorOptions, place: Callable[[int], str] | None) -> Vector:
-    """The columns of a table have a `place` for each row."""
-    roles = {index: role_of(label) for index, label in enumerate(arrays.labels)}
+def from_named(table: Table, side: VectorOptions) -> Content:
+    """From columns or arrays whose names say what they are."""
+    roles = dict(enumerate(map(role_of, table.names)))
     kinds = [role.kind for role in roles.values()]
-    if side.key in arrays.labels or "value" not in kinds:
-        for index in [i for i, n in enumerate(arrays.labels) if n in (side.key, "mocks", "data")]:
+    if side.key in table.names or "value" not in kinds:
+        for index in [i for i in roles if table.names[i] in (side.key, "mocks", "data")]:
             roles[index] = roles[index]._replace(kind="value")
-    values = [index for index, role in roles.items() if role.kind == "value"]
+    values = _where(roles, "value")
     if side.key and "sample" not in kinds:  # `post` takes xi0_post and xi2_post
-        chosen = [index for index in values if arrays.labels[index].endswith(side.key)]
-        roles = {i: role for i, role in roles.items() if i not in values or i in chosen}
-    found = f"{arrays.name}: of {', '.join(arrays.labels)},"
+        roles = {i: roles[i] for i in roles if i not in values or table.names[i].endswith(side.key)}
+    listing = f"{table.name}: of {', '.join(table.names)},"
     remedy = f"Name the columns in `{side.columns_option}`, from {columns.VALID_NAMES}."
-    if not place:
+    if table.load:
         remedy = f"Name them like columns, or choose with `{side.option}_key`."
-    if "wedge" in kinds and (not values or any(n.lower().startswith("mu") for n in arrays.labels)):
-        raise BisqError(f"{arrays.name} holds {columns.WEDGES}")
+    if "wedge" in kinds and (not values or any(n.lower().startswith("mu") for n in table.names)):
+        raise BisqError(f"{table.name} holds {columns.WEDGES}")
     if "projected" in kinds or ("scaled" in kinds and not values):
         cause = "s²ξ or kP" if "scaled" in kinds else "a projected function"
-        raise BisqError(
-            f"{found} the values are {cause}. Give the multipoles of ξ or P themselves."
-        )
-    observables = {r.observable for r in roles.values() if r.kind in (*COORDINATES, "value")} - {""}
-    vectors = []
-    for observable in sorted(observables, reverse=True) if len(observables) > 1 else [None]:
-        own = {
-            i: r for i, r in roles.items() if observable is None or r.observable in (observable, "")
-        }
-        vectors.append(_observable(arrays, own, place, lambda cause: f"{found} {cause}. {remedy}"))
-    return Vector.join(vectors)
+        raise BisqError(f"{listing} the values are {cause}. Give plain multipoles of ξ or P.")
+    groups = [roles]
+    if _observables(roles) == {*OBSERVABLES}:
+        groups = [{i: r for i, r in roles.items() if r.observable in (o, "")} for o in OBSERVABLES]
+
+    def unclear(cause: str) -> BisqError:
+        return BisqError(f"{listing} {cause}. {remedy}")
+
+    return Content.join([_one_observable(table, group, unclear) for group in groups])
 
 
-def _observable(
-    arrays: Arrays,
-    roles: dict[int, Role],
-    place: Callable[[int], str] | None,
-    message: Callable[[str], str],
-) -> Vector:
-    def where(*kinds: str) -> list[int]:
-        return [index for index, role in roles.items() if role.kind in kinds]
+def _where(roles: _Roles, *kinds: str) -> list[int]:
+    return [index for index, role in roles.items() if role.kind in kinds]
 
+
+def _observables(roles: _Roles) -> set[str]:
+    """Those that the names of the bins and values tell of."""
+    return {roles[index].observable for index in _where(roles, *COORDINATES, "value")} - {""}
+
+
+def _one_observable(table: Table, roles: _Roles, unclear: Callable[[str], BisqError]) -> Content:
     def only(kind: str) -> Any:
-        if len(where(kind)) > 1:
-            raise BisqError(message(f"more than one could be the {kind} of a bin"))
-        return next((arrays[index] for index in where(kind)), None)
+        if len(_where(roles, kind)) > 1:
+            raise unclear(f"more than one could be the {kind} of a bin")
+        return next(map(table.column, _where(roles, kind)), None)
 
-    ells: list[Any] = [roles[index].ell for index in where("value")]
-    if not ells:
-        raise BisqError(message("none is known as ξ or P"))
-    x, edges = _bins(only, message)
+    if not (indices := _where(roles, "value")):
+        raise unclear("none is known as ξ or P")
+    ells: list[Any] = [roles[index].ell for index in indices]
+    x, edges = _bins(only, unclear)
     size, stated = len(x), only("ell")
-    is_stacked = stated is not None and stated.size == size and (place or size > MOST_MULTIPOLES)
+    has_ell_column = stated is not None and stated.size == size
+    is_stacked = has_ell_column and (not table.load or size > MOST_MULTIPOLES)
     if len(ells) > 1 and (is_stacked or len(set(ells) - {None}) not in (0, len(ells))):
-        raise BisqError(message("more than one could be the same multipole"))
-    place = place or (lambda _: arrays.name)
-    blocks = [
-        by_multipole(arrays[i], size, f"{arrays.name}: {arrays.labels[i]}", ells != [None])
-        for i in where("value")
-    ]
+        raise unclear("more than one could be the same multipole")
+    blocks = [_by_multipole(table, index, size, ells != [None]) for index in indices]
     if len({block.shape for block in blocks}) > 1:
-        raise BisqError(message("the multipoles differ in shape"))
+        raise unclear("the multipoles differ in shape")
     values = np.concatenate(blocks, axis=-2)
     count = values.shape[-2]
-    require_within_limit(count * size, arrays.name)
+    require_within_limit(count * size, table.name)
     is_padding = ~(x > 0) & ~(np.abs(values.reshape(-1, size)) > 0).any(axis=0)
-    for row in np.flatnonzero(~np.isfinite(x) & ~is_padding)[:1]:
-        raise BisqError(f"{place(row)}: its bin is empty or not finite. Fill it in.")
+    require_filled(np.where(is_padding, 0, x), table.place)
     x = np.where(is_padding, np.nan, x)
 
-    named = {role.observable for i, role in roles.items() if i in where(*COORDINATES, "value")}
-    observable: Any = max(named) or columns.observable_of(x)
-    if where("space"):
-        observable = np.where(whole_numbers(only("space"), place) == 1, "xi", "pk")
-    if stated is not None and stated.size == size > count == 1:
-        ells = [whole_numbers(stated, place)]
+    observable: Any = max(_observables(roles), default="") or columns.observable_of(x)
+    if _where(roles, "space"):
+        observable = np.where(whole_numbers(only("space"), table.place) == 1, "xi", "pk")
+    if has_ell_column and size > count == 1:
+        ells = [whole_numbers(stated, table.place)]
     elif stated is not None and None in ells:
-        ells = whole_numbers(stated.ravel(), place).tolist()
+        ells = whole_numbers(stated.ravel(), table.place).tolist()
     elif None in ells:
-        ells = [*range(-1, -1 - count, -1)] if count > 1 else [unnamed_ells(x, place)]
+        ells = [*range(-1, -1 - count, -1)] if count > 1 else [unnamed_ells(x, table.place)]
     if len(ells) != count:
-        raise BisqError(message(f"the values hold {count} multipoles, and not {ells}"))
-    sample = next((np.asarray(arrays.load(i)).astype(str) for i in where("sample")), "")
+        raise unclear(f"the values hold {count} multipoles, and not {ells}")
+    sample = next((table.label_column(i).astype(str) for i in _where(roles, "sample")), "")
     points = Points.join([Points.of(observable, ell, x, edges, sample) for ell in ells])
-    layout = f"arrays {', '.join(arrays.labels[index] for index in where('value'))}"
-    vector = Vector.of(arrays.name, layout, points, values.reshape(*values.shape[:-2], -1))
+    layout = f"arrays {', '.join(table.names[index] for index in indices)}"
+    vector = Content(table.name, layout, values.reshape(*values.shape[:-2], -1), points)
     if values.ndim > 2:
         return vector
+    places = () if table.load else [*map(table.place, range(size))] * count
+    return replace(vector, errors=_errors(table, roles, values.shape).ravel(), places=places)
 
-    errors = _errors(arrays, roles, values.shape).ravel()
-    return replace(vector, errors=errors, places=[*map(place, range(size))] * count)
 
-
-def _errors(arrays: Arrays, roles: dict[int, Role], shape: tuple[int, ...]) -> Array:
-    """Each goes with the multipole that it names, or else by its order or its place."""
-    values, found = (
-        [i for i in roles if roles[i].kind in own] for own in (["value"], ["err", "var"])
-    )
+def _errors(table: Table, roles: _Roles, shape: tuple[int, ...]) -> Array:
+    """Each column of errors goes with the multipole that it names, or by its order or place."""
+    values, indices = _where(roles, "value"), _where(roles, "err", "var")
     errors, ells = np.full(shape, np.nan), [roles[index].ell for index in values]
-    for order, index in enumerate(found):
-        own, (kind, ell, _) = np.abs(arrays[index]), roles[index]
-        own = np.sqrt(own) if kind == "var" else own
-        if own.size == errors.size and ell is None:
-            errors[:] = (own if own.shape[0] != shape[1] else own.T).reshape(shape)
-        elif own.shape != shape[1:] or (ell not in (None, *ells) and None not in ells):
+    for order, index in enumerate(indices):
+        kind, ell, _ = roles[index]
+        sigma = np.abs(table.column(index)) ** (0.5 if kind == "var" else 1)
+        if sigma.size == errors.size and ell is None:
+            errors[:] = (sigma if sigma.shape[0] != shape[1] else sigma.T).reshape(shape)
+        elif sigma.shape != shape[1:] or (ell not in (None, *ells) and None not in ells):
             continue
         elif ell is not None and ell in ells:
-            errors[ells.index(ell)] = own
-        elif len(found) == shape[0] or index - 1 in values:
-            errors[order if len(found) == shape[0] else values.index(index - 1)] = own
+            errors[ells.index(ell)] = sigma
+        elif len(indices) == shape[0] or index - 1 in values:
+            errors[order if len(indices) == shape[0] else values.index(index - 1)] = sigma
     return errors
 
 
-def _bins(only: Callable[[str], Any], message: Callable[[str], str]) -> tuple[Array, Array]:
+def _bins(only: Callable[[str], Any], unclear: Callable[[str], BisqError]) -> tuple[Array, Any]:
+    """The centres, and the edges or NaN."""
     centre, low, high, edges = map(only, ("centre", "low", "high", "edges"))
     if centre is None and edges is None and (low is None or high is None):
         centre = only("mean")
@@ -256,20 +190,26 @@ def _bins(only: Callable[[str], Any], message: Callable[[str], str]) -> tuple[Ar
         edges = pairs(ends)[index]
     centre = edges.mean(axis=-1) if centre is None and edges is not None else centre
     if centre is None or centre.ndim != 1:
-        raise BisqError(message("none is known as the bin centre, nor as an edge"))
+        raise unclear("none is known as the bin centre, nor as an edge")
     if edges is not None and edges.shape != (len(centre), 2):
-        raise BisqError(message(f"the edges are not those of {len(centre)} bins"))
-    return centre, np.full((len(centre), 2), np.nan) if edges is None else edges
+        raise unclear(f"the edges are not those of {len(centre)} bins")
+    return centre, np.nan if edges is None else edges
 
 
-def whole_numbers(values: Array, place: Callable[[int], str]) -> Indices:
+def require_filled(coordinates: Array, place: Place) -> None:
+    for row in np.flatnonzero(~np.isfinite(coordinates))[:1]:
+        raise BisqError(f"{place(row)}: its bin is empty or not finite. Fill it in.")
+
+
+def whole_numbers(values: Array, place: Place) -> Indices:
     for row in np.flatnonzero(~((values == values.round()) & (values >= 0) & (values < 1e9)))[:1]:
         raise BisqError(f"{place(row)}: {values[row]:g} is no index or multipole. Correct it.")
     return values.astype(np.intp)
 
 
-def by_multipole(array: Array, bins: int, name: str, is_single: bool) -> Array:
-    """`array` as (multipoles, bins), or as (mocks, multipoles, bins) if it is a set."""
+def _by_multipole(table: Table, index: int, bins: int, is_single: bool) -> Array:
+    """An array as (multipoles, bins), or as (mocks, multipoles, bins) if it is a set."""
+    array, name = table.column(index), f"{table.name}: {table.names[index]}"
     if array.ndim in (2, 3) and not is_single:
         if array.shape[-2] == bins != array.shape[-1] <= MOST_MULTIPOLES:
             array = array.swapaxes(-1, -2)
