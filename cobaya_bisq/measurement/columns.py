@@ -15,6 +15,7 @@ VALID_NAMES = (
     "s, s_low, s_high, ell, space, xi, xi0, xi2, err, err0, k, P0, P2 and the like, or skip"
 )
 WEDGES = "wedges in μ, but the model fits multipoles. Project the pair counts or modes onto those."
+_WIDEST_LIST = 20  # a wider square is a matrix, whatever its comments say
 
 
 def with_stated_names(table: Table, side: VectorOptions) -> Table:
@@ -113,6 +114,8 @@ def _follows(column: Array, x: Array) -> bool:
 
 def list_columns(table: Table, stated: Sequence[str] | None) -> dict[str, list[int]] | None:
     """Of a long list: the columns of each kind, the row's before the column's. Else None."""
+    if not stated and len(table.numbers) == table.width > _WIDEST_LIST:
+        return None
     for names in [stated] if stated else table.headers():
         if columns := columns_of_list(names):
             table.named(names, "covariance_columns")  # which refuses the wrong number of names

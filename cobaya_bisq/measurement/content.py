@@ -41,6 +41,8 @@ class Content:
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         """The points of measurements, or of the same mocks, one part after another."""
+        if len(parts) == 1:
+            return parts[0]
         if len({part.values.shape[:-1] for part in parts}) > 1:
             raise BisqError(f"{parts[0].name}: the numbers of mocks differ. Give the same ones.")
         places = [part.place(row) for part in parts for row in range(len(part.points))]

@@ -74,7 +74,7 @@ class Measurement(DataVector):
         arrays = {name: getattr(self, name) for name in ("values", "covariance", "mocks")}
         arrays |= {f"points/{i}": column for i, column in enumerate(self.points.columns)}
         for (sample, observable), window in self.windows.items():
-            arrays |= {f"{sample}:{observable}/{n}": own for n, own in vars(window).items()}
+            arrays |= {f"{sample}:{observable}/{n}": a for n, a in vars(window).items()}
         with atomic_path(Path(path)) as scratch:
             np.savez(scratch, version=1, **{n: a for n, a in arrays.items() if a is not None})
 

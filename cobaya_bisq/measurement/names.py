@@ -27,10 +27,8 @@ def _patterns(x: str, y: str, times: str) -> dict[str, str]:
         "edges": f"{bin_}edges",
         "scaled": f"{times}(?:x|times)?(?:{y}.*|{_POLE})|{y}\\d?(?:x|times){times}|xi\\d?{times}",
         "wedge": f"mu(?:mid|avg|eff|cen)?|.*wedge.*|{y}(?:perp|par|transv|rad|mu|[sk]0\\d).*",
-        "err": f"{_ERROR}(?:of|on)?(?:{value}|(?P<bare>\\d))?",
-        "err ": f"{value}{_ERROR}",
-        "var": f"var(?:iance)?(?:{value}|(?P<bare>\\d))?",
-        "value": value,
+        "err": f"(?:{_ERROR}(?:of|on)?|(?P<var>var(?:iance)?))(?:{value}|(?P<bare>\\d))?",
+        "value": f"{value}(?P<err>{_ERROR})?",
         "value ": f"(?:{y}(?P<ell>\\d)|{_POLE})[a-z]+",
     }
 
@@ -58,7 +56,7 @@ COORDINATES = ("centre", "mean", "low", "high", "edges")
 
 
 class Role(NamedTuple):
-    """`kind` is a key in `_NAMES`, or "" for a name that means nothing here."""
+    """`kind` is a key in `_NAMES`, "var" for a variance, or "" for an unknown name."""
 
     kind: str
     ell: int | None = None
@@ -81,10 +79,11 @@ def role_of(name: str) -> Role:
     for observable, patterns in _NAMES.items():
         for kind, pattern in patterns.items():
             if match := re.fullmatch(pattern, letters):
-                found = match.groupdict()
-                digit = found.get("ell") or found.get("bare")
-                ell = int(digit) if digit else _POLES.get(found.get("pole") or "")
-                return Role(kind.strip(), ell, observable)
+                parts = match.groupdict()
+                digit = parts.get("ell") or parts.get("bare")
+                ell = int(digit) if digit else _POLES.get(parts.get("pole") or "")
+                kind = "var" if parts.get("var") else "err" if parts.get("err") else kind.strip()
+                return Role(kind, ell, observable)
     return Role("")
 
 
@@ -110,8 +109,8 @@ def ells_mentioned(text: str) -> tuple[int, ...]:
     """The multipoles that a comment or a file's name speaks of, in its order."""
     number = r"(?P<ell>[024])(?!\.?\d|pcf|pt|d|\W*[gmk]pc|\W*h\W)"
     pattern = rf"(?<![a-z])(?:{_POLE}(?![a-z])|(?:xi|pk?|l|ell_?|(?:ell|l) *= *){number})"
-    found = re.finditer(pattern, _affirmed(text.replace("L =", "box").replace("L=", "box")))
-    return tuple(dict.fromkeys(int(m["ell"]) if m["ell"] else _POLES[m["pole"]] for m in found))
+    said = re.finditer(pattern, _affirmed(text.replace("L =", "box").replace("L=", "box")))
+    return tuple(dict.fromkeys(int(m["ell"]) if m["ell"] else _POLES[m["pole"]] for m in said))
 
 
 def mentions_inverse(text: str) -> bool:

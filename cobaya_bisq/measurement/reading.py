@@ -46,7 +46,7 @@ def read_data_vector(given: Any, covariance: Any, options: ReadOptions) -> DataV
         is_one, items = all(_is_same(other, first) for other in others), next(iter(files.values()))
         if not is_set and (not is_one or (isinstance(items[0], Table) and not items[0].names)):
             raise BisqError(f"{data.name} holds no covariance. Give one as `covariance`.")
-        covariance = (items if is_one else files) if is_set else items[0]
+        covariance = (items if is_one else files) if is_set else items[:1]
     if isinstance(covariance, Mapping) and covariance.keys() == sources.keys():
         as_read = matrix = _paired_mocks(covariance, parts, data, options)
     else:

@@ -8,6 +8,7 @@ import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from statistics import mode
 from tokenize import TokenError
 from typing import Any, NamedTuple, Self
@@ -24,6 +25,7 @@ _HEAD_BYTES = 2**18
 _COMMENT = re.compile(rb'(?:^")?#(?!N/A|[A-Z/0]+[!?]).*', re.M)
 _LEAD_IN = r'(?i)^([\s"]*[#%!/]+\s*)?((the )?(col(umn)?s?|fields|format)\s*(are:?|:|=))?'
 _PROSE = r"(?i)(?<!\S)(and|of|the|for|from|with|vs|is|are|between)(?!\S)"
+_decoded = partial(bytes.decode, errors="replace")
 
 
 def as_numbers(source: Any, name: str) -> Array:
@@ -149,16 +151,6 @@ class _Dialect(NamedTuple):
     separator: str  # a space stands for any run of white space
     decimal_comma: bool
 
-    @classmethod
-    def of(cls, rows: Sequence[str]) -> "_Dialect":
-        """That which makes the most numbers of these rows."""
-        text = "".join(rows)
-        marks = [mark for mark in ";\t ," if mark in text + " "]
-        if all("\t\t" in row for row in rows):  # these tabs align columns, and enclose no cells
-            marks.remove("\t")
-        dialects = [cls(mark, not re.search(r"\d\.\d", text)) for mark in marks]
-        return max(dialects, key=lambda d: sum(2 * n - w for _, n, w in map(d.census, rows)))
-
     def cells(self, line: str) -> list[str]:
         line = " ".join(line.split()) if self.separator == " " else line
         cells = next(csv.reader([line], delimiter=self.separator, skipinitialspace=True), [])
@@ -180,6 +172,18 @@ class _Dialect(NamedTuple):
         return len(cells), numbers, sum(map(bool, cells)) - numbers
 
 
+def _dialect_of(rows: Sequence[str]) -> tuple[_Dialect, tuple[int, ...]]:
+    """That which makes the most numbers of these rows, and its census of a typical one."""
+    text = "".join(rows)
+    marks = [mark for mark in ";\t ," if mark in text + " "]
+    if all("\t\t" in row for row in rows):  # these tabs align columns, and enclose no cells
+        marks.remove("\t")
+    dialects = [_Dialect(mark, not re.search(r"\d\.\d", text)) for mark in marks]
+    censuses = {dialect: [*map(dialect.census, rows)] for dialect in dialects}
+    best = max(dialects, key=lambda dialect: sum(2 * n - w for _, n, w in censuses[dialect]))
+    return best, mode(censuses[best])
+
+
 def read_text(content: bytes, name: str, most_rows: int) -> Table:
     """It stops soon after `most_rows`, for the caller to refuse."""
     if b"\0" in content[:_HEAD_BYTES]:
@@ -199,20 +203,18 @@ def read_text(content: bytes, name: str, most_rows: int) -> Table:
 
 def _read(content: bytes, name: str, most_rows: int) -> Table | None:
     head = content[: max(content.find(b"\n", _HEAD_BYTES), 0) or None].split(b"\n")
-    lines = [_COMMENT.sub(b"", line).decode(errors="replace") for line in head]
+    lines = [_decoded(_COMMENT.sub(b"", line) if b"#" in line else line) for line in head]
     sample = [line[:_HEAD_BYTES] for line in lines[-2000:] if re.search(r"\d", line)][-8:]
-    if not sample:
-        return None
-    dialect = _Dialect.of(sample)
-    if (start := _first_row(lines, dialect, mode(map(dialect.census, sample)))) is None:
+    dialect, typical = _dialect_of(sample or [""])
+    if (start := _first_row(lines, dialect, typical)) is None or not sample:
         return None
     offset = sum(map(len, head[:start])) + start
     remarks = _COMMENT.findall(content, offset) if content.find(b"#", offset) >= 0 else []
-    preamble = [line.decode(errors="replace") for line in head[:start] if line.strip()]
-    comments = "\n".join([*preamble, *(line.decode(errors="replace") for line in remarks[:99])])
+    preamble = [_decoded(line) for line in head[:start] if line.strip()]
+    comments = "\n".join([*preamble, *map(_decoded, remarks[:99])])
     if remarks:
         content, offset = _COMMENT.sub(b"", content[offset:]), 0
-    last = content[-_HEAD_BYTES:].decode(errors="replace").split("\n")
+    last = _decoded(content[-_HEAD_BYTES:]).split("\n")
     if not any(line.strip() for line in lines[start + 1 :]) and len(head[start]) > 100:
         # One long row is read as one column.
         content, offset = "\n".join([*filter(None, dialect.cells(lines[start])), ""]).encode(), 0
@@ -280,7 +282,7 @@ def _parse(
         texts = content[offset:].split(b"\n")
         counts = np.array([text.count(dialect.separator.encode()) + 1 for text in texts])
     counts = counts[rows].clip(max=width)
-    stated = dialect.cells(content[offset : offset + 40].decode(errors="replace").split("\n")[0])
+    stated = dialect.cells(_decoded(content[offset : offset + 40]).split("\n")[0])
     if _is_a_count([cell for cell in stated if cell], len(rows) - 1, int(counts[-1])):
         rows, counts = rows[1:], counts[1:]
     usual = int(np.bincount(counts).argmax())
