@@ -3,8 +3,16 @@
 from itertools import pairwise
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    create_model,
+    model_validator,
+)
 
+from cobaya_bisq.measurement.points import SCALE
 from cobaya_bisq.options import Keyed, OneOrMore, Options, Positive, option
 
 
@@ -131,6 +139,12 @@ class ReadOptions(Options):
         """What turns the files' s or k into Mpc/h or h/Mpc."""
         return (self.h or 1.0) ** (1 if observable == "xi" else -1)
 
+    def with_data_names_for_covariance(self) -> Self:
+        """The covariance takes the key, columns and multipoles of the data, unless it has any."""
+        names = {"key": self.data_key, "columns": self.columns, "ells": self.data_ells}
+        shared = {f"covariance_{name}": value for name, value in names.items()}
+        return self.model_copy(update=shared | self.typed(include={*shared}, exclude_none=True))
+
     def data_side(self) -> VectorOptions:
         return VectorOptions("data", "columns", self.columns, self.data_ells, self.data_key, self)
 
@@ -146,3 +160,12 @@ class StoredReadOptions(ReadOptions):
     @property
     def trusts_words(self) -> bool:
         return True
+
+
+def parse_cuts(given: dict[str, Any]) -> Any:
+    """`ells`, `rebin` and the range of each observable, even of one that no file here can hold."""
+    known = ReadOptions.model_fields
+    fields: Any = {name: (known[name].annotation, known[name]) for name in ("ells", "rebin")}
+    limits = Annotated[_Range | None, Keyed], option(None, "bin centres to keep, ends included")
+    fields |= {f"{scale}_range": limits for scale in SCALE.values()}
+    return create_model("Cuts", __base__=Options, **fields).parse(given)

@@ -1,19 +1,23 @@
-"""From text to a table. pandas parses it, once its separator and its first row are known."""
+"""Tables, and how text becomes one: pandas parses it, once its separator and start are known."""
 
 import codecs
 import csv
 import io
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from statistics import mode
-from typing import Any
+from tokenize import TokenError
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from cobaya_bisq.arrays import Array, Indices
 from cobaya_bisq.errors import BisqError
+from cobaya_bisq.files import UNREADABLE
 from cobaya_bisq.measurement.points import require_within_limit
 
 _HEAD_BYTES = 2**18
@@ -21,14 +25,48 @@ _HEAD_BYTES = 2**18
 _COMMENT = re.compile(rb'(?:^")?#(?!N/A|[A-Z/0]+[!?]).*', re.M)
 _LEAD_IN = r'(?i)^([\s"]*[#%!/]+\s*)?((the )?(col(umn)?s?|fields|format)\s*(are:?|:|=))?'
 _PROSE = r"(?i)(?<!\S)(and|of|the|for|from|with|vs|is|are|between)(?!\S)"
+_decoded = partial(bytes.decode, errors="replace")
+
+
+def as_numbers(source: Any, name: str) -> Array:
+    try:
+        array = source if isinstance(source, np.ndarray) else np.asarray(source)
+        # An estimator leaves a small imaginary part in even multipoles, and all of an odd one.
+        values = np.asarray(np.ma.filled(array.real.astype(float), np.nan))
+    except (TypeError, ValueError) as error:
+        raise BisqError(f"{name} must be a path or a regular array of numbers: {error}.") from None
+    if not values.size:
+        raise BisqError(f"{name} is empty. Give the numbers.")
+    return values
+
+
+@contextmanager
+def refusing_damage(name: str) -> Iterator[None]:
+    """Turn what libraries raise on a bad file into a message that names it."""
+    try:
+        yield
+    except BisqError:
+        raise
+    except PermissionError as error:
+        raise BisqError(f"{name} cannot be read: {error.strerror}. Check the file.") from None
+    except (*UNREADABLE, AttributeError, IndexError, MemoryError, SyntaxError, TokenError) as error:
+        if "allow_pickle" not in str(error):
+            raise BisqError(f"{name} is cut off or damaged ({error}). Copy it again.") from None
+        raise BisqError(
+            f"{name} holds pickled Python objects, which can run code and are never loaded. Save "
+            "plain arrays with numpy.savez or, from pycorr or pypower, multipoles with save_txt."
+        ) from None
 
 
 @dataclass(frozen=True)
 class Table:
-    """`numbers` is NaN where a cell is empty or holds text. An array from Python has any shape."""
+    """The `numbers` of a text, NaN where a cell is empty or holds words; an array of any shape;
+    or arrays with `names`, which `load` fetches by their index when they are asked for."""
 
     name: str
-    numbers: Array
+    numbers: Array = field(default_factory=lambda: np.empty(0))
+    names: Sequence[str] = ()
+    load: Callable[[int], Any] | None = None
     lines: Indices | None = None
     preamble: Sequence[str] = ()
     comments: str = ""
@@ -69,7 +107,15 @@ class Table:
         return self.numbers[:, span.start : span.stop]
 
     def column(self, index: int) -> Array:
+        if self.load:
+            return as_numbers(self.load(index), f"{self.name}: {self.names[index]}")
         return self.columns(range(index, index + 1))[:, 0]
+
+    def label_column(self, index: int) -> Any:
+        """A column that may hold words."""
+        if self.load:
+            return np.asarray(self.load(index))
+        return self.labels[index] if index in self.labels else self.column(index)
 
     def headers(self) -> Iterator[list[str]]:
         """Each way to split each line above the rows into names, the nearest line first."""
@@ -91,29 +137,19 @@ class Table:
         """Notes at the end need no name."""
         return self.body.stop <= len(names) <= self.width
 
-    def require_width(self, names: Sequence[str], origin: str, option: str) -> None:
+    def named(self, names: Sequence[str], option: str, origin: str = "the header") -> Self:
         if not self.is_named_by(names):
             raise BisqError(
                 f"{self.place(0)}: the rows have {self.width} columns, but {origin} names "
                 f"{len(names)} ({', '.join(names)}). Name each one in `{option}`, with `skip` for "
                 "those to leave out."
             )
+        return replace(self, names=names)
 
 
-@dataclass(frozen=True)
-class _Dialect:
+class _Dialect(NamedTuple):
     separator: str  # a space stands for any run of white space
     decimal_comma: bool
-
-    @classmethod
-    def of(cls, rows: Sequence[str]) -> "_Dialect":
-        """That which makes the most numbers of these rows."""
-        text = "".join(rows)
-        marks = [mark for mark in ";\t ," if mark in text + " "]
-        if all("\t\t" in row for row in rows):  # these tabs align columns, and enclose no cells
-            marks.remove("\t")
-        dialects = [cls(mark, not re.search(r"\d\.\d", text)) for mark in marks]
-        return max(dialects, key=lambda d: sum(2 * n - w for _, n, w in map(d.census, rows)))
 
     def cells(self, line: str) -> list[str]:
         line = " ".join(line.split()) if self.separator == " " else line
@@ -121,10 +157,11 @@ class _Dialect:
         return [cell.strip() for cell in cells]
 
     def number(self, cell: Any) -> float | None:
-        text = re.sub("[dD]", "e", unicodedata.normalize("NFKC", str(cell))).replace("−", "-")
+        text = unicodedata.normalize("NFKC", str(cell)).lower().replace("d", "e").replace("−", "-")
         text = text.replace(",", ".") if self.decimal_comma else text
         try:  # pypower writes complex numbers
-            return complex(text).real if re.search(r"[\dn]j\)?$", text) else float(text)
+            is_complex = "j" in text and re.search(r"[\dn]j\)?$", text)
+            return complex(text).real if is_complex else float(text)
         except ValueError:
             return None
 
@@ -133,6 +170,18 @@ class _Dialect:
         cells = self.cells(line)
         numbers = sum(self.number(cell) is not None for cell in cells)
         return len(cells), numbers, sum(map(bool, cells)) - numbers
+
+
+def _dialect_of(rows: Sequence[str]) -> tuple[_Dialect, tuple[int, ...]]:
+    """That which makes the most numbers of these rows, and its census of a typical one."""
+    text = "".join(rows)
+    marks = [mark for mark in ";\t ," if mark in text + " "]
+    if all("\t\t" in row for row in rows):  # these tabs align columns, and enclose no cells
+        marks.remove("\t")
+    dialects = [_Dialect(mark, not re.search(r"\d\.\d", text)) for mark in marks]
+    censuses = {dialect: [*map(dialect.census, rows)] for dialect in dialects}
+    best = max(dialects, key=lambda dialect: sum(2 * n - w for _, n, w in censuses[dialect]))
+    return best, mode(censuses[best])
 
 
 def read_text(content: bytes, name: str, most_rows: int) -> Table:
@@ -154,21 +203,18 @@ def read_text(content: bytes, name: str, most_rows: int) -> Table:
 
 def _read(content: bytes, name: str, most_rows: int) -> Table | None:
     head = content[: max(content.find(b"\n", _HEAD_BYTES), 0) or None].split(b"\n")
-    lines = [_COMMENT.sub(b"", line).decode(errors="replace") for line in head]
-    if not (
-        sample := [line[:_HEAD_BYTES] for line in lines[-2000:] if re.search(r"\d", line)][-8:]
-    ):
-        return None
-    dialect = _Dialect.of(sample)
-    if (start := _first_row(lines, dialect, mode(map(dialect.census, sample)))) is None:
+    lines = [_decoded(_COMMENT.sub(b"", line) if b"#" in line else line) for line in head]
+    sample = [line[:_HEAD_BYTES] for line in lines[-2000:] if re.search(r"\d", line)][-8:]
+    dialect, typical = _dialect_of(sample or [""])
+    if (start := _first_row(lines, dialect, typical)) is None or not sample:
         return None
     offset = sum(map(len, head[:start])) + start
     remarks = _COMMENT.findall(content, offset) if content.find(b"#", offset) >= 0 else []
-    preamble = [line.decode(errors="replace") for line in head[:start] if line.strip()]
-    comments = "\n".join([*preamble, *(line.decode(errors="replace") for line in remarks[:99])])
+    preamble = [_decoded(line) for line in head[:start] if line.strip()]
+    comments = "\n".join([*preamble, *map(_decoded, remarks[:99])])
     if remarks:
         content, offset = _COMMENT.sub(b"", content[offset:]), 0
-    last = content[-_HEAD_BYTES:].decode(errors="replace").split("\n")
+    last = _decoded(content[-_HEAD_BYTES:]).split("\n")
     if not any(line.strip() for line in lines[start + 1 :]) and len(head[start]) > 100:
         # One long row is read as one column.
         content, offset = "\n".join([*filter(None, dialect.cells(lines[start])), ""]).encode(), 0
@@ -176,7 +222,7 @@ def _read(content: bytes, name: str, most_rows: int) -> Table | None:
     else:
         width = max(len(dialect.cells(row)) for row in [*lines[start : start + 9], *last[1:][-3:]])
     require_within_limit(width - 1, name)
-    table = _parse(content, offset, start + 1, width, 2 * most_rows, dialect, name)
+    table = _parse(name, content, offset, start + 1, dialect, width, 2 * most_rows)
     if not content[-1:].isspace() and _ends_inside_a_number(last[-100:], dialect):
         raise BisqError(
             f"{table.place(-1)}: the file seems cut off in the middle of its last number. Copy it "
@@ -200,14 +246,9 @@ def _first_row(lines: Sequence[str], dialect: _Dialect, typical: tuple[int, ...]
 
 
 def _parse(
-    content: bytes,
-    offset: int,
-    first_line: int,
-    width: int,
-    count: int,
-    dialect: _Dialect,
-    name: str,
+    name: str, content: bytes, offset: int, start: int, dialect: _Dialect, width: int, most: int
 ) -> Table:
+    """At `most` so many rows, from the byte `offset`, which begins the line `start`."""
     import pandas as pd  # slower to import than a survey's usual files are to read
 
     def ragged(line: int, count: Any, usual: int) -> BisqError:
@@ -229,25 +270,25 @@ def _parse(
             keep_default_na=False,
             na_values=[""],
             encoding_errors="replace",
-            nrows=count,
+            nrows=most,
         )
     except pd.errors.ParserError as error:
-        if not (found := re.search(r"line (\d+), saw (\d+)", str(error))):
+        if not (match := re.search(r"line (\d+), saw (\d+)", str(error))):
             raise csv.Error(error) from None
-        raise ragged(first_line + int(found[1]) - 1, found[2], width) from None
+        raise ragged(start + int(match[1]) - 1, match[2], width) from None
     counts = frame.notna().to_numpy().sum(axis=1)
     rows = np.flatnonzero(counts)
     if not is_spaced and counts[rows].min() < width:  # an empty cell and a missing one look alike
         texts = content[offset:].split(b"\n")
         counts = np.array([text.count(dialect.separator.encode()) + 1 for text in texts])
     counts = counts[rows].clip(max=width)
-    stated = dialect.cells(content[offset : offset + 40].decode(errors="replace").split("\n")[0])
+    stated = dialect.cells(_decoded(content[offset : offset + 40]).split("\n")[0])
     if _is_a_count([cell for cell in stated if cell], len(rows) - 1, int(counts[-1])):
         rows, counts = rows[1:], counts[1:]
     usual = int(np.bincount(counts).argmax())
     is_triangle = len(rows) > 3 and set(np.diff(counts)) in ({1}, {-1}) and counts.min() == 1
     for row in np.flatnonzero((counts != usual) & (not is_triangle))[:1]:
-        raise ragged(first_line + rows[row], counts[row], usual)
+        raise ragged(start + rows[row], counts[row], usual)
 
     numbers, labels, faults = np.empty((len(rows), counts.max()), order="F"), {}, {}
     for index in range(counts.max()):
@@ -265,7 +306,7 @@ def _parse(
             labels[index] = cells
     if is_triangle and counts[0] > 1:  # each row starts on the diagonal
         numbers = np.array([np.roll(row, shift) for shift, row in enumerate(numbers)])
-    return Table(name, numbers, first_line + rows, labels=labels, faults=faults)
+    return Table(name, numbers, lines=start + rows, labels=labels, faults=faults)
 
 
 def _is_a_count(cells: list[str], rows: int, width: int) -> bool:
