@@ -49,7 +49,7 @@ class ImportanceSampling:
         self._pool: Columns = {}
         self.count = 0
 
-    def run(self, n_effective: float, budget: int) -> Draws:
+    def run(self, n_effective: float, budget: int, report: object = None) -> Draws:
         """Draw until the diagnostics pass, or until `budget` draws are spent."""
         size = _FIRST_ROUND * max(self._dimension // 6, 1)
         while True:
