@@ -64,7 +64,7 @@ def require_distinct(points: Points, place: Place) -> None:
 
 
 def with_edges(points: Points, options: ReadOptions, place: Place) -> tuple[Points, bool]:
-    """With the options' edges, the file's, or those that centres imply; and if any are a guess."""
+    """With the options' edges, the file's, or those that centres imply; and whether guessed."""
     require_distinct(points, place)
     centre, edges, any_rough = points.centre.copy(), points.edges.copy(), False
     for (_, observable, _), rows in points.multipoles.items():

@@ -45,11 +45,14 @@ class Tree(NamedTuple):
                 return None
             if role == "observable":
                 return self._vector(groups[role])
-            points = theory = self._vector(groups[role]["observable"]).points
-            if role == "window":
-                theory = self._vector(groups[role]["theory"], is_theory=True).points
-            matrix = self._array(groups[role], "value", (len(points), len(theory)))
-            return Content(name, "lsstypes", matrix, points, "covariance", theory=theory)
+            group = groups[role]
+            points = self._vector(group["observable"]).points
+            if role == "covariance":
+                matrix = self._array(group, "value", (len(points), len(points)))
+                return Content(name, "lsstypes", matrix, points, "covariance")
+            theory = self._vector(group["theory"], is_theory=True).points
+            matrix = self._array(group, "value", (len(points), len(theory)))
+            return Content(name, "lsstypes", matrix, points, theory=theory)
 
     def _array(self, group: Any, key: str, shape: tuple[int, ...] | None = None) -> Array:
         dataset = group[key]

@@ -24,6 +24,7 @@ from cobaya_bisq.measurement.windows import read_windows
 from cobaya_bisq.options import entry
 
 _MOST_COLUMNS = 12  # of a tuple of arrays
+_Files = Mapping[str, list[Table | Tree]]  # by the keys of `data`
 
 
 def read_data_vector(given: Any, covariance: Any, options: ReadOptions) -> DataVector:
@@ -36,17 +37,7 @@ def read_data_vector(given: Any, covariance: Any, options: ReadOptions) -> DataV
     points, is_rough = bins.with_edges(_wanted(uncut, options), options, uncut.place)
     data = replace(uncut, points=points, is_rough=is_rough)
 
-    # Where one source holds both, what describes the data describes their covariance too.
-    (first, *others), is_set = sources.values(), options.data_row is not None
-    if (covariance is None or _is_same(covariance, first)) and (
-        is_set or data.layout == "lsstypes"
-    ):
-        options = options.with_data_names_for_covariance()
-    if covariance is None:
-        is_one, items = all(_is_same(other, first) for other in others), next(iter(files.values()))
-        if not is_set and (not is_one or (isinstance(items[0], Table) and not items[0].names)):
-            raise BisqError(f"{data.name} holds no covariance. Give one as `covariance`.")
-        covariance = (items if is_one else files) if is_set else items[:1]
+    covariance, options = _covariance_source(covariance, sources, files, data, options)
     if isinstance(covariance, Mapping) and covariance.keys() == sources.keys():
         as_read = matrix = _paired_mocks(covariance, parts, data, options)
     else:
@@ -63,14 +54,13 @@ def read_data_vector(given: Any, covariance: Any, options: ReadOptions) -> DataV
     else:
         mocks, unit = None, _unit(fitted.points, options)
         cut = matrix.values[np.ix_(rows, rows)] * np.outer(unit, unit)
+    by_sample = [(samples[key], item) for key in files for item in files[key]]
     vector = DataVector(
         ours[kept],
         _converted(fitted.values, fitted.points, options),
         options.covariance_scale * cut,
         mocks,
-        read_windows(
-            [(samples[key], item) for key in files for item in files[key]], data, kept, options
-        ),
+        read_windows(by_sample, data, kept, options),
         _provenance(replace(data, points=uncut.points), matrix, bool(as_read.points), options),
     ).merged(options.rebin)
     if mocks is not None and len(mocks) <= len(vector.points):
@@ -90,10 +80,6 @@ def read_mocks_at(points: Points, source: Any, options: ReadOptions) -> Array:
     target = Content("the measurement", "", np.zeros(len(points)), points)
     matrix = placed(read_matrix(source, options), target, options)
     return _mocks(matrix, matrix.rows_for(target, rows), points, options)
-
-
-def _is_same(source: Any, other: Any) -> bool:
-    return source is other or files_of(source) == files_of(other) != []
 
 
 def _items(source: Any) -> list[Any]:
@@ -152,6 +138,28 @@ def _wanted(data: Content, options: ReadOptions) -> Points:
             )
         centre[(points.sample == sample) & ~np.isin(points.observable, wanted)] = np.nan
     return replace(points, centre=centre)
+
+
+def _covariance_source(
+    given: Any, sources: Mapping[str, Any], files: _Files, data: Content, options: ReadOptions
+) -> tuple[Any, ReadOptions]:
+    """That `given`, or else the data's own open `files`; and the options that go with it."""
+    first, items = next(zip(sources.values(), files.values(), strict=True))
+
+    def is_first(source: Any) -> bool:
+        return source is first or files_of(source) == files_of(first) != []
+
+    is_set = options.data_row is not None
+    if (is_set or data.layout == "lsstypes") and (given is None or is_first(given)):
+        options = options.with_data_names_for_covariance()
+    if given is not None:
+        return given, options
+    is_one = all(map(is_first, sources.values()))
+    if is_set:
+        return items if is_one else files, options
+    if not is_one or (isinstance(items[0], Table) and not items[0].names):
+        raise BisqError(f"{data.name} holds no covariance. Give one as `covariance`.")
+    return items[:1], options
 
 
 def _paired_mocks(

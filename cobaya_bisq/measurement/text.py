@@ -205,8 +205,10 @@ def _read(content: bytes, name: str, most_rows: int) -> Table | None:
     head = content[: max(content.find(b"\n", _HEAD_BYTES), 0) or None].split(b"\n")
     lines = [_decoded(_COMMENT.sub(b"", line) if b"#" in line else line) for line in head]
     sample = [line[:_HEAD_BYTES] for line in lines[-2000:] if re.search(r"\d", line)][-8:]
-    dialect, typical = _dialect_of(sample or [""])
-    if (start := _first_row(lines, dialect, typical)) is None or not sample:
+    if not sample:
+        return None
+    dialect, typical = _dialect_of(sample)
+    if (start := _first_row(lines, dialect, typical)) is None:
         return None
     offset = sum(map(len, head[:start])) + start
     remarks = _COMMENT.findall(content, offset) if content.find(b"#", offset) >= 0 else []
@@ -248,7 +250,7 @@ def _first_row(lines: Sequence[str], dialect: _Dialect, typical: tuple[int, ...]
 def _parse(
     name: str, content: bytes, offset: int, start: int, dialect: _Dialect, width: int, most: int
 ) -> Table:
-    """At `most` so many rows, from the byte `offset`, which begins the line `start`."""
+    """No more than `most` rows, from the byte `offset`, which begins the line `start`."""
     import pandas as pd  # slower to import than a survey's usual files are to read
 
     def ragged(line: int, count: Any, usual: int) -> BisqError:

@@ -194,37 +194,38 @@ class TestBoth:
     ell, scale = np.r_[XI.flat_ell, POWER.flat_ell], np.r_[XI.flat_s, POWER.flat_s]
     power_first = np.r_[40:130, 0:40]
 
-    def sources(self, folder):
-        columns = [self.space, self.ell, self.scale]
-        swapped = self.whole[self.power_first][:, self.power_first]
-        one_file = table(
-            folder / "both.txt", [c[self.power_first] for c in (*columns, self.values)]
-        )
+    @pytest.fixture(scope="class")
+    @classmethod
+    def sources(cls, tmp_path_factory):
+        folder = tmp_path_factory.mktemp("both")
+        columns = [cls.space, cls.ell, cls.scale]
+        swapped = cls.whole[cls.power_first][:, cls.power_first]
+        one_file = table(folder / "both.txt", [c[cls.power_first] for c in (*columns, cls.values)])
         files = [writers.DATA["wide"](XI, folder), LAYOUTS["no header"](POWER, folder)]
         tree = {"spectrum": POWER, "correlation": XI}
         by_observable = {"xi": writers.named(XI), "pk": DATA}
         return [
-            (one_file, writers.long_list(folder / "list.txt", self.whole, columns, by_side=True)),
+            (one_file, writers.long_list(folder / "list.txt", cls.whole, columns, by_side=True)),
             (one_file, swapped),
-            (files, self.whole),
+            (files, cls.whole),
             (files, swapped),
-            (files, self.mocks),
-            (by_observable, {"xi": self.mocks[:, :40], "pk": self.mocks[:, 40:]}),
-            (writers.named(XI) | DATA | {"cov": self.whole}, None),
+            (files, cls.mocks),
+            (by_observable, {"xi": cls.mocks[:, :40], "pk": cls.mocks[:, 40:]}),
+            (writers.named(XI) | DATA | {"cov": cls.whole}, None),
             (
                 writers.lsstypes(folder / "d.h5", tree),
                 writers.lsstypes(folder / "c.h5", tree, swapped),
             ),
         ]
 
-    def test_every_layout_with_cuts_for_each_multipole(self, tmp_path):
+    def test_every_layout_with_cuts_for_each_multipole(self, sources):
         cuts = {"s_range": {0: [60, 150], 2: [80, 120]}, "k_range": [0.02, 0.2]}
         cuts |= {"ells": {"xi": None, "pk": [0, 4]}, "observables": ["pk", "xi"]}
         low = np.select([self.space == 0, self.ell == 0], [0.02, 60], 80)
         high = np.select([self.space == 0, self.ell == 0], [0.2, 150], 120)
         kept = (self.scale > low) & (self.scale < high) & ((self.space == 1) | (self.ell != 2))
         errors = np.sqrt(self.whole.diagonal()[kept])
-        for data, covariance in self.sources(tmp_path):
+        for data, covariance in sources:
             read = Measurement.read(data, covariance, window=np.c_[S, Q.T], **cuts)
             np.testing.assert_allclose(read.points.centre, self.scale[kept])
             np.testing.assert_allclose(read.values, self.values[kept])
@@ -232,8 +233,8 @@ class TestBoth:
             assert np.abs(difference / np.outer(errors, errors)).max() < 1e-9
             assert list(read.windows) == [("", "pk")]
 
-    def test_each_alone(self, tmp_path):
-        for data, covariance in self.sources(tmp_path):
+    def test_each_alone(self, sources):
+        for data, covariance in sources:
             np.testing.assert_allclose(
                 Measurement.read(data, covariance).covariance, self.whole[:40, :40]
             )

@@ -34,8 +34,14 @@ def test_formats_of_eboss(shared):
         np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
+@pytest.fixture(scope="module")
+def without_a_window():
+    truth = writers.survey()
+    return log_likelihoods(data=writers.named(truth), covariance=truth.covariance, broadband=[])
+
+
 @pytest.mark.parametrize("mixing", [0, 0.3])
-def test_a_window_that_is_not_the_identity(mixing, tmp_path):
+def test_a_window_that_is_not_the_identity(mixing, without_a_window, tmp_path):
     """Averaging fine bins by volume is what the model does without a window. Mixing the
     multipoles in data, covariance and window alike, with unit determinant, changes nothing."""
     truth = writers.survey()
@@ -48,5 +54,5 @@ def test_a_window_that_is_not_the_identity(mixing, tmp_path):
     )
     window = mix @ np.kron(np.eye(2, 3), average)
     path = writers.lsstypes_likelihood(tmp_path / "like.h5", mixed, window, theory)
-    expected = log_likelihoods(data=writers.named(truth), covariance=truth.covariance, broadband=[])
-    np.testing.assert_allclose(log_likelihoods(data=str(path), broadband=[]), expected, atol=1e-5)
+    with_a_window = log_likelihoods(data=str(path), broadband=[])
+    np.testing.assert_allclose(with_a_window, without_a_window, atol=1e-5)
