@@ -14,12 +14,11 @@ from scipy.optimize import brentq
 from scipy.stats import norm
 
 from cobaya_bisq import Basis, fit
-from cobaya_bisq.inference.detection import Detector
-from cobaya_bisq.inputs.configuration import Configuration
+from cobaya_bisq.checks.detection import Detector
 from cobaya_bisq.mocks.ensemble import from_spectra
 from cobaya_bisq.physics.spectrum import Spectrum
-from cobaya_bisq.result.result import columns_of
-from cobaya_bisq.result.tables import as_text
+from cobaya_bisq.result.tables import as_text, columns_of
+from cobaya_bisq.spec import resolve
 from cobaya_bisq.training.ground_truth import compute_spectra, latin_hypercube
 
 
@@ -45,7 +44,7 @@ def basis_errors(spectra: list[Spectrum]) -> None:
 
 
 def false_detections(spectra: list[Spectrum], repeats: int = 10) -> None:
-    posterior = Configuration.read(boss()).posterior
+    posterior = resolve(boss()).posterior
     detector = Detector(posterior, "")
     smooth = from_spectra(posterior, spectra * repeats, seed=0, wiggles=False)
     gains = detector.delta_chi2(np.array([own for mock in smooth for own in mock.values.values()]))

@@ -17,8 +17,8 @@ import emcee
 import jax
 import numpy as np
 from cosmoprimo.fiducial import DESI
-from desilike.likelihoods import ObservablesGaussianLikelihood
 from desilike.observables import galaxy_clustering as observables
+from desilike.terms import ObservablesGaussianLikelihood
 from desilike.theories import galaxy_clustering as theories
 
 from cobaya_bisq import Measurement, fit
@@ -123,8 +123,8 @@ def ours(files: dict[str, Any], model: dict[str, Any]) -> tuple[np.ndarray, floa
     start = time.process_time()
     fit(**options, n_effective=EFFECTIVE)
     seconds = time.process_time() - start
-    rows = fit(**options, n_effective=30_000).draws(100_000)[1]
-    return rows[["alpha_iso", "alpha_ap"]].to_numpy(), seconds
+    rows = fit(**options, n_effective=30_000).draws(100_000)
+    return np.c_[rows["alpha_iso"], rows["alpha_ap"]], seconds
 
 
 def main(only: str = "") -> None:

@@ -8,17 +8,18 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from cobaya import get_model
 from common import boss_cosmology
 from scipy.stats import qmc
 from unusual import BOSS_VOLUME
 
 from cobaya_bisq import Basis, Result, fit
+from cobaya_bisq.checks import PROBLEMS
 from cobaya_bisq.mocks.survey import Survey, make_mock
 from cobaya_bisq.physics.alignment import Alignment
 from cobaya_bisq.physics.background import FIDUCIALS, NEUTRINO, PHOTONS, Background, Fiducial
 from cobaya_bisq.physics.spectrum import Spectrum, fiducial_spectrum
-from cobaya_bisq.result import PROBLEMS
 from cobaya_bisq.training.cosmology import FIDUCIAL
 from cobaya_bisq.training.ground_truth import compute_spectra
 
@@ -128,7 +129,10 @@ def against(code: str, when: str = "after") -> None:
         }
     theories = {name: own | {"spectrum": "boltzmann"} for name, own in info["theory"].items()}
     theories[code] = {"path": "global", "extra_args": settings}
-    model, rows = get_model(info | {"theory": theories, "params": params}), emulated.draws(200)[1]
+    model, rows = (
+        get_model(info | {"theory": theories, "params": params}),
+        pd.DataFrame(emulated.draws(200)),
+    )
     exact = [model.loglike(dict(row))[0] for _, row in rows[model.prior.params].iterrows()]
     weights = np.exp(exact + rows["chi2"] / 2)
     for name in names:

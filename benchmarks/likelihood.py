@@ -37,12 +37,11 @@ def cases() -> Iterator[tuple[str, dict[str, Any]]]:
 def desilike_floors() -> float:
     """Its jitted posterior, with the broadband marginalised as ours is."""
     import jax
-    from desilike.likelihoods import ObservablesGaussianLikelihood
     from desilike.observables.galaxy_clustering import TracerCorrelationFunctionMultipolesObservable
+    from desilike.terms import ObservablesGaussianLikelihood
     from desilike.theories import galaxy_clustering as theories
 
-    (ours,) = get_model(boss()).likelihood.values()
-    m = ours.observation.measurement
+    m = get_model(boss()).bisq_spec.source_of[""].measurement
     template = theories.BAOPowerSpectrumTemplate(
         z=0.61, fiducial=("DESI", {"engine": "eisenstein_hu"})
     )

@@ -12,11 +12,11 @@ from common import fit_of
 from unusual import BOSS_VOLUME, IN_BANK, IN_NO_BANK
 
 from cobaya_bisq import fit
+from cobaya_bisq.checks import PROBLEMS
 from cobaya_bisq.measurement import Statistic, WindowMultipoles
-from cobaya_bisq.mocks.signal import exact_multipoles
 from cobaya_bisq.mocks.survey import Survey, galaxies_of, make_mock
+from cobaya_bisq.observables import OBSERVABLES
 from cobaya_bisq.physics.spectrum import Spectrum
-from cobaya_bisq.result import PROBLEMS
 from cobaya_bisq.training.ground_truth import compute_spectra, latin_hypercube
 
 JUDGED = ("r_lp", "r_d", "alpha_ap")
@@ -43,8 +43,9 @@ def pulls(spectrum: Spectrum, variant: str, seed: int) -> list[float]:
     mock = make_mock(survey, spectrum)
     data = mock.measurement
     if variant == "with a window":
-        bins = data.points.ell, data.points.edges
-        values = exact_multipoles(spectrum, galaxies_of(survey, spectrum), *bins, "pk", WINDOW)
+        values = OBSERVABLES["pk"].exact(
+            spectrum, galaxies_of(survey, spectrum), data.points, WINDOW
+        )
         windows = {Statistic("", "pk"): WINDOW}
         data = replace(data, values=values, covariance=0.81 * data.covariance, windows=windows)
     (theory,) = fit_of({})["theory"].values()

@@ -15,12 +15,14 @@ from matplotlib.figure import Figure
 from scipy.stats import norm
 
 from cobaya_bisq import Basis, Result, fit
-from cobaya_bisq.inputs.configuration import Configuration
-from cobaya_bisq.mocks.signal import Galaxies, exact_multipoles
+from cobaya_bisq.checks import PROBLEMS
+from cobaya_bisq.checks.shape import ShapeTest
+from cobaya_bisq.measurement import Points
 from cobaya_bisq.mocks.survey import Mock, Survey, make_mock
+from cobaya_bisq.observables import OBSERVABLES
+from cobaya_bisq.physics.exact import Galaxies
 from cobaya_bisq.physics.spectrum import Spectrum, fiducial_spectrum
-from cobaya_bisq.result import PROBLEMS
-from cobaya_bisq.result.shape import ShapeTest
+from cobaya_bisq.spec import resolve
 from cobaya_bisq.training.ground_truth import compute_spectra, latin_hypercube
 
 BOSS_VOLUME = 2.5  # (Gpc/h)³, at which a mock has the errors of one BOSS bin
@@ -126,13 +128,15 @@ def significance(spectrum: Spectrum, count: int = 15) -> float:
     """The shape test's median over noisy mocks at five times BOSS's volume, in σ."""
     mocks = [mock_of(spectrum, 5, noise=True, seed=seed) for seed in range(count)]
     inputs = [fit_of({"data": mock.measurement}) for mock in mocks]
-    return norm.isf(np.median([ShapeTest(Configuration.read(own)).p_value() for own in inputs]))
+    return norm.isf(np.median([ShapeTest(resolve(own)).p_value() for own in inputs]))
 
 
 def basis_error(basis: Basis, spectrum: Spectrum) -> float:
     """On 30–200, after smearing by 3."""
     r = np.linspace(30, 200, 341)
-    xi = exact_multipoles(spectrum, Galaxies(1, 0, 3, 3), np.zeros(len(r), int), np.c_[r, r])
+    xi = OBSERVABLES["xi"].exact(
+        spectrum, Galaxies(1, 0, 3, 3), Points.grid("xi", [0], np.c_[r, r])
+    )
     return np.abs(r**2 * (basis.fit(r, xi) @ basis(r) - xi)).max() / np.abs(r**2 * xi).max()
 
 

@@ -155,6 +155,5 @@ def test_cobaya_install_then_fit_boss(server, shared, tmp_path):
         data, covariance = dataset_files(name, tmp_path / "packages")
         assert all(f"zbin{number}" in path for path in [*data, covariance])
     with get_model(info, packages_path=str(tmp_path / "packages")) as model:
-        likelihood = model.likelihood["cobaya_bisq.XiLikelihood"]
-        measurement = likelihood.observation.measurement
+        measurement = model.bisq_spec.source_of[""].measurement
     assert len(measurement.values) == 40

@@ -14,8 +14,8 @@ from cobaya.tools import recursive_update
 from runs import REPOSITORY, make_info, shell
 
 from cobaya_bisq import BasisTheory, DistanceLikelihood, ImportanceSampler, XiLikelihood
-from cobaya_bisq.inference.parameters import PARAMETERS
 from cobaya_bisq.mocks.survey import Survey, make_mock
+from cobaya_bisq.model.parameters import PARAMETERS
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 # These blocks have tests of their own, which look at what they produce.

@@ -4,7 +4,7 @@ import pytest
 from runs import make_fit, make_model, moments, posterior_of
 
 from cobaya_bisq import fit
-from cobaya_bisq.inference.detection import Detector
+from cobaya_bisq.checks.detection import Detector
 
 CUTS = {"ells": [0, 2], "s_range": [50, 150]}
 

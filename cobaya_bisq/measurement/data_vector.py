@@ -112,7 +112,8 @@ def select(points: Points, name: str, cuts: Any, covered: Points | None = None) 
     for observable in SCALE.keys() - {key.observable for key in points.statistics}:
         options = [f"{SCALE[observable]}_{what}" for what in ("range", "edges")]
         for option in options + ["shot_noise"] * (observable == "pk"):
-            if getattr(cuts, option, None):
+            value = getattr(cuts, option, None)
+            if value and not (isinstance(value, dict) and observable in value):
                 raise BisqError(f"`{option}` has no effect on what is fitted. Check `observables`.")
     kept, samples = [], points.sample.tolist()
     is_shared = (

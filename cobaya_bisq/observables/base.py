@@ -127,7 +127,7 @@ class Observable(ABC):
         return None
 
     def exact(
-        self, spectrum: Spectrum, galaxies: Galaxies, points: Points, window: Window | None
+        self, spectrum: Spectrum, galaxies: Galaxies, points: Points, window: Window | None = None
     ) -> Array:
         """A mock's signal, by a calculation that shares nothing with `project`."""
         theory = self.exact_in_bins(spectrum, galaxies, theory_points(points, window))

@@ -17,6 +17,7 @@ COBAYA_KEYS = (
     *("class", "external", "python_path", "package_install", "aliases", "renames", "provides"),
     *("requires", "params", "prior", "input_params", "output_params", "speed", "stop_at_error"),
     *("version", "type", "checksums", "record", "mode_format", "sampler_type"),
+    "supports_periodic_params",
 )
 
 

@@ -171,6 +171,10 @@ def sources_of(name: str, kind: Kind, block: Block, packages_path: Any) -> list[
     if "prefix" in common:
         raise BisqError("`prefix` has no effect beside `samples`, whose names are the prefixes.")
 
+    for observable in OBSERVABLES.values():  # a common range serves those that it can
+        if not kind.observable and isinstance(common.get(observable.range_option), list | tuple):
+            common[observable.range_option] = {observable.name: common[observable.range_option]}
+
     def apart() -> list[Source]:
         sources = []
         for prefix, sample in samples.items():

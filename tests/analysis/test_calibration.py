@@ -6,12 +6,11 @@ import yaml
 from runs import LOCAL_RANKS, make_info, shell
 
 from cobaya_bisq.analysis.calibration import Calibration, calibrate
-from cobaya_bisq.inference.options import SamplerOptions
-from cobaya_bisq.inputs.configuration import Configuration
 from cobaya_bisq.mocks import ensemble
 from cobaya_bisq.mocks.survey import Survey, make_mock
 from cobaya_bisq.physics import power
 from cobaya_bisq.physics.spectrum import fiducial_spectrum
+from cobaya_bisq.spec import resolve
 
 MONOPOLE = make_info({"model": "isotropic"}, {"ells": [0]}, sampler={"mcmc": None})
 
@@ -72,10 +71,12 @@ def test_mocks_without_wiggles_are_not_detections(tmp_path):
 
 def test_the_truth_of_a_realisation_is_where_its_signal_lies():
     quiet = make_mock(Survey(volume=1e4, s_range=(50, 150))).measurement
-    configuration = Configuration.read(make_info({"weight_prior": 1}, {"data": quiet}))
+    configuration = resolve(make_info({"weight_prior": 1}, {"data": quiet}))
     survey = configuration.posterior.observations
     for realisation in ensemble.from_spectra(configuration.posterior, [fiducial_spectrum()] * 2, 3):
-        best = configuration.fitting(realisation.observations(survey)).posterior.best_fit
+        best = configuration.replace(
+            measurements=realisation.measurements(survey)
+        ).posterior.best_fit
         assert best["r_d"] == pytest.approx(realisation.truth["r_d"], rel=2e-3)
         assert best["alpha_ap"] == pytest.approx(realisation.truth["alpha_ap"], rel=3e-3)
         assert realisation.truth["r_lp"] / realisation.truth["r_d"] == pytest.approx(0.9384, 1e-4)
@@ -89,9 +90,9 @@ def test_a_calibration_sees_an_error_in_the_fits_own_operator(tmp_path, monkeypa
 
     monkeypatch.setattr(power.Distortion, "dilations", property(dilations))
     precise = make_mock(Survey(volume=200, s_range=(50, 150))).measurement
-    configuration = Configuration.read(make_info(likelihood={"data": precise}))
+    configuration = resolve(make_info(likelihood={"data": precise}))
     mocks = ensemble.from_spectra(configuration.posterior, [fiducial_spectrum()] * 6, seed=0)
-    found = calibrate(configuration, SamplerOptions(n_effective=300), mocks, tmp_path, workers=1)
+    found = calibrate(configuration.replace(n_effective=300), mocks, tmp_path, workers=1)
     assert found.statistics("alpha_ap").bias == pytest.approx(-error, abs=0.005)
 
 

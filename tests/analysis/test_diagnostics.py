@@ -9,8 +9,8 @@ from scipy.stats import kstest, norm
 
 from cobaya_bisq import Chain
 from cobaya_bisq.analysis import diagnostics
-from cobaya_bisq.inference.detection import Detector
-from cobaya_bisq.inference.goodness import goodness_of_fit
+from cobaya_bisq.checks.detection import Detector
+from cobaya_bisq.checks.goodness import goodness_of_fit
 from cobaya_bisq.mocks.survey import Survey, make_mock
 
 
@@ -78,7 +78,7 @@ def test_the_measured_modes_are_orthonormal_in_the_datas_metric():
     observation, tracer = posterior.observation_of(""), posterior.tracers[""]
     # The inner weights of each mode follow from its place in the prior's span.
     mixtures = np.linalg.lstsq(tracer.shape.weights(np.eye(9)).T, modes.weights[:4].T)[0]
-    multipoles = posterior.likelihoods[0].multipoles["", "xi"](tracer.distortion(SMOOTH_POINT))
+    multipoles = posterior.terms[0].multipoles["", "xi"](tracer.distortion(SMOOTH_POINT))
     images = observation.whiten(mixtures.T @ multipoles).T
     np.testing.assert_allclose(images.T @ images, np.eye(4), atol=0.01)
     coefficients = images.T @ observation.whiten(observation.values)

@@ -5,9 +5,10 @@ from runs import make_fit, moments, shell
 from cobaya_bisq import Measurement
 from cobaya_bisq.basis import SHIPPED
 from cobaya_bisq.basis.scales import find_scales
-from cobaya_bisq.mocks.signal import Galaxies, exact_multipoles
-from cobaya_bisq.mocks.survey import Survey, gaussian_covariance, make_mock, stored_truth
-from cobaya_bisq.physics.bins import Bins
+from cobaya_bisq.measurement import Points
+from cobaya_bisq.mocks.survey import Survey, make_mock, stored_truth
+from cobaya_bisq.observables import OBSERVABLES
+from cobaya_bisq.physics.exact import Galaxies
 from cobaya_bisq.physics.spectrum import fiducial_spectrum, without_wiggles
 from cobaya_bisq.training.ground_truth import compute_spectra, latin_hypercube
 
@@ -22,14 +23,14 @@ from cobaya_bisq.training.ground_truth import compute_spectra, latin_hypercube
 )
 def test_the_signal_of_mocks_is_the_reference(shared, name, galaxies):
     s, *exact = np.loadtxt(shared / "reference" / f"multipoles_{name}.txt").T
-    bins = Bins.grid((0, 2, 4), np.c_[s - 2.5, s + 2.5])
-    found = exact_multipoles(fiducial_spectrum(), galaxies, bins.ell, bins.edges).reshape(3, -1)
+    bins = Points.grid("xi", (0, 2, 4), np.c_[s - 2.5, s + 2.5])
+    found = OBSERVABLES["xi"].exact(fiducial_spectrum(), galaxies, bins).reshape(3, -1)
     assert np.abs(s**2 * (found - exact)).max() < 1e-4 * np.abs(s**2 * exact[0]).max()
 
 
 def test_the_signal_without_smearing_or_distortion_is_the_linear_correlation_function():
     spectrum, s = fiducial_spectrum(), np.arange(20.0, 200, 7)
-    found = exact_multipoles(spectrum, Galaxies(), np.zeros(len(s), int), np.c_[s, s])
+    found = OBSERVABLES["xi"].exact(spectrum, Galaxies(), Points.grid("xi", [0], np.c_[s, s]))
     np.testing.assert_allclose(s**2 * found, s**2 * spectrum.xi(s), atol=2e-3)
 
 
@@ -57,8 +58,8 @@ def test_the_covariance_is_that_of_gaussian_fields_in_a_box():
     for _ in range(500):
         measured = np.abs(np.fft.fftn(rng.standard_normal(length.shape))) ** 2 * power / cells**3
         draws.append(weights @ np.fft.ifftn(measured).real.ravel())
-    exact = gaussian_covariance(
-        spectrum, Bins.grid((0, 2), edges), Galaxies(3, 0.5), side**3 / 1e9, density
+    exact = OBSERVABLES["xi"].gaussian_covariance(
+        spectrum, Galaxies(3, 0.5), Points.grid("xi", (0, 2), edges), side**3, density
     )
     scale = np.sqrt(np.outer(exact.diagonal(), exact.diagonal()))
     np.testing.assert_allclose(np.cov(np.transpose(draws)) / scale, exact / scale, atol=0.17)

@@ -7,10 +7,10 @@ import yaml
 from runs import LIKELIHOOD, make_info
 
 from cobaya_bisq import BisqError, fit, robustness
-from cobaya_bisq.analysis.variations import usual_variations, varied
+from cobaya_bisq.analysis.variations import usual_variations
 from cobaya_bisq.cli import main
 from cobaya_bisq.mocks.survey import Survey, make_mock
-from cobaya_bisq.result.fit import configured
+from cobaya_bisq.spec import resolve
 
 QUICK = {"n_effective": 200}
 
@@ -68,11 +68,11 @@ def test_each_observable_of_a_joint_fit_is_varied_apart(tmp_path):
             "covariance": covariance,
         } | cuts
     info = make_info({"samples": {"a": None, "b": None}}) | {"likelihood": likelihoods}
-    baseline = configured(info)
+    baseline = resolve(info)
     variations = usual_variations(baseline)
 
     def sizes(name):
-        observations = varied(info, baseline, variations[name]).posterior.observations.values()
+        observations = baseline.replace(**variations[name]).posterior.observations.values()
         return [(len(each.values), each.n_broadband) for each in observations]
 
     (xi, xi_terms), (pk, pk_terms) = sizes("template")

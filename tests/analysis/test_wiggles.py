@@ -8,8 +8,9 @@ from scipy.optimize import minimize
 
 from cobaya_bisq import BisqError, fit
 from cobaya_bisq.analysis.wiggles import acoustic_feature, chi2_profile
-from cobaya_bisq.mocks.signal import Galaxies, exact_multipoles
 from cobaya_bisq.mocks.survey import Survey, make_mock
+from cobaya_bisq.observables import OBSERVABLES
+from cobaya_bisq.physics.exact import Galaxies
 from cobaya_bisq.physics.spectrum import fiducial_spectrum, without_wiggles
 from cobaya_bisq.report import correlation_figure, dilation_figure, profile_figure, triangle_figure
 
@@ -33,7 +34,7 @@ def test_the_profile_is_the_least_chi2_of_a_plain_minimiser(has_wiggles):
 
     def chi2(x, r_d):
         galaxies = Galaxies(1, x[1], 3, 5).dilated(spectrum.r_drag / r_d, x[0])
-        signal = exact_multipoles(spectrum, galaxies, m.points.ell, m.points.edges)
+        signal = OBSERVABLES["xi"].exact(spectrum, galaxies, m.points)
         return np.linalg.lstsq(whiten @ np.c_[signal, broadband.T], whiten @ m.values)[1][0]
 
     best = curves[0].argmin()

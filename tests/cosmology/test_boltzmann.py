@@ -1,6 +1,7 @@
 """`spectrum: boltzmann`, with Cobaya's own CAMB and CLASS."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from cobaya import Theory, get_model, run
 from cobaya.log import LoggedError
@@ -19,7 +20,7 @@ def test_it_agrees_with_the_emulator(code, reconstruction):
     emulated = fit(info(reconstruction, likelihood=boss), params=KNOWN, n_effective=500)
     model = get_model(with_code(code, info(reconstruction, "boltzmann", boss)))
     differences = []
-    for _, row in emulated.draws(5)[1].iterrows():
+    for _, row in pd.DataFrame(emulated.draws(5)).iterrows():
         found = model.logposterior({name: row[name] for name in model.prior.params}, as_dict=True)
         differences.append(sum(found["loglikes"].values()) + row["chi2"] / 2)
         assert found["derived"]["r_d"] == pytest.approx(row["r_d"], rel=3e-4)

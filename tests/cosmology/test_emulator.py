@@ -12,7 +12,7 @@ from universes import KNOWN, TRUTH, info
 
 from cobaya_bisq import Basis, BisqError, Chain, fit
 from cobaya_bisq.analysis.export import export
-from cobaya_bisq.inference.cosmology import Emulation
+from cobaya_bisq.cosmology.emulator import Emulation
 from cobaya_bisq.physics.spectrum import true_scales
 from cobaya_bisq.report import write_report
 

@@ -49,7 +49,7 @@ def test_it_exports_and_meets_a_boltzmann_code_in_its_own_convention(tmp_path):
     assert -2 * model.loglike([TRUTH["Omega_m"], TRUTH["h"]], return_derived=False) < 0.3
     ours = BoltzmannUniverse(model.provider).growth(0.6, is_ours=True)
     assert ours == pytest.approx(universes.mock("none").truth["f_sigma8"], rel=5e-3)
-    assert model.likelihood[DISTANCES].source.comparison.data.is_ours
+    assert model.likelihood[DISTANCES].term.data.is_ours
     with pytest.raises(BisqError, match="which the emulator lacks"):
         fit({"likelihood": exported.likelihood})
 

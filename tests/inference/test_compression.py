@@ -5,13 +5,13 @@ import pytest
 from cobaya.log import LoggedError
 from runs import SMOOTH_POINT, log_like, make_model, posterior_of
 
-from cobaya_bisq.inference.likelihood import WhitenedData
+from cobaya_bisq.inference.clustering import WhitenedData
 from cobaya_bisq.inference.observation import hartlap_factor, percival_factor
 from cobaya_bisq.mocks.survey import Survey, make_mock
 
 
 def rows_in(model):
-    (data,) = posterior_of(model).likelihoods[0].data.values()
+    (data,) = posterior_of(model).terms[0].data.values()
     return len(data.values)
 
 

@@ -11,14 +11,14 @@ from scipy.stats import chi2, kstest, norm
 
 from cobaya_bisq import Basis, fit
 from cobaya_bisq.analysis.curves import departure
+from cobaya_bisq.checks.features import FeatureScores
+from cobaya_bisq.checks.shape import ShapeTest
 from cobaya_bisq.cli import main
-from cobaya_bisq.inference.features import FeatureScores
-from cobaya_bisq.inference.parameters import shift_prior
-from cobaya_bisq.inputs.configuration import Configuration
 from cobaya_bisq.mocks.survey import Survey, make_mock
+from cobaya_bisq.model.parameters import shift_prior
 from cobaya_bisq.physics.mode_coupling import ModeCoupling
 from cobaya_bisq.physics.spectrum import fiducial_spectrum
-from cobaya_bisq.result.shape import ShapeTest
+from cobaya_bisq.spec import resolve
 from cobaya_bisq.training.factors import factor
 
 OSCILLATING = {"log_amplitude": 0.03, "log_frequency": 12.0, "log_phase": 2.0}
@@ -47,7 +47,7 @@ def test_oscillations_in_ln_k_are_found_and_do_not_move_the_rulers(oscillating):
     # Without noise the statistic lacks its mean under the null, so power is judged with it.
     noisy = [mock_of(spectrum_with(**OSCILLATING), noise=True, seed=seed) for seed in range(9)]
     inputs = [make_info(likelihood={"data": each.measurement}) for each in noisy]
-    assert np.median([ShapeTest(Configuration.read(i)).p_value() for i in inputs]) < norm.sf(3)
+    assert np.median([ShapeTest(resolve(i)).p_value() for i in inputs]) < norm.sf(3)
     assert result.log_bayes_factor > 5
     for name, limit in [("r_lp", 1.3), ("r_d", 2)]:
         median, width = percentiles(result.rows, name)
@@ -94,16 +94,18 @@ def test_p_values_are_uniform_for_shapes_drawn_from_the_smooth_block():
         "theory": {"cobaya_bisq.BasisTheory": RECISO | {"features": False}},
         "likelihood": {"cobaya_bisq.XiLikelihood": {"data": clean}},
     }
-    configuration = Configuration.read(info)
-    ((name, observation),) = configuration.posterior.observations.items()
-    (likelihood,), p_values = configuration.posterior.likelihoods, []
+    configuration = resolve(info)
+    (name,) = configuration.sources
+    (likelihood,), p_values = configuration.posterior.terms, []
     for _ in range(150):
         shape = {"": np.append(rng.standard_normal(likelihood.n_modes), 1)}
         values = rng.multivariate_normal(
             likelihood.prediction(name, POINT, shape), clean.covariance
         )
         p_values.append(
-            ShapeTest(configuration.fitting({name: observation.with_values(values)})).p_value()
+            ShapeTest(
+                configuration.replace(measurements={name: replace(clean, values=values)})
+            ).p_value()
         )
     assert kstest(p_values, "uniform").pvalue > 0.01
 

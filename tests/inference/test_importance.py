@@ -11,9 +11,9 @@ from scipy.special import logsumexp
 from cobaya_bisq.inference.importance import ImportanceSampling
 from cobaya_bisq.inference.laplace import climb, scan
 from cobaya_bisq.inference.mixture import DEGREES, EXTRA_UNIFORMS, Mixture
-from cobaya_bisq.inference.priors import Distribution
 from cobaya_bisq.inference.weighted import pareto_shape
 from cobaya_bisq.mocks.survey import Survey, make_mock
+from cobaya_bisq.model.priors import Distribution
 
 
 class Toy:
@@ -116,7 +116,7 @@ def test_the_pareto_shape_of_pareto_weights(shape):
     ],
 )
 def test_a_prior_in_normal_coordinates_is_scipys(frozen):
-    x, prior = np.linspace(-5, 5, 21), Distribution(frozen)
+    x, prior = np.linspace(-5, 5, 21), Distribution(frozen.dist.name, **frozen.kwds)
     np.testing.assert_allclose(prior.quantile(x), frozen.ppf(stats.norm.cdf(x)), rtol=1e-7)
     values = prior.quantile(x)
     np.testing.assert_allclose(prior.log_density(values), frozen.logpdf(values))

@@ -50,7 +50,7 @@ def test_the_likelihood_is_a_gaussian_in_what_the_broadband_cannot_reach(width):
 
     def difference(changes):
         point = {name: (POINT | changes)[name] for name in model.prior.params}
-        columns = posterior.likelihoods[0].multipoles["", "xi"](tracer.distortion(point)).T
+        columns = posterior.terms[0].multipoles["", "xi"](tracer.distortion(point)).T
         columns[:, tracer.shape.prior.is_feature] *= POINT["feature_amplitude"]
         total = blind @ (m.covariance + columns[:, :-1] @ columns[:, :-1].T) @ blind.T
         residual = blind @ (m.values - columns[:, -1])
@@ -80,7 +80,7 @@ def test_sampled_modes_give_the_posterior_density_of_the_weights(width):
         density, state = evaluate(point, modes)
         jacobian = [evaluate(point, modes + step)[1] - state for step in 0.1 * np.eye(len(modes))]
         density -= np.linalg.slogdet(np.array(jacobian)[:, :-1] / 0.1)[1]
-        residual = state @ theory.posterior.likelihoods[0].designs(point)[LIKELIHOOD]
+        residual = state @ theory.posterior.terms[0].designs(point)[LIKELIHOOD]
         assert density == pytest.approx(
             -(residual @ residual + state[:-1] @ state[:-1]) / 2, abs=1e-4
         )

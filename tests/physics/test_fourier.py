@@ -9,18 +9,17 @@ from scipy.special import eval_legendre, spherical_jn
 
 from cobaya_bisq import Basis, Measurement
 from cobaya_bisq.measurement import Points, WindowMatrix, WindowMultipoles
-from cobaya_bisq.mocks.signal import Galaxies, exact_multipoles
-from cobaya_bisq.physics.bins import Bins
-from cobaya_bisq.physics.broadband import broadband_terms
-from cobaya_bisq.physics.correlation import CorrelationMultipoles
-from cobaya_bisq.physics.fourier import SpectrumMultipoles
+from cobaya_bisq.observables import OBSERVABLES, Span
+from cobaya_bisq.observables.correlation import CorrelationMultipoles
+from cobaya_bisq.observables.power import SpectrumMultipoles
+from cobaya_bisq.physics.exact import Galaxies
 from cobaya_bisq.physics.functions import tabulated_xi
 from cobaya_bisq.physics.power import Distortion
 from cobaya_bisq.physics.spectrum import fiducial_spectrum, without_wiggles
 from cobaya_bisq.physics.weight_prior import WeightPrior
 
 EDGES = 0.01 * np.c_[1:35, 2:36]
-BINS = Bins.grid((0, 2, 4), EDGES)
+BINS = Points.grid("pk", (0, 2, 4), EDGES)
 TEMPLATE = WeightPrior(Basis.load("default"), 0)
 LINEAR = fiducial_spectrum().power_at
 MU, DMU = (half[12:] for half in leggauss(24))
@@ -63,10 +62,11 @@ def galaxies(d, **more):
 @pytest.mark.parametrize("smoothing", [None, 15])
 def test_a_periodic_box(d, smoothing):
     exact = binned(lambda across, along: power(d, across, along, smoothing))
-    assert worst(SpectrumMultipoles(TEMPLATE.spectra, BINS, smoothing=smoothing)(d), exact) < 3e-4
-    mock = exact_multipoles(
-        fiducial_spectrum(), galaxies(d, smoothing=smoothing), BINS.ell, BINS.edges, "pk"
+    assert (
+        worst(SpectrumMultipoles(TEMPLATE.spectra, BINS, span=Span(smoothing=smoothing))(d), exact)
+        < 3e-4
     )
+    mock = OBSERVABLES["pk"].exact(fiducial_spectrum(), galaxies(d, smoothing=smoothing), BINS)
     assert worst(mock, exact) < 1e-5
 
 
@@ -88,7 +88,7 @@ def test_a_gaussian_window_is_a_convolution(d):
 
     exact = binned(convolved, 4)
     found = SpectrumMultipoles(TEMPLATE.spectra, BINS, window)(d)
-    mock = exact_multipoles(fiducial_spectrum(), galaxies(d), BINS.ell, BINS.edges, "pk", window)
+    mock = OBSERVABLES["pk"].exact(fiducial_spectrum(), galaxies(d), BINS, window)
     print(f"fit {worst(found, exact):.1e}, mocks {worst(mock, exact):.1e}")
     assert worst(found, exact) < 1e-3
     assert worst(mock, exact) < 1e-3
@@ -102,13 +102,11 @@ def test_the_window_of_eboss_in_both_forms(d, shared):
         f"{folder}/*postrecon*", f"{folder}/ez*", window=f"{folder}/Win*", **cuts
     )
     matrix = Measurement.read(shared / "data/formats/lsstypes_spectrum_likelihood.h5", **cuts)
-    bins = Bins(table.points.ell, table.points.edges)
+    bins = table.points
     (by_table,), (by_matrix,) = (
         SpectrumMultipoles(TEMPLATE.spectra, bins, m.windows["", "pk"])(d) for m in (table, matrix)
     )
-    exact = exact_multipoles(
-        fiducial_spectrum(), galaxies(d), bins.ell, bins.edges, "pk", table.windows["", "pk"]
-    )
+    exact = OBSERVABLES["pk"].exact(fiducial_spectrum(), galaxies(d), bins, table.windows["", "pk"])
     errors = [np.abs((own - exact) / np.tile(exact[:28], 2)).max() for own in (by_table, by_matrix)]
     print(f"table {errors[0]:.1e}, matrix {errors[1]:.1e}")
     assert errors[0] < 1e-3
@@ -120,7 +118,7 @@ def test_a_matrix_that_reaches_far_beyond_the_basis(d):
     k = np.geomspace(1e-4, 5, 700)
     rows = 1 / (1 + ((EDGES.mean(axis=1)[:, None] - k) / 0.005) ** 2) * np.gradient(k)
     matrix = np.kron([[1, 0.1, 0], [0.3, 1, 0.1], [0, 0.2, 1]], rows / rows.sum(axis=1)[:, None])
-    theory = Bins.grid((0, 2, 4), np.c_[k, k])
+    theory = Points.grid("pk", (0, 2, 4), np.c_[k, k])
     values = power(d, k[:, None] * np.sqrt(1 - MU**2), k[:, None] * MU)
     poles = [(2 * ell + 1) * values @ (eval_legendre(ell, MU) * DMU) for ell in (0, 2, 4)]
     window = WindowMatrix(matrix, theory.ell, theory.edges)
@@ -151,7 +149,7 @@ def test_fingers_of_god_damp_the_smooth_part_alone():
         pole = (2 * ell + 1) * values @ (eval_legendre(ell, MU) * DMU) * np.exp(-(k**4) / 8)
         exact.append(1j**ell * simpson(k**2 * pole * spherical_jn(ell, k * s[:, None]), x=k))
     exact = np.real(exact) / (2 * np.pi**2)
-    bins = Bins.grid((0, 2), np.c_[s, s])
+    bins = Points.grid("xi", (0, 2), np.c_[s, s])
     found = CorrelationMultipoles(split.radial, bins, smooth=tabulated_xi(split.smooth))(d)
     assert np.abs(s**2 * (found.reshape(2, -1) - exact)).max() < 1e-3 * np.max(s**2 * exact[0])
 
@@ -173,10 +171,12 @@ def test_the_splines_of_desi():
     k = np.linspace(*EDGES[1:29].T, 41)
     splines = [simpson(k**2 * cubic_b_spline(k / spacing - n), axis=0) for n in range(-1, 7)]
     expected = np.kron(np.eye(2), splines / simpson(k**2, axis=0))
-    np.testing.assert_allclose(broadband_terms("desi", points, None), expected, atol=2e-4)
+    np.testing.assert_allclose(
+        OBSERVABLES["pk"].broadband("desi", points, None), expected, atol=2e-4
+    )
 
     s, k = np.arange(50.0, 151, 4), np.linspace(0, 3 * spacing, 2001)
-    terms = broadband_terms("desi", Points.grid("xi", [0, 2], np.c_[s, s]), None)
+    terms = OBSERVABLES["xi"].broadband("desi", Points.grid("xi", [0, 2], np.c_[s, s]), None)
     bessel = k**2 * spherical_jn(2, k * s[:, None])
     transforms = [-simpson(bessel * cubic_b_spline(k / spacing - n), x=k) for n in (0, 1)]
     powers = np.kron(np.eye(2), [s**0, (s / 100) ** 2])

@@ -8,8 +8,9 @@ from scipy.integrate import quad, simpson
 from scipy.special import eval_legendre, spherical_jn
 
 from cobaya_bisq import Basis, BisqError
-from cobaya_bisq.physics.bins import Bins
-from cobaya_bisq.physics.correlation import CorrelationMultipoles
+from cobaya_bisq.measurement import Points
+from cobaya_bisq.observables import Span
+from cobaya_bisq.observables.correlation import CorrelationMultipoles
 from cobaya_bisq.physics.power import Distortion
 from cobaya_bisq.physics.quadrature import RadialFunctions
 from cobaya_bisq.physics.spectrum import fiducial_spectrum
@@ -29,7 +30,7 @@ def tabulated(spectrum):
 
 
 def points(ells):
-    return Bins.grid(ells, np.c_[S, S])
+    return Points.grid("xi", ells, np.c_[S, S])
 
 
 @pytest.mark.parametrize("sigma", [0, 3, 12])
@@ -51,7 +52,7 @@ def test_anisotropic_smearing_distortion_and_bin_average_of_a_gaussian(q, alpha_
     averaged = simpson(xi * s**2, axis=0) / simpson(s**2, axis=0)
     exact = [(2 * ell + 1) * simpson(averaged * eval_legendre(ell, mu), x=mu) for ell in (0, 2, 4)]
     operator = CorrelationMultipoles(
-        RadialFunctions.tabulate(gaussian, 0, 400), Bins.grid((0, 2, 4), EDGES)
+        RadialFunctions.tabulate(gaussian, 0, 400), Points.grid("xi", (0, 2, 4), EDGES)
     )
     found = operator(Distortion(1, 0, 5, 12, q, alpha_ap))
     np.testing.assert_allclose(found.reshape(3, -1), exact, atol=2e-5)
@@ -95,7 +96,7 @@ def test_scale_dependent_bias_against_a_direct_transform(smoothing):
         integrand = k.T**2 * pole * spherical_jn(ell, k.T * S[:, None])
         exact.append((-1) ** (ell // 2) * simpson(integrand, x=k[:, 0]) / (2 * np.pi**2))
     operator = CorrelationMultipoles(
-        tabulated(spectrum), points((0, 2)), max_sigma=18, smoothing=smoothing
+        tabulated(spectrum), points((0, 2)), span=Span(sigma=18, smoothing=smoothing)
     )
     found = operator(Distortion(2, 0.4, 6, 10, 1, 1, B_1=1.5, B_v=-2)).reshape(2, -1)
     assert np.abs(S**2 * (found - exact)).max() < 5e-4 * np.abs(S**2 * exact[0]).max()
@@ -114,7 +115,9 @@ def test_the_basis_fit_reproduces_the_reference_multipoles(shared, name, distort
     basis = Basis.load("default")
     reference = replace(basis, prior=basis.prior._replace(mean=basis.reference.weights))
     functions, smoothing = WeightPrior(reference, 0).functions, 15.0 if name == "reciso" else None
-    operator = CorrelationMultipoles(functions, Bins.grid((0, 2, 4), EDGES), smoothing=smoothing)
+    operator = CorrelationMultipoles(
+        functions, Points.grid("xi", (0, 2, 4), EDGES), span=Span(smoothing=smoothing)
+    )
     found = operator(distortion).reshape(3, -1)
     error = np.abs(s**2 * (found - exact)).max() / np.abs(s**2 * exact[0]).max()
     print(f"{name}: {error:.3%} of max s²ξ0")
@@ -123,8 +126,8 @@ def test_the_basis_fit_reproduces_the_reference_multipoles(shared, name, distort
 
 def test_a_batch_is_its_points_one_by_one_in_any_order_of_the_bins():
     functions, rng = WeightPrior(Basis.load("default"), 3).functions, np.random.default_rng(0)
-    bins, order = Bins.grid((0, 2), EDGES), rng.permutation(40)
-    shuffled = CorrelationMultipoles(functions, Bins(bins.ell[order], bins.edges[order]))
+    bins, order = Points.grid("xi", (0, 2), EDGES), rng.permutation(40)
+    shuffled = CorrelationMultipoles(functions, bins[order])
     values = rng.uniform(0.9, 1.1, (8, 2, 3)) * np.array([2, 0.4, 3, 5, 1, 1, 1, -1])[:, None, None]
     batch = CorrelationMultipoles(functions, bins)(Distortion(*values))
     assert batch.shape == (2, 3, functions.masses.shape[1], 40)

@@ -11,8 +11,10 @@ from scipy.linalg import block_diag
 
 from cobaya_bisq import BisqError, Chain, fit
 from cobaya_bisq.analysis.export import export
-from cobaya_bisq.mocks.signal import Galaxies, exact_multipoles
+from cobaya_bisq.measurement import Points
 from cobaya_bisq.mocks.survey import Survey, make_mock
+from cobaya_bisq.observables import OBSERVABLES
+from cobaya_bisq.physics.exact import Galaxies
 from cobaya_bisq.physics.spectrum import fiducial_spectrum
 from cobaya_bisq.report import write_report
 
@@ -80,7 +82,11 @@ def test_the_provider_gives_power_to_any_likelihood():
     np.testing.assert_allclose(model.provider.get_a_pk_lin(edges), spectrum.power_at(edges), 1e-5)
     galaxies = Galaxies(2, 0.4, 3, 5, smoothing=15).dilated(spectrum.r_drag / 97, 1.02)
     bins = np.tile(np.c_[edges[:-1], edges[1:]], (2, 1))
-    exact = exact_multipoles(spectrum, galaxies, np.repeat([0, 4], 39), bins, "pk").reshape(2, -1)
+    exact = (
+        OBSERVABLES["pk"]
+        .exact(spectrum, galaxies, Points.grid("pk", [0, 4], bins[:39]))
+        .reshape(2, -1)
+    )
     found = model.provider.get_a_pk_multipoles([0, 4], edges)
     assert np.abs((found - exact) / exact[0]).max() < 3e-4
 

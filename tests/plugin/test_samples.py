@@ -65,7 +65,7 @@ def test_a_joint_covariance_against_dense_algebra(mocks, tmp_path, shared_shape)
     options = {"data": data, "covariance": str(tmp_path / "joint.txt"), "broadband": []}
     model = build({THEORY: COUPLED | {"shared_shape": shared_shape}}, {LIKELIHOOD: options})
 
-    (joint,) = model.theory[THEORY].posterior.likelihoods
+    (joint,) = model.theory[THEORY].posterior.terms
     columns = [joint.multipoles[p, "xi"](joint.tracers[p].distortion(BOTH)).T for p in mocks]
     widths = np.where(joint.tracers["a"].shape.prior.is_feature, POINT["feature_amplitude"], 1)
     responses = [(each * widths)[:, :-1] for each in columns]

@@ -20,9 +20,11 @@ from runs import (
 from scipy.integrate import simpson
 
 from cobaya_bisq import Basis, BasisTheory, ImportanceSampler, PkLikelihood, XiLikelihood
-from cobaya_bisq.inference.model import derived_parameters
-from cobaya_bisq.mocks.signal import Galaxies, exact_multipoles
+from cobaya_bisq.measurement import Points
 from cobaya_bisq.mocks.survey import Survey, make_mock
+from cobaya_bisq.model.bao import derived_parameters
+from cobaya_bisq.observables import OBSERVABLES
+from cobaya_bisq.physics.exact import Galaxies
 from cobaya_bisq.physics.spectrum import fiducial_spectrum
 
 PAPER = {"model": "paper", "basis": "bao9", "reconstruction": None, "smoothing": None}
@@ -124,8 +126,9 @@ def test_the_template_is_the_full_spectrums_model():
     model.logposterior(SMOOTH_POINT)
     edges = np.c_[50:150:5, 55:155:5].astype(float)
     galaxies = Galaxies(2, 0.4, 3, 5, smoothing=15).dilated(basis.reference.r_drag / 97, 1.02)
-    ell = np.repeat([0, 2, 4], len(edges))
-    exact = exact_multipoles(fiducial_spectrum(), galaxies, ell, np.tile(edges, (3, 1)))
+    exact = OBSERVABLES["xi"].exact(
+        fiducial_spectrum(), galaxies, Points.grid("xi", [0, 2, 4], edges)
+    )
     error = (model.provider.get_xi_multipoles([0, 2, 4], edges) - exact.reshape(3, -1)) * edges[
         :, 0
     ] ** 2
@@ -151,7 +154,7 @@ def test_minimize_reports_the_conditional_mean():
     sampler = run(info, no_mpi=True)[1]
     best, theory = sampler.products()["minimum"], sampler.model.theory[THEORY]
     point = {name: best[name] for name in POINT}
-    coefficients = theory.posterior.likelihoods[0](point, noise=0.0).coefficients
+    coefficients = theory.posterior.terms[0](point, noise=0.0).coefficients
     mean = derived_parameters(theory.bao.tracers.values(), point, coefficients)
     assert {name: best[name] for name in mean} == pytest.approx(mean)
     assert derived(sampler.model, point)["r_lp"] != pytest.approx(mean["r_lp"])
@@ -252,19 +255,27 @@ def test_a_fault_stops_the_run_and_is_not_zero_likelihood():
 
 
 @pytest.mark.parametrize(
-    ("name", "kind"),
+    ("name", "kind", "lacking"),
     [
-        (THEORY, BasisTheory),
-        (LIKELIHOOD, XiLikelihood),
-        ("cobaya_bisq.PkLikelihood", PkLikelihood),
-        (SAMPLER, ImportanceSampler),
+        (THEORY, BasisTheory, ()),
+        (
+            LIKELIHOOD,
+            XiLikelihood,
+            ("observables", "k_range", "k_edges", "covariance_k_range", "shot_noise"),
+        ),
+        (
+            "cobaya_bisq.PkLikelihood",
+            PkLikelihood,
+            ("observables", "s_range", "s_edges", "covariance_s_range", "dataset"),
+        ),
+        (SAMPLER, ImportanceSampler, ()),
     ],
 )
-def test_cobaya_doc(name, kind, tmp_path):
+def test_cobaya_doc(name, kind, lacking, tmp_path):
     printed = " ".join(shell(f"cobaya-doc {name}", tmp_path).replace("#", "").split())
-    for options in kind._options:
+    for options in kind._kind.options:
         for option, field in options.model_fields.items():
-            assert (f"{field.description} {option}:" in printed) != (option in kind._without)
+            assert (f"{field.description} {option}:" in printed) != (option in lacking)
 
 
 def test_each_citation_is_printed_once(tmp_path):

@@ -197,7 +197,7 @@ def test_a_misspelt_or_missing_parameter_is_an_error():
     with pytest.raises(BisqError, match="betta is not sampled; beta is missing"):
         posterior.log_likelihood(**misspelt)
     with pytest.raises(BisqError, match="'beta' is missing"):
-        posterior.likelihoods[0](misspelt)
+        posterior.terms[0](misspelt)
 
 
 @pytest.mark.parametrize(

@@ -7,15 +7,14 @@ import pytest
 from scipy.stats import norm
 
 from cobaya_bisq import BisqError, Chain, fit
+from cobaya_bisq.checks.detection import Detector
 from cobaya_bisq.cli import main
-from cobaya_bisq.inference.detection import Detector
-from cobaya_bisq.measurement import Statistic, WindowMatrix, WindowMultipoles
-from cobaya_bisq.mocks.signal import exact_multipoles
-from cobaya_bisq.mocks.survey import Survey, galaxies_of, make_mock, power_covariance
-from cobaya_bisq.physics.bins import Bins
+from cobaya_bisq.measurement import Points, Statistic, WindowMatrix, WindowMultipoles
+from cobaya_bisq.mocks.survey import Survey, galaxies_of, make_mock
+from cobaya_bisq.observables import OBSERVABLES
 from cobaya_bisq.physics.spectrum import fiducial_spectrum
 from cobaya_bisq.report import fit_figure
-from cobaya_bisq.result.fit import configured
+from cobaya_bisq.spec import resolve
 
 RECISO = {"reconstruction": "reciso", "smoothing": 15}
 S = np.arange(1.0, 3000, 2)
@@ -36,7 +35,7 @@ def mock_of(window=None, **settings):
         window = WindowMultipoles(S, np.array([0, 2, 4]), Q)
     if window:
         galaxies = galaxies_of(survey, spectrum)
-        values = exact_multipoles(spectrum, galaxies, points.ell, points.edges, "pk", window)
+        values = OBSERVABLES["pk"].exact(spectrum, galaxies, points, window)
         data = replace(data, values=values, windows={Statistic("", "pk"): window})
     return data, mock.truth
 
@@ -91,7 +90,7 @@ def test_detections_without_wiggles_are_no_more_common_than_claimed(volume):
         "theory": {"cobaya_bisq.BasisTheory": RECISO},
         "likelihood": {"cobaya_bisq.PkLikelihood": {"data": data}},
     }
-    detector = Detector(configured(info).posterior, "")
+    detector = Detector(resolve(info).posterior, "")
     mocks = np.random.default_rng(0).multivariate_normal(data.values, data.covariance, 4000)
     for share in (0.1, 0.02):
         level = np.quantile(detector.delta_chi2(mocks), 1 - share)
@@ -111,8 +110,8 @@ def test_the_covariance_of_a_box_against_gaussian_fields():
     fields = (np.fft.fftn(rng.standard_normal([cells] * 3))[inside] for _ in range(1500))
     modes = np.array([np.abs(field) ** 2 * power / cells**3 for field in fields])
     poles = [modes.mean(axis=1), (modes * 2.5 * (3 * mu**2 - 1)).mean(axis=1)]
-    bins = Bins.grid((0, 2), np.array([[0.1, 0.16]]))
-    expected = power_covariance(fiducial_spectrum(), bins, galaxies, side**3 / 1e9, density)
+    box = galaxies, Points.grid("pk", (0, 2), np.array([[0.1, 0.16]])), side**3, density
+    expected = OBSERVABLES["pk"].gaussian_covariance(fiducial_spectrum(), *box)
     errors = np.sqrt(expected.diagonal())
     np.testing.assert_allclose((np.cov(poles) - expected) / np.outer(errors, errors), 0, atol=0.1)
 
