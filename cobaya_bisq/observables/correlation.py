@@ -107,8 +107,8 @@ class CorrelationMultipoles(Multipoles):
         self,
         functions: RadialFunctions,
         points: Points,
-        window: Window | None,
-        span: Span,
+        window: Window | None = None,
+        span: Span = Span(),
         smooth: RadialFunctions | None = None,
     ) -> None:
         bins = theory_points(points, window)

@@ -95,7 +95,7 @@ class Power(Observable):
         return mock.binned(power, points.ell, points.edges, 0.003)
 
     def exact(
-        self, spectrum: Spectrum, galaxies: Galaxies, points: Points, window: Window | None
+        self, spectrum: Spectrum, galaxies: Galaxies, points: Points, window: Window | None = None
     ) -> Array:
         """A window's multipoles are applied by direct quadrature in s."""
         if not isinstance(window, WindowMultipoles):
@@ -130,7 +130,7 @@ class SpectrumMultipoles(Multipoles):
     """The multipoles at `points` of each of `spectra`, as seen through a `window`."""
 
     def __init__(
-        self, spectra: LinearSpectra, points: Points, window: Window | None, span: Span
+        self, spectra: LinearSpectra, points: Points, window: Window | None = None, span: Span = Span()
     ) -> None:
         k, ells, matrix = _projection(points, window)
         if span.is_isotropic:
