@@ -15,10 +15,14 @@ Batched = float | Array
 Columns = dict[str, NDArray[Any]]
 
 # Enough points to hide Python's overhead, and few enough to stay in the processor's cache.
-BATCH = 64
+BATCH = 96
+_WORKSPACE_BYTES = 2**24  # more than the temporary arrays of one batch
 
 
 def batches(rows: Indices, size: int = BATCH) -> list[Indices]:
+    # Linux's allocator keeps freed memory only up to twice the largest block that it has freed.
+    # Without this one, every batch would fetch its pages anew, which takes a quarter of its time.
+    np.empty(_WORKSPACE_BYTES, np.uint8)
     return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
@@ -28,6 +32,6 @@ def rows_of(columns: Mapping[str, Array], rows: slice | Flags | Indices) -> Colu
 
 def joined(pieces: Iterable[Columns]) -> Columns:
     """The points of each piece, one after another."""
-    found = [piece for piece in pieces if piece]
-    names = found[0] if found else ()
-    return {name: np.concatenate([piece[name] for piece in found]) for name in names}
+    filled = [piece for piece in pieces if piece]
+    names = filled[0] if filled else ()
+    return {name: np.concatenate([piece[name] for piece in filled]) for name in names}

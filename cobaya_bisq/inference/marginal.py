@@ -2,16 +2,13 @@
 
 import hashlib
 from collections.abc import Mapping
-from functools import cache, partial
 
 import numpy as np
-from scipy.linalg.blas import dsyrk, dtrsv
+from scipy.linalg.blas import dtrsv
 from scipy.linalg.lapack import dpotrf
 from scipy.special import ndtri
 
 from cobaya_bisq.arrays import Array
-
-_identity = cache(partial(np.eye, order="F"))
 
 
 class Conditional:
@@ -23,16 +20,14 @@ class Conditional:
 
     def __init__(self, design: Array) -> None:
         self._shape, size = design.shape[:-1], design.shape[-2]
-        # NumPy has no triangular solve, and a loop over LAPACK is as fast as its batched Cholesky.
-        self._uppers = []
-        pivots = np.empty(self._shape)
-        for matrix, own in zip(
-            design.reshape(-1, *design.shape[-2:]), pivots.reshape(-1, size), strict=True
-        ):
-            normal = dsyrk(1.0, matrix.T, beta=1.0, c=_identity(size), trans=1)
-            upper, failed = dpotrf(normal, clean=0, overwrite_a=1)
-            own[:] = np.nan if failed else upper.diagonal()
-            self._uppers.append(upper)
+        normal = np.matmul(design, design.mT, order="C")
+        pivots = normal.reshape(*self._shape[:-1], -1)[..., :: size + 1]  # a view of the diagonal
+        pivots += 1
+        # NumPy has no triangular solve, and LAPACK in place is faster than its batched Cholesky.
+        self._factors = list(normal.reshape(-1, size, size).mT)
+        for factor in self._factors:
+            if dpotrf(factor, 1, 0, 1)[1]:  # lower and in place; keywords would slow the loop
+                factor.fill(np.nan)
         self._last = pivots[..., -1][()]
         # The 1 that the identity adds to the last pivot keeps a perfect fit positive definite.
         self.log_evidence = 0.5 * (1 - self._last**2) - np.log(pivots[..., :-1]).sum(axis=-1)
@@ -41,8 +36,8 @@ class Conditional:
         """`[*z, 1]`, for unit normal `noise` of shape (..., n_modes). No noise gives the mean."""
         state = np.empty(self._shape)
         state[..., :-1], state[..., -1] = noise, self._last
-        for upper, row in zip(self._uppers, state.reshape(len(self._uppers), -1), strict=True):
-            row[:] = dtrsv(upper, row)
+        for factor, row in zip(self._factors, state.reshape(len(self._factors), -1), strict=True):
+            dtrsv(factor, row, 1, 0, 1, 1, 0, 1)  # row = factor⁻ᵀ row
         return state
 
 

@@ -92,8 +92,8 @@ class PowerMultipoles:
         self._first = low - 2
         self._table = transforms(np.exp(_LOG_STEP * np.arange(low - 2, high + 4)))
 
-    def __call__(self, distortion: Distortion) -> Array:
-        """Of shape (..., n_functions, n_k · n_ells), by wavenumber and then multipole."""
+    def __call__(self, distortion: Distortion, projection: Array | None = None) -> Array:
+        """(..., n_functions, n_k · n_ells), by k and then multipole, times any `projection`."""
         # The last two axes run over μ and k.
         d = Distortion(
             *(x if type(x) is float else np.asarray(x)[..., None, None] for x in distortion)
@@ -113,15 +113,19 @@ class PowerMultipoles:
         *batch, n_mu, n_ells, n_nodes = by_node.shape
         kernel = factor.mT @ by_node.reshape(*batch, n_mu, -1)
         batch, (n_k, _, n_functions) = kernel.shape[:-2], self._table.shape
-        kernel = kernel.reshape(-1, n_k * n_ells, n_nodes).swapaxes(0, 1)
-        flat = kernel.reshape(n_k, -1, n_nodes) @ self._table[:, nodes]
-        poles = flat.reshape(n_k * n_ells, -1).T.reshape(*batch, n_functions, -1)
+        # From here the points run along the last axis, so that each product takes them all.
+        kernel = kernel.reshape(-1, n_k, n_ells, n_nodes).transpose(1, 2, 3, 0)
+        poles = self._table[:, None, nodes].mT @ kernel
         if self._smooth is not None:
             k2, mu2 = self._k2, self._mu2
             smooth = kaiser(d, self._smoothing, k2, mu2) * fingers_of_god(d, k2, mu2)
             by_ell = (smooth * (d.amplitude * self._smooth)).mT @ self._legendre[..., 0]
-            poles[..., -1, :] += by_ell.reshape(*by_ell.shape[:-2], -1)
-        return poles
+            by_ell = np.broadcast_to(by_ell, (*batch, n_k, n_ells))
+            poles[:, :, -1] += by_ell.reshape(-1, n_k, n_ells).transpose(1, 2, 0)
+        rows = poles.reshape(n_k * n_ells, -1).T
+        rows = rows if projection is None else rows.dot(projection)
+        by_point = rows.reshape(n_functions, -1, rows.shape[1]).swapaxes(0, 1)
+        return by_point.reshape(*batch, n_functions, -1)
 
     def _interpolation(self, nu2: Array) -> tuple[slice, Array]:
         """The nodes ν_j that the batch needs, and the weights (..., n_mu, j) of cubics in ln ν."""
@@ -144,4 +148,4 @@ class Multipoles:
 
     def __call__(self, distortion: Distortion) -> Array:
         """Of shape (..., n_functions, n_points)."""
-        return self.power(distortion) @ self.projection
+        return self.power(distortion, self.projection)
