@@ -146,10 +146,8 @@ class Likelihood:
 
     def images(self, data: WhitenedData, key: Statistic, params: Params) -> Array:
         """What each function of a shape adds through one statistic: (..., n_functions, n_data)."""
-        power = self.multipoles[key].power(self.tracers[key.sample].distortion(params))
-        # One product for the whole batch is faster than one for each point.
-        flat = power.reshape(-1, power.shape[-1]).dot(data.responses[key])
-        return flat.reshape(*power.shape[:-1], -1)
+        distortion = self.tracers[key.sample].distortion(params)
+        return self.multipoles[key].power(distortion, data.responses[key])
 
     def conditional(self, designs: Mapping[str, Array], params: Params) -> Conditional:
         first, *others = designs.values()
