@@ -7,6 +7,7 @@ from functools import cached_property, reduce
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy.linalg import orth
 
 from cobaya_bisq.arrays import Array, Batched
 from cobaya_bisq.errors import BisqError
@@ -46,11 +47,9 @@ class WhitenedData:
         data = cls(
             observation, scale * observation.whiten(observation.values), responses, inflation
         )
-        # Fine bins outnumber the wavenumbers, and no prediction leaves the span of those.
-        reachable = np.vstack([*responses.values()])
-        if len(reachable) < len(data.values):
-            return data.projected(np.linalg.qr(reachable.T)[0].T)
-        return data
+        # No prediction leaves the span of the wavenumbers, less that of the broadband.
+        reachable = orth(np.vstack([*responses.values()]).T).T
+        return data.projected(reachable) if len(reachable) < len(data.values) else data
 
     def projected(self, rows: Array) -> Self:
         """The data on orthonormal rows. The χ² of what lies outside them is kept."""
