@@ -220,8 +220,8 @@ class Posterior:
         log_prior = log_normal + self.priors.log_external(params, len(x))
         allowed = np.flatnonzero((log_prior > -np.inf) & self._is_in_reach(params, len(x)))
         points = points | {"log_density": log_prior}
-        # A batch of like dilations needs few of their tabulated transforms.
-        order = np.argsort(self._dilation(params, len(x))[allowed])
+        # A batch needs the tabulated transforms of all its dilations, so outliers go together.
+        order = np.argsort(self._remoteness(rows_of(params, allowed), len(allowed)))
         found = joined(
             function(rows_of(params, r), rows_of(points, r)) for r in batches(allowed[order])
         )
@@ -231,6 +231,14 @@ class Posterior:
         """That of the first tracer."""
         found = (tracer.dilation(params) for tracer in self.tracers.values())
         return np.zeros(count) + next(found, 0.0)
+
+    def _remoteness(self, params: Columns, count: int) -> Array:
+        """How far the farthest q∥ or q⊥ of each point lies from its mean over the points."""
+        remoteness = np.zeros(count)
+        for tracer in self.tracers.values():
+            for q in tracer.distortion(params).dilations:
+                remoteness = np.maximum(remoteness, np.abs(q - np.sum(q) / max(np.size(q), 1)))
+        return remoteness
 
     def _is_in_reach(self, params: Columns, count: int) -> Flags:
         outside = [each.is_out_of_reach(params) for each in self.likelihoods]
