@@ -10,31 +10,33 @@ The samples come from one fixed proposal, so they owe nothing to the draws that 
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import numpy as np
 from scipy.special import ndtri
-from scipy.stats import qmc
 
 from cobaya_bisq.arrays import Array, Columns, joined
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.inference.laplace import LaplaceApproximation, ridge_points
-from cobaya_bisq.inference.mixture import EXTRA_UNIFORMS, Mixture
+from cobaya_bisq.inference.mixture import EXTRA_UNIFORMS, Mixture, quasi_random
 from cobaya_bisq.inference.posterior import Posterior
 from cobaya_bisq.inference.weighted import Draws, effective_size
 
 MOST_PARAMETERS = 48
 
-# Shares of the draws.
-_STRAYS, _SCOUTS = 0.05, 0.13
-_SMALLEST_PEAK, _SMALLEST_COMPONENT = 0.08, 0.01
-
+_STRAYS, _SCOUTS, _SMALLEST_PEAK = 0.05, 0.13, 0.08  # shares of the draws
 _FAINTEST_PEAK = 12.0  # in ln of the evidence, below the best peak's
+# The first draws must reach into tails that a peak's curvature does not show. A variance that is
+# wider by this over √dimension wastes a like share of them in any dimension.
+_WIDENING = 1.3
 _SCOUTS_LEVEL = 0.002  # of the posterior lies beyond each scout
-_MOST_COMPONENTS = 12
+_MOST_COMPONENTS, _REFITS = 12, 3
 _FIRST_ROUND = 512  # draws for every six parameters
-_FEWEST_DRAWS = 64
+_FEWEST_DRAWS, _FASTEST_GROWTH = 64, 4  # a batch's least size, and its most over the draws so far
 _FITTED_POINTS = 10_000
+_ADAPTING = 0.6  # the share of the budget after which the proposal stays as it is
+# A proposal is kept if it takes this many draws for each effective sample, and one more for every
+# `_PATIENCE` draws spent: the longer refits have failed, the less another is likely to gain.
+_GOOD_COST, _PATIENCE = 1.7, 3000
 
 
 class ImportanceSampling:
@@ -43,88 +45,75 @@ class ImportanceSampling:
     def __init__(self, posterior: Posterior, rng: np.random.Generator) -> None:
         self._posterior, self._rng, self._dimension = posterior, rng, len(posterior.priors)
         require_few_parameters(posterior)
-        self._body = _about(posterior.peaks)
+        self._body = _mixture_at_peaks(posterior.peaks)
         self._proposal = self._body.beside(self._strays(), _STRAYS)
         self._rounds: list[tuple[Mixture, int]] = []
         self._pool: Columns = {}
         self.count = 0
 
-    def run(self, n_effective: float, budget: int) -> Draws:
-        """Draw until the diagnostics pass, or until `budget` draws are spent."""
-        size = _FIRST_ROUND * max(self._dimension // 6, 1)
+    def run(
+        self, n_effective: float, budget: int, report: Callable[[int], None] | None = None
+    ) -> Draws:
+        """Draw until the diagnostics pass, or until `budget` draws are spent.
+
+        `report` is called after each batch of draws, with their number.
+        """
+        size = _FIRST_ROUND * max(round(self._dimension / 6), 1)
         while True:
-            # Draws for each effective sample: the longer the fit has taken, the more will do.
-            acceptable = 1.7 + self.count / 3000 if self._rounds else 0
-            is_last = self.count + size > 0.6 * budget or not self._dimension
-            draws = self._attempt(size, n_effective, math.inf if is_last else acceptable, budget)
+            is_last = self.count + size > _ADAPTING * budget or not self._dimension
+            tolerated_cost = _GOOD_COST + self.count / _PATIENCE if self._rounds else 0
+            most_missing = math.inf if is_last else tolerated_cost * n_effective - size
+            seed, pieces, drawn, batch = int(self._rng.integers(2**63)), [], 0, size
+            # Draw from this proposal until there are enough, or a refit seems the shorter way.
+            while True:
+                batch = max(min(batch, budget - self.count), _FEWEST_DRAWS)
+                pieces.append(self._evaluated(seed, drawn, drawn + batch))
+                drawn, self.count = drawn + batch, self.count + batch
+                if report:
+                    report(batch)
+                draws = _weighed(joined(pieces), drawn)
+                missing = drawn * (n_effective / draws.n_effective - 1)
+                if not 0 < missing <= most_missing or self.count >= budget:
+                    break
+                batch = int(min(missing + _FEWEST_DRAWS / 2, _FASTEST_GROWTH * drawn))
             if is_last or draws.passes(n_effective) or self.count >= budget:
                 return draws
             self._learn(draws)
             size = max(size, self.count // 4)
 
-    def _attempt(self, size: int, n_effective: float, acceptable: float, budget: int) -> Draws:
-        """Draw from the present proposal until there are enough, or it proves too wasteful."""
-        draw, pieces, count = self._quasi_random(), [], 0
-        while True:
-            size = max(min(size, budget - self.count), _FEWEST_DRAWS)
-            pieces.append(draw(size))
-            count += size
-            draws = _weighed(joined(pieces), count)
-            cost = count / draws.n_effective
-            if draws.n_effective >= n_effective or cost > acceptable or self.count >= budget:
-                return draws
-            size = int(min(1.02 * cost * n_effective - count, 4 * count))
-
-    def _quasi_random(self) -> Callable[[int], Columns]:
-        """Gives the next points of a Sobol sequence, whose means err less than random ones'."""
-        own = self._dimension + EXTRA_UNIFORMS
-        sobol = qmc.Sobol(own + self._posterior.n_modes, seed=self._rng)
-        sobol.random(1)  # SciPy asks that the first batch be a power of two
-
-        def draw(count: int) -> Columns:
-            self.count += count
-            uniforms = sobol.random(count) + 2.0**-31  # the middle of each cell, so never 0
-            x = self._proposal.draw(uniforms[:, :own])
-            points = {"x": x, "noise": ndtri(uniforms[:, own:])}
-            return self._posterior.evaluate(
-                points | {"log_proposal": self._proposal.log_density(x)}
-            )
-
-        return draw
+    def _evaluated(self, seed: int, start: int, stop: int) -> Columns:
+        """The posterior at these of a sequence of draws from the proposal, with their noise."""
+        n_uniforms = self._dimension + EXTRA_UNIFORMS
+        uniforms = quasi_random(n_uniforms + self._posterior.n_modes, seed, start, stop)
+        x, noise = self._proposal.draw(uniforms[:, :n_uniforms]), ndtri(uniforms[:, n_uniforms:])
+        points = {"x": x, "noise": noise, "log_proposal": self._proposal.log_density(x)}
+        return self._posterior.evaluate(points)
 
     def _learn(self, draws: Draws) -> None:
         """Refit the proposal to all draws so far."""
         x, log_weights = self._pooled(draws)
         weights = _tempered(log_weights, 10 * self._dimension)
         scouts, strays = self._scouts(x, weights), self._strays()
-        x, weights = self._thinned(x, weights * _emphasis(x, weights))
+        weights = weights * _emphasis(x, weights)
+        # Fewer points for the fit: light ones are kept by chance, and then count for more.
+        light = weights.sum() / _FITTED_POINTS
+        kept = weights > light * self._rng.random(len(weights))
+        x, weights = x[kept], weights[kept].clip(light)
         body, log_strays = self._grown(x, weights), np.log(_STRAYS) + strays.log_density(x)
-        for _ in range(3):
+        for _ in range(_REFITS):
             body = body.refitted(x, weights, log_strays)
-            shares = body.shares.clip(_SMALLEST_COMPONENT)
-            body = replace(body, shares=shares / shares.sum())
-        self._body = body
-        self._proposal = body.beside(scouts, _SCOUTS).beside(strays, _STRAYS)
+        self._body, self._proposal = body, body.beside(scouts, _SCOUTS).beside(strays, _STRAYS)
 
     def _pooled(self, draws: Draws) -> tuple[Array, Array]:
         """All points and their log-weights, as if the sum of all proposals had drawn them."""
-        pool, x = self._pool, draws.columns["x"]
+        pool, new = self._pool, {name: draws.columns[name] for name in ("x", "log_density")}
         if pool:
             latest = np.log(draws.n_drawn) + self._proposal.log_density(pool["x"])
             pool["log_proposal"] = np.logaddexp(pool["log_proposal"], latest)
-        log_proposal = np.log(draws.n_drawn) + draws.columns["log_proposal"]
-        for proposal, count in self._rounds:
-            log_proposal = np.logaddexp(log_proposal, np.log(count) + proposal.log_density(x))
-        new = {"x": x, "log_density": draws.columns["log_density"], "log_proposal": log_proposal}
-        self._pool = pool = joined([pool, new])
         self._rounds.append((self._proposal, draws.n_drawn))
+        terms = [np.log(count) + proposal.log_density(new["x"]) for proposal, count in self._rounds]
+        self._pool = pool = joined([pool, new | {"log_proposal": np.logaddexp.reduce(terms)}])
         return pool["x"], pool["log_density"] - pool["log_proposal"]
-
-    def _thinned(self, x: Array, weights: Array) -> tuple[Array, Array]:
-        """Fewer points for the fit: light ones are kept by chance, and then count for more."""
-        light = weights.sum() / _FITTED_POINTS
-        kept = weights > light * self._rng.random(len(weights))
-        return x[kept], weights[kept].clip(light)
 
     def _grown(self, x: Array, weights: Array) -> Mixture:
         """The body, with new components at heavy points if there are enough draws to fit them."""
@@ -166,13 +155,14 @@ def require_few_parameters(posterior: Posterior) -> None:
         )
 
 
-def _about(peaks: Sequence[LaplaceApproximation]) -> Mixture:
+def _mixture_at_peaks(peaks: Sequence[LaplaceApproximation]) -> Mixture:
     log_shares = np.array([peak.log_evidence for peak in peaks])
     log_shares -= log_shares.max()
     kept = log_shares > -_FAINTEST_PEAK
     shares = np.exp(log_shares[kept]).clip(_SMALLEST_PEAK)
     centres, scales = np.array([p.x for p in peaks]), np.array([p.covariance for p in peaks])
-    return Mixture(shares / shares.sum(), centres[kept], scales[kept])
+    widening = 1 + _WIDENING / math.sqrt(centres.shape[1] or 1)
+    return Mixture(shares / shares.sum(), centres[kept], widening * scales[kept])
 
 
 def _weighed(columns: Columns, count: int) -> Draws:

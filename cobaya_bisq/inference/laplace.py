@@ -11,8 +11,7 @@ from cobaya_bisq.errors import BisqError
 # Takes "x", and gives the "log_density" and "residuals" of the points that the priors allow.
 Expansion = Callable[[Columns], Columns]
 
-_SCAN = 256
-_LARGEST_SCAN = 2**17
+_SCANS = (2**8, 2**11, 2**14, 2**17)  # draws from the prior, until the ties allow enough of them
 _STRETCHES = 8  # each is far narrower than the acoustic peak
 _STEP = 1e-3
 _STEP_LENGTHS = np.array([1.0, 0.4, 0.1, 0.01])
@@ -35,32 +34,31 @@ class LaplaceApproximation(NamedTuple):
 
 def scan(expand: Expansion, dilation: Callable[[Array], Array], dimension: int) -> Array:
     """The best draw from the prior in each stretch of the `dilation`, along which peaks repeat."""
-    rng, count = np.random.default_rng(0), _SCAN
-    while True:
-        found = expand({"x": rng.standard_normal((count if dimension else 1, dimension))})
-        if len(found.get("x", ())) >= _STRETCHES or count >= _LARGEST_SCAN or not dimension:
+    rng = np.random.default_rng(0)
+    for count in _SCANS:
+        allowed = expand({"x": rng.standard_normal((count if dimension else 1, dimension))})
+        if len(allowed.get("x", ())) >= _STRETCHES or not dimension:
             break
-        count *= 8
-    if not found:
+    if not allowed:
         raise BisqError(
             f"The external priors and ties allow none of {count:,} draws from the parameters' own "
             "priors. Narrow those to the region that you mean."
         )
-    order = np.argsort(dilation(found["x"]), kind="stable")
+    order = np.argsort(dilation(allowed["x"]), kind="stable")
     stretches = np.array_split(order, min(_STRETCHES, len(order)))
-    return found["x"][[rows[found["log_density"][rows].argmax()] for rows in stretches]]
+    return allowed["x"][[rows[allowed["log_density"][rows].argmax()] for rows in stretches]]
 
 
 def climb(expand: Expansion, starts: Array) -> list[LaplaceApproximation]:
     """Gauss-Newton steps from all starts at once. It gives the distinct peaks, highest first."""
-    x = starts[np.isfinite(_at(expand, starts)[0])]
+    x = starts[np.isfinite(_expanded(expand, starts)[0])]
     arrived, gain = [], _GAIN * max(x.shape[1] / 10, 1)
     for remaining in reversed(range(_MOST_STEPS)):
         height, gradient, curvature = _derivatives(expand, x)
         step = np.linalg.solve(curvature, gradient[..., None])[..., 0]
         step /= (np.abs(step).max(axis=1, keepdims=True, initial=0) / _LONGEST_STEP).clip(1)
         trials = x[:, None] + _STEP_LENGTHS[:, None] * step[:, None]
-        heights = _at(expand, trials)[0]
+        heights = _expanded(expand, trials)[0]
         climbs = (heights.max(axis=1) > height + gain) & (remaining > 0)
         arrived += [
             LaplaceApproximation(x[row], np.linalg.inv(curvature[row]), float(height[row]))
@@ -80,13 +78,13 @@ def climb(expand: Expansion, starts: Array) -> list[LaplaceApproximation]:
 def ridge_points(expand: Expansion, x: Array, axes: Indices) -> tuple[Array, Array]:
     """Each point moved uphill with one of `axes` held, and the covariance there."""
     # A few points at a time, since each takes the residuals at two more for every parameter.
-    found = [_derivatives(expand, x[own]) for own in batches(np.arange(len(x)), 18)]
-    _, gradient, curvature = map(np.concatenate, zip(*found, strict=True))
+    pieces = [_derivatives(expand, x[rows]) for rows in batches(np.arange(len(x)), 18)]
+    _, gradient, curvature = map(np.concatenate, zip(*pieces, strict=True))
     covariance, rows = np.linalg.inv(curvature), np.arange(len(x))
     step, along = (covariance @ gradient[..., None])[..., 0], covariance[rows, axes]
     step -= along * (step[rows, axes] / along[rows, axes])[:, None]
     trials = x[:, None] + _STEP_LENGTHS[:, None] * step[:, None]
-    return trials[rows, _at(expand, trials)[0].argmax(axis=1)], covariance
+    return trials[rows, _expanded(expand, trials)[0].argmax(axis=1)], covariance
 
 
 def _distinct(x: Array, curvatures: Array) -> list[int]:
@@ -102,7 +100,7 @@ def _derivatives(expand: Expansion, x: Array) -> tuple[Array, Array, Array]:
     """The log of the density, its gradient, and a curvature that is at least the prior's."""
     dimension = x.shape[1]
     steps = _STEP * np.vstack([np.zeros(dimension), np.eye(dimension), -np.eye(dimension)])
-    heights, residuals = _at(expand, x[:, None] + steps)
+    heights, residuals = _expanded(expand, x[:, None] + steps)
     # A step across the edge of an external prior counts as no step.
     allowed = np.isfinite(heights)
     heights = np.where(allowed, heights, heights[:, :1])
@@ -119,13 +117,13 @@ def _derivatives(expand: Expansion, x: Array) -> tuple[Array, Array, Array]:
     return heights[:, 0], (heights[:, up] - heights[:, down]) / span, curvature
 
 
-def _at(expand: Expansion, x: Array) -> tuple[Array, Array]:
+def _expanded(expand: Expansion, x: Array) -> tuple[Array, Array]:
     """The log of the density and the residuals at points (..., dimension). −∞ where forbidden."""
-    batch = x.shape[:-1]
-    count = int(np.prod(batch))
-    found = expand({"x": x.reshape(count, x.shape[-1]), "row": np.arange(count)})
-    heights = np.full(count, -np.inf)
-    residuals = np.zeros((count, found["residuals"].shape[1] if found else 0))
-    if found:
-        heights[found["row"]], residuals[found["row"]] = found["log_density"], found["residuals"]
-    return heights.reshape(batch), residuals.reshape(*batch, residuals.shape[1])
+    batch, count = x.shape[:-1], int(np.prod(x.shape[:-1]))
+    allowed = expand({"x": x.reshape(count, x.shape[-1]), "row": np.arange(count)})
+    size = allowed["residuals"].shape[1] if allowed else 0
+    heights, residuals = np.full(count, -np.inf), np.zeros((count, size))
+    if allowed:
+        rows = allowed["row"]
+        heights[rows], residuals[rows] = allowed["log_density"], allowed["residuals"]
+    return heights.reshape(batch), residuals.reshape(*batch, size)

@@ -1,26 +1,28 @@
-"""Mixtures of Student-t densities: drawing from one, and fitting one to weighted points."""
+"""Mixtures of Student-t densities: quasi-random draws from one, and its fit to weighted points."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 
 import numpy as np
 from scipy.special import gammaln, ndtri
 
-from cobaya_bisq.arrays import BATCH, Array, batches
+from cobaya_bisq.arrays import BATCH, Array, Indices, batches
 
 # Even, so that a χ² variable is a sum of exponentials. Fewer would waste draws in the tails.
 DEGREES = 10
 # The uniform numbers that one draw takes, beside one for each dimension.
 EXTRA_UNIFORMS = 1 + DEGREES // 2
+_SMALLEST_SHARE = 0.01  # that a fit leaves to a component
+_BITS = 30  # of each quasi-random number
+_PLACES = np.arange(_BITS)[::-1]
 
 
-@dataclass(frozen=True, eq=False)
 class Mixture:
     """K components: `shares` (K,) that sum to 1, `centres` (K, d) and `scales` (K, d, d)."""
 
-    shares: Array
-    centres: Array
-    scales: Array
+    def __init__(self, shares: Array, centres: Array, scales: Array) -> None:
+        self.shares, self.centres, self.scales = shares, centres, scales
+        self._factors = np.linalg.cholesky(scales)
+        self._whitening = np.linalg.inv(self._factors)
 
     @classmethod
     def of_equals(cls, centres: Array, scales: Array) -> "Mixture":
@@ -28,14 +30,6 @@ class Mixture:
 
     def __len__(self) -> int:
         return len(self.shares)
-
-    @cached_property
-    def _factors(self) -> Array:
-        return np.linalg.cholesky(self.scales)
-
-    @cached_property
-    def _whitening(self) -> Array:
-        return np.linalg.inv(self._factors).mT
 
     def beside(self, other: "Mixture", share: float) -> "Mixture":
         """These components and the other's, which together take `share` of the draws."""
@@ -49,9 +43,7 @@ class Mixture:
         """The centre and the scale of one component that spans them all."""
         centre = self.shares @ self.centres
         offsets = self.centres - centre
-        return centre, np.tensordot(
-            self.shares, self.scales + offsets[:, None] * offsets[..., None], 1
-        )
+        return centre, np.tensordot(self.shares, self.scales, 1) + offsets.T * self.shares @ offsets
 
     def draw(self, uniforms: Array) -> Array:
         """One point for each row of d + EXTRA_UNIFORMS numbers in (0, 1)."""
@@ -60,14 +52,13 @@ class Mixture:
         chi2 = -2 * np.log(uniforms[:, 1 + dimension :].prod(axis=1, keepdims=True))
         x = ndtri(uniforms[:, 1 : 1 + dimension]) * np.sqrt(DEGREES / chi2)
         for component, (centre, factor) in enumerate(zip(self.centres, self._factors, strict=True)):
-            own = chosen == component
-            x[own] = centre + x[own] @ factor.T
+            x[chosen == component] = centre + x[chosen == component] @ factor.T
         return x
 
     def squared_distances(self, x: Array) -> Array:
         """Of each point from each component, in that component's scale: (K, n)."""
-        white = x @ self._whitening - self.centres[:, None] @ self._whitening
-        return np.einsum("knd,knd->kn", white, white)
+        white = self._whitening @ (x.T.copy() - self.centres[..., None])
+        return np.einsum("kdn,kdn->kn", white, white)
 
     def log_components(self, squared_distances: Array) -> Array:
         """The log of each component's share times its density: (K, n)."""
@@ -94,9 +85,8 @@ class Mixture:
         dimension = x.shape[1]
         distances = self.squared_distances(x)
         components = self.log_components(distances)
-        highest = np.maximum(components.max(axis=0), log_others)
-        belonging = np.exp(components - highest)
-        belonging *= weights / (belonging.sum(axis=0) + np.exp(log_others - highest))
+        log_totals = np.logaddexp.reduce([*components, log_others])
+        belonging = weights * np.exp(components - log_totals)
         totals = belonging.sum(axis=1).clip(1e-150)
         belonging /= totals[:, None]
         pulls = belonging * (DEGREES + dimension) / (DEGREES + distances)
@@ -106,8 +96,47 @@ class Mixture:
 
         effective = belonging.sum(axis=1) / np.vecdot(belonging, belonging).clip(1e-150)
         trust = effective / (effective + dimension + 2)
+        shares = (totals / totals.sum()).clip(_SMALLEST_SHARE)
         return Mixture(
-            totals / totals.sum(),
+            shares / shares.sum(),
             self.centres + trust[:, None] * (centres - self.centres),
             self.scales + trust[:, None, None] * (scales - self.scales),
         )
+
+
+def quasi_random(dimension: int, seed: int, start: int, stop: int) -> Array:
+    """The points from `start` to `stop` of a scrambled sequence in (0, 1)^dimension.
+
+    It is Niederreiter's (1988), which is as even as Sobol's and spares importing `scipy.stats`.
+    """
+    rng, generators = np.random.default_rng(seed), _generators(dimension)
+    scramble = np.tril(rng.integers(2, size=generators.shape), -1) + np.eye(_BITS)
+    bits = (scramble @ generators[..., : (stop - 1).bit_length()]).astype(int) & 1
+    points = rng.integers(2**_BITS, size=(1, dimension))
+    for direction in (2**_PLACES @ bits).T:
+        points = np.vstack([points, points[: stop - len(points)] ^ direction])
+    return (points[start:] + 0.5) / 2**_BITS
+
+
+@cache
+def _generators(dimension: int) -> Indices:
+    """For each axis a matrix of bits, whose rows are the series of xᵘ/pⁿ for one irreducible p."""
+    rows: dict[int, list[int]] = {}
+    p = 1
+    while len(rows) < dimension:
+        p += 1
+        if all(_divmod(p, factor)[1] for factor in rows):
+            degree = p.bit_length() - 1
+            series, rows[p] = 1 << (_BITS + degree), []
+            while len(rows[p]) < _BITS:
+                series = _divmod(series, p)[0]
+                rows[p] += [series >> shift for shift in range(1, degree + 1)]
+    return np.array([row[:_BITS] for row in rows.values()])[..., None] >> _PLACES & 1
+
+
+def _divmod(dividend: int, divisor: int) -> tuple[int, int]:
+    """Quotient and remainder of polynomials modulo 2, whose coefficients are an integer's bits."""
+    quotient = 0
+    while (shift := dividend.bit_length() - divisor.bit_length()) >= 0:
+        quotient, dividend = quotient | 1 << shift, dividend ^ divisor << shift
+    return quotient, dividend

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from runs import POINT, make_fit, make_info, make_model, percentiles, posterior_of, sample
 from scipy import stats
-from scipy.special import logsumexp
+from scipy.special import logsumexp, ndtri
 
 from cobaya_bisq.inference.importance import ImportanceSampling
 from cobaya_bisq.inference.laplace import climb, scan
-from cobaya_bisq.inference.mixture import DEGREES, EXTRA_UNIFORMS, Mixture
+from cobaya_bisq.inference.mixture import DEGREES, EXTRA_UNIFORMS, Mixture, quasi_random
 from cobaya_bisq.inference.priors import Distribution
 from cobaya_bisq.inference.weighted import pareto_shape
 from cobaya_bisq.mocks.survey import Survey, make_mock
@@ -97,6 +97,30 @@ def test_a_mixture_is_student_t_and_draws_what_its_density_says():
     density = 0.3 * parts[0].pdf(x) + 0.7 * parts[1].pdf(x)
     np.testing.assert_allclose(mixture.log_density(x), np.log(density))
     assert np.mean(parts[0].pdf(x) / density) == pytest.approx(1, abs=0.02)
+
+
+def test_quasi_random_points_are_as_even_as_scipys_sobol_points():
+    def errors(uniforms):
+        """Of the normals' correlations, and of the mean of an exponential of the first twelve."""
+        normals = ndtri(uniforms)
+        correlations = np.corrcoef(normals.T)[np.triu_indices(50, 1)]
+        return correlations.std(), np.exp(0.2 * normals[:, :12].sum(axis=1)).mean() - np.exp(0.24)
+
+    ours = [errors(quasi_random(50, seed, 0, 4096)) for seed in range(30)]
+    sobol = [errors(stats.qmc.Sobol(50, seed=seed).random(4096) + 2.0**-31) for seed in range(30)]
+    assert np.all(np.linalg.norm(ours, axis=0) < 1.5 * np.linalg.norm(sobol, axis=0))
+
+
+def test_a_quasi_random_sequence_goes_on_where_it_stopped():
+    pieces = [quasi_random(9, 3, start, stop) for start, stop in [(0, 100), (100, 256), (256, 257)]]
+    np.testing.assert_array_equal(np.vstack(pieces), quasi_random(9, 3, 0, 1000)[:257])
+
+
+def test_every_draw_is_reported():
+    sampling, sizes = ImportanceSampling(TOYS["a funnel"], np.random.default_rng(0)), []
+    draws = sampling.run(1000, 200_000, sizes.append)
+    assert len(sizes) > 2
+    assert sum(sizes) == sampling.count > draws.n_drawn
 
 
 @pytest.mark.parametrize("shape", [0.2, 0.5, 1.0])
