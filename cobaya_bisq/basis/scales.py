@@ -48,7 +48,6 @@ class ScaleFinder:
         self._first = max(int(np.searchsorted(grid, rise[0])), 1)
         self._last = min(int(np.searchsorted(grid, rise[1])), size - 1)
         self._beyond = np.arange(size) > np.arange(size)[:, None]
-        self._before = self._beyond.T.copy()
 
     def __call__(self, weights: Array) -> Scales:
         """The scales of Σ w_i f_i, for `weights` of shape (..., n_functions)."""
@@ -61,7 +60,7 @@ class ScaleFinder:
 
         # Grid points: the steepest rise, and the one to the left of each change of sign.
         steepest = self._first + curves[..., self._first : self._last].argmax(-1)
-        dip = size - 1 - (falls & self._before[steepest])[..., ::-1].argmax(-1)
+        dip = size - 1 - (falls & ~self._beyond[steepest])[..., ::-1].argmax(-1)
         peak = (falls & self._beyond[steepest]).argmax(-1) - 1
         zero = (is_negative & self._beyond[peak]).argmax(-1) - 1
         flat = curves.ravel()
@@ -78,10 +77,10 @@ class ScaleFinder:
         has_feature = (dip < steepest) & (steepest <= peak) & (top > 0)
         has_feature &= (before < top) & (top >= after)
         has_zero = (zero >= peak) & (flat[value + zero] > 0)
-        found, zero_found = _ONE_OR_NAN[1 * has_feature], _ONE_OR_NAN[1 * has_zero]
-        r_dip, r_peak = found * root(slope, dip), found * root(slope, peak)
-        r_zero = found * zero_found * root(value, zero)
-        return Scales((r_dip + r_peak) / 2, r_peak, r_dip, found * inflection, r_zero)
+        exists = _ONE_OR_NAN[1 * has_feature]
+        r_dip, r_peak = exists * root(slope, dip), exists * root(slope, peak)
+        r_zero = _ONE_OR_NAN[1 * (has_feature & has_zero)] * root(value, zero)
+        return Scales((r_dip + r_peak) / 2, r_peak, r_dip, exists * inflection, r_zero)
 
 
 def find_scales(r: ArrayLike, xi: ArrayLike) -> Scales:

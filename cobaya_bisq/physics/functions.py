@@ -40,7 +40,7 @@ class LinearSpectra:
     @cached_property
     def radial(self) -> RadialFunctions:
         tabulated = [tabulated_xi(spectrum) for spectrum in self._whole]
-        r, masses = tabulated[0].r, np.hstack([each.masses for each in tabulated]) @ self._shares
+        r, masses = tabulated[0].r, np.hstack([xi.masses for xi in tabulated]) @ self._shares
         if self._departures is None:
             return RadialFunctions(r, masses)
         return RadialFunctions(np.r_[self._departures.r, r], np.r_[self._departures.masses, masses])

@@ -25,6 +25,7 @@ _TRACERS = {
     "quasars": (1.2, 0.8, np.inf),
 }
 _REDSHIFTS = (0.1, 0.3, 0.5, 0.7, 0.9, 1.1, 1.5)  # where the sample's own is not given
+_HALO_B2 = (0.008, 0.929, -2.143, 0.412)  # a cubic in b1 (Lazeyras et al. 2016, arXiv:1511.01096)
 _B1_SCATTER = 0.2  # relative
 _B2_SCATTER = 1.0  # of galaxies about the relation for haloes
 _TIDAL_SCATTER = 0.3
@@ -102,7 +103,7 @@ class ModeCoupling:
 
 
 def _over_tracers(
-    shifts: Callable[[float, float, float, float], ArrayLike],
+    shifts: Callable[..., ArrayLike],
     omega_m: float,
     z: float | None,
     bias: float | None,
@@ -113,19 +114,13 @@ def _over_tracers(
         factor, f = growth(omega_m, redshift)
         usual = [b / factor for b, low, high in _TRACERS.values() if low <= redshift <= high]
         for b1 in [bias] if bias else usual:
-            steps = np.diag([_B1_SCATTER * b1, _B2_SCATTER, _TIDAL_SCATTER])
-            central, *varied = (
-                factor**2 * np.atleast_1d(shifts(*_near_haloes(b1 + db1, db2, dtidal), f))
-                for db1, db2, dtidal in [np.zeros(3), *steps]
-            )
-            centres.append(central)
-            offsets = np.array(varied) - central
-            scatters.append(offsets.T @ offsets)
+            # The tracer itself, and then with each of its biases moved by its scatter.
+            db1, db2, dtidal = np.eye(4)[1:] * [[_B1_SCATTER * b1], [_B2_SCATTER], [_TIDAL_SCATTER]]
+            b2 = np.polyval(_HALO_B2, b1 + db1) + db2
+            tidal = -2 / 7 * (b1 + db1 - 1) + dtidal  # about no Lagrangian tidal bias
+            biases = np.c_[b1 + db1, b2, tidal]
+            moved = factor**2 * np.vstack([shifts(*row, f) for row in biases])
+            centres.append(moved[0])
+            scatters.append((moved[1:] - moved[0]).T @ (moved[1:] - moved[0]))
     between = np.cov(np.transpose(centres), bias=True)
     return np.mean(centres, axis=0), between + np.mean(scatters, axis=0)
-
-
-def _near_haloes(b1: float, db2: float, dtidal: float) -> tuple[float, float, float]:
-    """About b2 of Lazeyras et al. 2016 (arXiv:1511.01096), and no Lagrangian tidal bias."""
-    b2 = float(np.polyval([0.008, 0.929, -2.143, 0.412], b1))
-    return b1, b2 + db2, -2 / 7 * (b1 - 1) + dtidal

@@ -94,14 +94,9 @@ def reference_spectrum(basis: Basis) -> Spectrum:
 def true_scales(spectrum: Spectrum) -> Scales:
     """The scales of a spectrum, sought where its own sound horizon puts them."""
     r, stretch = np.arange(40, 200, 0.25), spectrum.r_drag / fiducial_spectrum().r_drag
-    finder = ScaleFinder(r, spectrum.xi(stretch * r)[None], _usual_rise())
+    usual_rise = find_scales(r, fiducial_spectrum().xi(r)).neighbourhood
+    finder = ScaleFinder(r, spectrum.xi(stretch * r)[None], usual_rise)
     return Scales(*(stretch * scale for scale in finder(np.ones(1))))
-
-
-@cache
-def _usual_rise() -> tuple[float, float]:
-    r = np.arange(40, 200, 0.25)
-    return find_scales(r, fiducial_spectrum().xi(r)).neighbourhood
 
 
 @lru_cache(maxsize=8)

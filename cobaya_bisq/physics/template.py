@@ -88,7 +88,7 @@ def _read(path: Path, r_drag: float | None) -> tuple[Array, Array, float]:
             f"{path} must hold one finite value at each of several positive k or r. Remove rows "
             "that are empty or repeated, and give no logarithms."
         )
-    stated = {float(found) for found in _STATED.findall(table.comments)}
+    stated = {float(number) for number in _STATED.findall(table.comments)}
     if not (r_drag or (len(stated) == 1 and min(stated))):
         raise BisqError(
             f"{path} needs its sound horizon, in the table's own unit of length. Give "

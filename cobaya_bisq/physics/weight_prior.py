@@ -69,6 +69,8 @@ class WeightPrior:
     def _span(self, factor: Array, mean: Array, n_smooth: int) -> None:
         basis, self.n_modes = self.basis, factor.shape[1]
         self.is_feature = np.append(np.arange(self.n_modes) >= n_smooth, False)
+        # Flat weights have no mean, and nothing that could set the height of one.
+        self._in_mean = np.eye(self.n_modes + 1)[-1] * (not self.is_flat)
         self.directions: Array = np.c_[factor, mean].T
         self.functions = self._basis_functions.combined(self.directions.T)
         rise = basis.scales(mean).neighbourhood if self.is_feature.any() else BAO_RANGE
@@ -77,12 +79,13 @@ class WeightPrior:
     @cached_property
     def spectra(self) -> LinearSpectra:
         """The same functions, with the reference's own spectrum wherever the basis ends."""
-        return self._about_reference(None)
+        return LinearSpectra([self._reference], self._in_mean[None], self._departures)
 
     @cached_property
     def split_spectra(self) -> LinearSpectra:
-        """Those, with the reference's smooth part set apart."""
-        return self._about_reference(without_wiggles(self._reference))
+        """The same as `spectra`, with the reference's smooth part set apart."""
+        smooth, shares = without_wiggles(self._reference), np.outer([1, -1], self._in_mean)
+        return LinearSpectra([self._reference, smooth], shares, self._departures, smooth)
 
     @cached_property
     def beyond_basis(self) -> LinearSpectra:
@@ -96,21 +99,9 @@ class WeightPrior:
         return fiducial_spectrum() if self.is_flat else reference_spectrum(self.basis)
 
     @cached_property
-    def _in_mean(self) -> Array:
-        # Flat weights have no mean, and nothing that could set the height of one.
-        return np.eye(self.n_modes + 1)[-1] * (not self.is_flat)
-
-    @cached_property
     def _departures(self) -> RadialFunctions:
         inside = np.outer(self.basis.fit_extended(self._reference.xi), self._in_mean)
         return self._basis_functions.combined(self.directions.T - inside)
-
-    def _about_reference(self, smooth: Spectrum | None) -> LinearSpectra:
-        in_mean, departures = self._in_mean, self._departures
-        if smooth is None:
-            return LinearSpectra([self._reference], in_mean[None], departures)
-        shares = np.array([in_mean, -in_mean])
-        return LinearSpectra([self._reference, smooth], shares, departures, smooth)
 
     def _resolved(self, factor: Array, mean: Array, negligible: float) -> Array:
         """The prior's directions, widest first, less those finer than the basis is accurate.
