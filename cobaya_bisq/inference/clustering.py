@@ -7,6 +7,7 @@ from functools import cached_property, reduce
 from typing import Any, Self
 
 import numpy as np
+from scipy.linalg import orth
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
@@ -54,11 +55,9 @@ class WhitenedData:
         data = cls(
             observation, scale * observation.whiten(observation.values), responses, inflation
         )
-        # Fine bins outnumber the wavenumbers, and no prediction leaves the span of those.
-        reachable = np.vstack([*responses.values()])
-        if len(reachable) < len(data.values):
-            return data.projected(np.linalg.qr(reachable.T)[0].T)
-        return data
+        # No prediction leaves the span of the wavenumbers, less that of the broadband.
+        reachable = orth(np.vstack([*responses.values()]).T).T
+        return data.projected(reachable) if len(reachable) < len(data.values) else data
 
     def projected(self, rows: Array) -> Self:
         """The data on orthonormal rows. The χ² of what lies outside them is kept."""
@@ -164,10 +163,8 @@ class Clustering(Term):
 
     def images(self, data: WhitenedData, key: Statistic, params: Params) -> Array:
         """What each function of a shape adds through one statistic: (..., n_functions, n_data)."""
-        power = self.multipoles[key].power(self.tracers[key.sample].distortion(params))
-        # One product for the whole batch is faster than one for each point.
-        flat = power.reshape(-1, power.shape[-1]).dot(data.responses[key])
-        return flat.reshape(*power.shape[:-1], -1)
+        distortion = self.tracers[key.sample].distortion(params)
+        return self.multipoles[key].power(distortion, data.responses[key])
 
     def conditional(self, designs: Mapping[str, Array], params: Params) -> Conditional:
         first, *others = designs.values()

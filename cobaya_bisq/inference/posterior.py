@@ -157,7 +157,8 @@ class Posterior:
         """The peaks of the density, highest first."""
 
         def dilation(x: Array) -> Array:
-            return self._dilation(self.priors.at(x), len(x))
+            of_tracers = (tracer.dilation(self.priors.at(x)) for tracer in self.tracers.values())
+            return np.zeros(len(x)) + next(of_tracers, 0.0)
 
         starts = self.starts
         if starts is None and len(self.tracers) > 1:
@@ -217,8 +218,8 @@ class Posterior:
         log_prior = log_normal + self.priors.log_external(params, len(x))
         allowed = np.flatnonzero((log_prior > -np.inf) & self.is_in_reach(params, len(x)))
         points = points | {"log_density": log_prior}
-        # A batch of like dilations needs few of their tabulated transforms.
-        order = np.argsort(self._dilation(params, len(x))[allowed])
+        # A batch needs the tabulated transforms of all its dilations, so outliers go together.
+        order = np.argsort(self._remoteness(rows_of(params, allowed), len(allowed)))
         columns = joined(
             function(rows_of(params, r), rows_of(points, r)) for r in batches(allowed[order])
         )
@@ -231,9 +232,13 @@ class Posterior:
         outside = [term.is_out_of_reach(params) for term in self.terms]
         return ~reduce(np.logical_or, outside, np.zeros(count, bool))
 
-    def _dilation(self, params: Columns, count: int) -> Array:
-        """That of the first tracer."""
-        return np.zeros(count) + next((t.dilation(params) for t in self.tracers.values()), 0.0)
+    def _remoteness(self, params: Columns, count: int) -> Array:
+        """How far the farthest q∥ or q⊥ of each point lies from its mean over the points."""
+        remoteness = np.zeros(count)
+        for tracer in self.tracers.values():
+            for q in tracer.distortion(params).dilations:
+                remoteness = np.maximum(remoteness, np.abs(q - np.sum(q) / max(np.size(q), 1)))
+        return remoteness
 
     def _evaluate(self, params: Columns, points: Columns) -> Columns:
         ends = np.cumsum([term.n_modes for term in self.terms], dtype=int)

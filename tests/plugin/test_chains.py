@@ -140,7 +140,7 @@ def test_a_changed_file_is_refused(folder, monkeypatch, name):
         {"params": {"betta": 0.4}},
         {"params": {"r_d": {"prior": [40, 110]}}},
         {"params": {"alpha_iso": {"prior": [0.9, 1.1]}}},
-        {"prior": {"late": "lambda r_lp: 0"}},
+        {"prior": {"late": "lambda r_pl: 0"}},
     ],
 )
 def test_force_with_a_mistake_keeps_the_old_chain(folder, mistake):
@@ -299,14 +299,19 @@ def test_chains_of_the_first_release_report_and_export(in_tmp, name):
         assert ("DV_over_rs" if name == "monopole" else "DM_over_rs") in exported
 
 
-def test_sampled_modes_of_the_first_release_are_not_resumed_under_a_new_meaning(in_tmp):
-    shutil.copytree(REPOSITORY / "tests" / "stored" / "0.1.0", in_tmp, dirs_exist_ok=True)
+def test_only_chains_of_the_last_release_resume(in_tmp):
+    for release in ("0.1.0", "0.2.0"):
+        shutil.copytree(REPOSITORY / "tests" / "stored" / release, release)
     if cobaya.__version__.startswith("3.5"):
         pytest.skip("Cobaya 3.6 wrote these chains, and an older one does not know its options")
-    with pytest.raises(LoggedError, match="not compatible"):
-        run("sampled.updated.yaml", resume=True)
-    run("demo.updated.yaml", resume=True, override={"sampler": {"mcmc": {"max_samples": 200}}})
-    assert len(Chain("demo", burn_in=0).rows) == 200
+    for name in ("sampled", "demo"):
+        with pytest.raises(LoggedError, match="not compatible"):
+            run(f"0.1.0/{name}.updated.yaml", resume=True)
+    before = rows_of("0.2.0/demo.1.txt")
+    run("0.2.0/demo.updated.yaml", resume=True)
+    np.testing.assert_array_equal(rows_of("0.2.0/demo.1.txt"), before)
+    run("0.2.0/emulator.updated.yaml", resume=True, override={"sampler": {SAMPLER: {"n_effective": 900}}})
+    assert Chain("0.2.0/emulator").n_effective > 900
 
 
 def test_mcmc_draws_the_modes_of_features_from_their_posterior(in_tmp):

@@ -100,7 +100,7 @@ def test_nothing_is_shared_by_accident(mocks):
     unnamed = {name: block | {"prefix": None} for name, block in likelihoods(mocks).items()}
     with pytest.raises(LoggedError, match="Give each likelihood, and its own theory, a `prefix`"):
         build({THEORY: RECISO}, unnamed)
-    with pytest.raises(LoggedError, match="claimed by more than one"):
+    with pytest.raises(LoggedError, match="Give each likelihood, and its own theory, a `prefix`"):
         build({p: RECISO | {"class": THEORY} for p in mocks}, unnamed)
     with pytest.raises(LoggedError, match="No likelihood has data for the samples b"):
         build({THEORY: COUPLED}, {"a_xi": likelihoods(mocks)["a_xi"]})

@@ -214,7 +214,7 @@ def test_a_misspelt_or_missing_parameter_is_an_error():
         ({"params": {"beta": "lambda r_d: r_d", "r_d": "lambda beta: beta"}}, "Break the circle"),
         ({"params": {"r_lp": 93}}, "r_lp is derived"),
         ({"prior": {"none": "lambda r_d: -np.inf"}}, "allow none of"),
-        ({"prior": {"late": "lambda r_lp: 0"}}, "depends on r_lp"),
+        ({"prior": {"late": "lambda r_pl: 0"}}, "depends on r_pl"),
         ({"n_efective": 10}, "Did you mean `n_effective`"),
         ({"n_effective": 10**9}, "less than or equal to 1000000"),
         ({"reconstruction": None, "smoothing": None}, "need the theory's `reconstruction`"),

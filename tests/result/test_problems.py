@@ -9,7 +9,8 @@ from cobaya import get_model, run
 from cobaya.log import LoggedError
 from runs import LIKELIHOOD, RECISO, SAMPLER, THEORY, make_fit, make_info, percentiles
 
-from cobaya_bisq import BisqError, Chain, Measurement, fit
+from cobaya_bisq.spec import resolve
+from cobaya_bisq import Result, BisqError, Chain, Measurement, fit
 from cobaya_bisq.analysis.export import export
 from cobaya_bisq.cli import main
 from cobaya_bisq.mocks.survey import Survey, make_mock
@@ -204,7 +205,7 @@ def test_a_data_set_fills_in_what_it_knows(packages):
         with pytest.raises(BisqError, match=f"z038` has `{next(iter(wrong))}"):
             fit(info, **wrong)
     stored["theory"][THEORY]["z_eff"] = 0.61  # as a stored chain may have it
-    assert names_in(fit(stored)) == ["wrong_settings"]
+    assert names_in(Result.draw(resolve(stored))) == ["wrong_settings"]
 
 
 @pytest.mark.parametrize(
