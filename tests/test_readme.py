@@ -38,7 +38,8 @@ def test_the_worst_pulls():
     (spectrum,) = compute_spectra([unusual.IN_BANK["2% in k, ω = 75"]], workers=1)
     mock = unusual.mock_of(spectrum, 5)
     found = [
-        unusual.pulls(unusual.fitted(mock, n_effective=40_000, **own), mock)[0] for own in ({}, {"weight_prior": 0})
+        unusual.pulls(unusual.fitted(mock, n_effective=40_000, **own), mock)[0]
+        for own in ({}, {"weight_prior": 0})
     ]
     assert found == stated("worst pull is #σ, where a template has #σ")
 

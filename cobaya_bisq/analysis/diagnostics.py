@@ -91,10 +91,10 @@ def summarise(result: Result, checks: bool = True) -> list[CheckedSummary]:
     ]
 
 
-def prior_linear_point(posterior: Posterior, prefix: str, count: int = 4000) -> LinearPoint:
+def prior_linear_point(posterior: Posterior, prefix: str) -> LinearPoint:
     """The linear point of a tracer, before any data."""
-    tracer = posterior.tracers[prefix]
-    return LinearPoint.of(tracer, prior_draws(posterior.priors, tracer, count), np.ones(count))
+    draws = prior_draws(posterior.priors, tracer := posterior.tracers[prefix])
+    return LinearPoint.of(tracer, draws, np.ones(len(draws[tracer.name("r_lp")])))
 
 
 def sensitivity(

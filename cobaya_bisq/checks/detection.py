@@ -1,5 +1,6 @@
 """Whether the data hold an acoustic feature at all, against a spectrum with no wiggles."""
 
+import itertools
 from functools import cache
 from typing import NamedTuple
 
@@ -7,12 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import log_ndtr, ndtri_exp
 
-from cobaya_bisq.arrays import Array, Batched
+from cobaya_bisq.arrays import Array, Batched, batches
 from cobaya_bisq.inference.observation import binnings
 from cobaya_bisq.inference.posterior import Posterior, linked
 from cobaya_bisq.measurement import Statistic
 from cobaya_bisq.model.tracer import Tracer
-from cobaya_bisq.observables import OBSERVABLES, Span
+from cobaya_bisq.observables import OBSERVABLES, Span, remembered
 from cobaya_bisq.physics.functions import LinearSpectra
 from cobaya_bisq.physics.power import Multipoles
 from cobaya_bisq.physics.spectrum import fiducial_spectrum, without_wiggles
@@ -168,7 +169,10 @@ class Detector:
         return self._whitened(rows.reshape(-1, rows.shape[-1])).reshape(rows.shape)
 
     def _filters_at(self, q: Array, alpha_ap: Array) -> Array:
-        seen = np.sum([self._seen(prefix, q, alpha_ap) for prefix in self._typical], axis=0)
+        # A batch of like dilations needs few of the tabulated transforms.
+        order, seen = np.argsort(q), np.zeros((len(q), 2, self._null.shape[1]))
+        for rows, prefix in itertools.product(batches(order), self._typical):
+            seen[rows] += self._seen(prefix, q[rows], alpha_ap[rows])
         return self._as_filters(seen[:, 0] - seen[:, 1])
 
     def _as_filters(self, white: Array) -> Array:
@@ -215,7 +219,7 @@ def wiggle_templates(posterior: Posterior, tracer: Tracer) -> dict[Statistic, Mu
     span = span._replace(is_isotropic=not tracer.options.is_anisotropic)
     seen = binnings(posterior.observation_of(tracer.prefix).measurement, tracer.prefix)
     return {
-        key: observable.project(_with_and_without_wiggles(), points, window, span)
+        key: remembered(observable.project, _with_and_without_wiggles(), points, window, span)
         for key, (observable, points, window) in seen.items()
     }
 

@@ -95,7 +95,8 @@ def prior_share(tracer: Tracer, base: str, before: Columns, after: Columns) -> f
 
 def half_width(values: Array) -> float:
     """Half of the 68% interval."""
-    return float(np.ptp(np.quantile(values, [0.1587, 0.8413])) / 2)
+    low, high = np.sort(values)[[int(share * len(values)) for share in (0.1587, 0.8413)]]
+    return float(high - low) / 2
 
 
 def _stepped(values: Array) -> tuple[Array, Array]:

@@ -24,6 +24,7 @@ from cobaya_bisq.model.bao import shapes_of
 from cobaya_bisq.model.priors import Params, Priors
 from cobaya_bisq.model.shape import Shape
 from cobaya_bisq.model.tracer import Tracer
+from cobaya_bisq.observables import remembered
 from cobaya_bisq.physics.power import Multipoles
 
 _MOST_UNMODELLED = 0.5  # a length in the data's metric, which bounds any bias in σ
@@ -255,7 +256,7 @@ def _projected(
     typical = tracer.distortion(tracer.free_priors(priors).centre)
     undilated = typical._replace(q=1.0, alpha_ap=1.0, amplitude=1.0)
     for key, (observable, points, window) in binnings(measurement, prefix).items():
-        multipoles[key] = observable.multipoles(prior, points, window, span)
+        multipoles[key] = remembered(observable.multipoles, prior, points, window, span)
         if not prior.n_modes:
             continue
         still = span._replace(dilations=(1, 1), margin=1)

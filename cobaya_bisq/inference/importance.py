@@ -16,7 +16,7 @@ from scipy.special import ndtri
 
 from cobaya_bisq.arrays import Array, Columns, joined
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.inference.laplace import LaplaceApproximation, ridge_points
+from cobaya_bisq.inference.laplace import FAINT, LaplaceApproximation, ridge_points
 from cobaya_bisq.inference.mixture import EXTRA_UNIFORMS, Mixture, quasi_random
 from cobaya_bisq.inference.posterior import Posterior
 from cobaya_bisq.inference.weighted import Draws, effective_size
@@ -24,7 +24,6 @@ from cobaya_bisq.inference.weighted import Draws, effective_size
 MOST_PARAMETERS = 48
 
 _STRAYS, _SCOUTS, _SMALLEST_PEAK = 0.05, 0.13, 0.08  # shares of the draws
-_FAINTEST_PEAK = 12.0  # in ln of the evidence, below the best peak's
 # The first draws must reach into tails that a peak's curvature does not show. A variance that is
 # wider by this over √dimension wastes a like share of them in any dimension.
 _WIDENING = 1.3
@@ -158,7 +157,7 @@ def require_few_parameters(posterior: Posterior) -> None:
 def _mixture_at_peaks(peaks: Sequence[LaplaceApproximation]) -> Mixture:
     log_shares = np.array([peak.log_evidence for peak in peaks])
     log_shares -= log_shares.max()
-    kept = log_shares > -_FAINTEST_PEAK
+    kept = log_shares > -FAINT
     shares = np.exp(log_shares[kept]).clip(_SMALLEST_PEAK)
     centres, scales = np.array([p.x for p in peaks]), np.array([p.covariance for p in peaks])
     widening = 1 + _WIDENING / math.sqrt(centres.shape[1] or 1)

@@ -18,6 +18,7 @@ _STEP_LENGTHS = np.array([1.0, 0.4, 0.1, 0.01])
 _LONGEST_STEP = 1.5
 _GAIN = 0.005  # in the log of the density, for ten parameters; a climb that gains less has arrived
 _MOST_STEPS = 60
+FAINT = 12.0  # in the logarithm; a peak that lies so far below the best one holds no draws
 
 
 class LaplaceApproximation(NamedTuple):

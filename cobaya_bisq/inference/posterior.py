@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from cobaya_bisq.arrays import Array, Columns, Flags, batches, joined, rows_of
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.inference.clustering import Clustering, residuals
-from cobaya_bisq.inference.laplace import LaplaceApproximation, climb, scan
+from cobaya_bisq.inference.laplace import FAINT, LaplaceApproximation, climb, scan
 from cobaya_bisq.inference.observation import Observation, distances_in
 from cobaya_bisq.inference.term import Evaluation, Term
 from cobaya_bisq.model.bao import derived_parameters
@@ -50,8 +50,9 @@ class Posterior:
         """If its peaks are `near` the present ones, they are sought from those."""
         priors = self.priors.with_fixed(values)
         axes = [name in priors.sampled for name in self.priors.sampled]
-        starts = np.array([peak.x[axes] for peak in self.peaks]) if is_near else None
-        return Posterior(self.terms, priors, starts=starts)
+        peaks = self.peaks if is_near else []
+        starts = [peak.x[axes] for peak in peaks if peak.log_density > peaks[0].log_density - FAINT]
+        return Posterior(self.terms, priors, starts=np.array(starts) if is_near else None)
 
     @cached_property
     def clustering(self) -> list[Clustering]:

@@ -2,14 +2,15 @@
 
 import zlib
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from scipy.special import ndtri
 
 from cobaya_bisq.arrays import Array, Columns, Indices, rows_of
 from cobaya_bisq.inference.convergence import ImportanceConvergence
 from cobaya_bisq.inference.importance import MOST_PARAMETERS, ImportanceSampling
+from cobaya_bisq.inference.mixture import quasi_random
 from cobaya_bisq.inference.options import SamplerOptions
 from cobaya_bisq.inference.posterior import COEFFICIENTS, LOG_LIKELIHOOD, Posterior
 from cobaya_bisq.inference.weighted import HEAVIEST_TAIL, Draws, effective_size
@@ -20,6 +21,7 @@ from cobaya_bisq.parallel import one_thread, progress
 
 _NEGLIGIBLE = 1e-9  # of the total weight; a draw with less is not kept
 _RESAMPLING_LOSS = 1.15  # of effective samples, when parts are joined
+_PRIOR_DRAWS = 2048
 
 
 class Samples(NamedTuple):
@@ -92,16 +94,17 @@ def refit(part: Posterior, n_effective: int, max_draws: int | None = None) -> Sa
     return samples if samples.convergence.converged else None
 
 
-def prior_draws(priors: Priors, tracer: Tracer, count: int) -> Columns:
+def prior_draws(priors: Priors, tracer: Tracer) -> Columns:
     """A tracer's parameters, derived ones too, at draws of equal weight from the priors alone."""
-    rng, shape = np.random.default_rng(0), tracer.shape
-    params = priors.marginal([*tracer.inputs, *shape.inputs]).equal_draws(count, rng)
-    state = np.c_[rng.standard_normal((count, shape.n_free)), np.ones(count)]
+    shape, marginal = tracer.shape, priors.marginal([*tracer.inputs, *tracer.shape.inputs])
+    normals = ndtri(quasi_random(len(marginal) + shape.n_free, 0, 0, _PRIOR_DRAWS))
+    params = marginal.equally_weighted(normals[:, : len(marginal)])
+    state = np.c_[normals[:, len(marginal) :], np.ones(_PRIOR_DRAWS)]
     coefficients = {shape.prefix: shape.coefficients(params, state)}
     return params | derived_in_batches([tracer], params, coefficients)
 
 
-def mean_and_std(values: ArrayLike, weights: Array) -> tuple[Array, Array]:
+def mean_and_std(values: Any, weights: Array) -> tuple[Array, Array]:
     """Along the last axis."""
     mean = np.average(values, axis=-1, weights=weights)
     return mean, np.sqrt(np.average((values - mean[..., None]) ** 2, axis=-1, weights=weights))

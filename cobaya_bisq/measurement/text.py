@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from statistics import mode
@@ -251,7 +252,17 @@ def _parse(
     name: str, content: bytes, offset: int, start: int, dialect: _Dialect, width: int, most: int
 ) -> Table:
     """No more than `most` rows, from the byte `offset`, which begins the line `start`."""
-    import pandas as pd  # slower to import than a survey's usual files are to read
+    stream, is_spaced = io.BytesIO(content), dialect.separator == " "
+    stream.seek(offset)
+    # NumPy reads a block of numbers. Labels, gaps and faults take pandas, a third of a first fit.
+    count = content.count(b"\n", offset, -1) + 1
+    if width > 2 and count <= most:  # a narrower table may begin with its number of rows
+        with suppress(ValueError):
+            numbers = np.loadtxt(stream, delimiter=dialect.separator.strip(" ") or None, ndmin=2)
+            if numbers.shape == (count, width) and np.isfinite(numbers).all():
+                return Table(name, numbers, lines=start + np.arange(count))
+
+    import pandas as pd
 
     def ragged(line: int, count: Any, usual: int) -> BisqError:
         return BisqError(
@@ -259,7 +270,6 @@ def _parse(
             "file cut off or damaged? Repair the line, or start it with # if it is no data."
         )
 
-    stream, is_spaced = io.BytesIO(content), dialect.separator == " "
     stream.seek(offset)
     try:
         frame = pd.read_csv(

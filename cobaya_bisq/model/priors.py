@@ -180,11 +180,14 @@ class Priors:
             )
         return values
 
-    def equal_draws(self, count: int, rng: np.random.Generator) -> Columns:
-        params = self.at(rng.standard_normal((count, len(self))))
+    def equally_weighted(self, x: Array) -> Columns:
+        """Every parameter at as many draws from all priors, made from these unit normals."""
+        params, count = self.at(x), len(x)
         log_weights = self.log_external(params, count)
         if log_weights.any() and np.isfinite(log_weights.max()):
-            params = rows_of(params, rng.choice(count, count, p=softmax(log_weights)))
+            return rows_of(
+                params, np.random.default_rng(0).choice(count, count, p=softmax(log_weights))
+            )
         return params
 
     def log_external(self, values: Columns, count: int) -> Array:

@@ -1,7 +1,8 @@
 """What a kind of measurement has to say of itself."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -141,6 +142,12 @@ class Observable(ABC):
     ) -> Array:
         """Of a mock's Kaiser spectrum and shot noise, in a `volume` in (Mpc/h)³."""
         raise BisqError(f"There are no mocks of {self.symbol}. Give your own.")
+
+
+@lru_cache(maxsize=16)
+def remembered(project: Callable[..., Multipoles], *arguments: Hashable) -> Multipoles:
+    """A projection, which refits and mocks of the same bins then need not tabulate again."""
+    return project(*arguments)
 
 
 def theory_points(points: Points, window: Window | None) -> Points:

@@ -130,7 +130,11 @@ class SpectrumMultipoles(Multipoles):
     """The multipoles at `points` of each of `spectra`, as seen through a `window`."""
 
     def __init__(
-        self, spectra: LinearSpectra, points: Points, window: Window | None = None, span: Span = Span()
+        self,
+        spectra: LinearSpectra,
+        points: Points,
+        window: Window | None = None,
+        span: Span = Span(),
     ) -> None:
         k, ells, matrix = _projection(points, window)
         if span.is_isotropic:

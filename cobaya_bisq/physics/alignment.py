@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.ndimage import gaussian_filter1d
+import scipy
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.basis import Basis
@@ -64,5 +64,5 @@ class Alignment:
         r = self._basis.r[(self._basis.r >= _SEEN_RANGE[0]) & (self._basis.r <= _SEEN_RANGE[1])]
         exact = r**2 * self.aligned([curve], r)[0] / self.height(self.aligned([curve], self.r))
         error = r**2 * (weights[: self._basis.size] @ self._basis(r)) - exact
-        smeared = gaussian_filter1d(error, _LEAST_SMEARING / (r[1] - r[0]))
+        smeared = scipy.ndimage.gaussian_filter1d(error, _LEAST_SMEARING / (r[1] - r[0]))
         return float(np.abs(smeared).max() / np.abs(exact).max())

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.fft import fht
 from scipy.interpolate import CubicSpline
-from scipy.ndimage import gaussian_filter1d
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.basis import Basis
@@ -113,5 +112,9 @@ def without_wiggles(spectrum: Spectrum) -> Spectrum:
     log = np.log(2 * np.e + 1.8 * q)
     smooth = k ** cosmology["n_s"] * (log / (log + (14.2 + 731 / (1 + 62.5 * q)) * q**2)) ** 2
     width = _FILTER_WIDTH / np.log(k[1] / k[0])
-    ratio = gaussian_filter1d(spectrum.power / smooth, width, mode="nearest")
+    reach = round(4 * width)
+    kernel = np.exp(-0.5 * (np.arange(-reach, reach + 1) / width) ** 2)
+    ratio = np.convolve(
+        np.pad(spectrum.power / smooth, reach, "edge"), kernel / kernel.sum(), "valid"
+    )
     return replace(spectrum, computed_k=k, computed_power=smooth * ratio)

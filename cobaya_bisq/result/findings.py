@@ -44,7 +44,10 @@ class CosmologySummary:
         names = [] if policy.withholds(COSMOLOGY) else spec.cosmological
         constraints = {name: found for name in names if (found := result.constraint(name))}
         sampled = [name for name in constraints if name in spec.priors.sampled]
-        before = spec.priors.marginal(sampled).equal_draws(DRAWS, np.random.default_rng(0))
+        marginal = spec.priors.marginal(sampled)
+        before = marginal.equally_weighted(
+            np.random.default_rng(0).normal(size=(DRAWS, len(marginal)))
+        )
         return cls(
             constraints,
             {name: result.label(name) for name in constraints},

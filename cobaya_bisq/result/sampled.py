@@ -39,9 +39,9 @@ class Constraint(NamedTuple):
 
     @classmethod
     def of(cls, values: Array, weights: Array, convergence: Convergence) -> "Constraint":
-        mean, std = mean_and_std(values, weights)
-        levels = [0.025, 0.1587, 0.5, 0.8413, 0.975]
-        quantiles = np.quantile(values, levels, weights=weights, method="inverted_cdf")
+        (mean, std), order = mean_and_std(values, weights), values.argsort()
+        shares = weights[order].cumsum() / weights.sum()
+        quantiles = values[order[np.searchsorted(shares, [0.025, 0.1587, 0.5, 0.8413, 0.975])]]
         error = convergence.error_of_mean(values, weights)
         return cls._make([float(mean), float(std), *quantiles.tolist(), error])
 

@@ -79,7 +79,7 @@ class Summary:
             if base not in unmeasured and not policy.withholds(base)
             if (constraint := result.constraint(base, tracer))
         }
-        before = prior_draws(spec.posterior.priors, tracer, DRAWS)
+        before = prior_draws(spec.posterior.priors, tracer)
         judged = [base for base in constraints if not (tracer.has_cosmology and base in RULERS)]
         correlation = None
         if "DM_over_rd" in constraints:

@@ -361,7 +361,9 @@ class Spec(Components):
     def require_known_parameters(self) -> None:
         priors, ours = self.priors, self.defaults
         functions = [*priors.external.values(), *self.formulae.values()]
-        dropped = [name for name, info in self.params.items() if info.get("drop") and name in priors.tied]
+        dropped = [
+            name for name, info in self.params.items() if info.get("drop") and name in priors.tied
+        ]
         used = priors.dependencies([*ours, *dropped, *(n for f in functions for n in f.arguments)])
         for name in [n for n in self.params if n not in {*used, *self.formulae, *self.chi2_names}]:
             guess = "".join(f" Did you mean {c}?" for c in get_close_matches(name, ours, 1))

@@ -310,7 +310,11 @@ def test_only_chains_of_the_last_release_resume(in_tmp):
     before = rows_of("0.2.0/demo.1.txt")
     run("0.2.0/demo.updated.yaml", resume=True)
     np.testing.assert_array_equal(rows_of("0.2.0/demo.1.txt"), before)
-    run("0.2.0/emulator.updated.yaml", resume=True, override={"sampler": {SAMPLER: {"n_effective": 900}}})
+    run(
+        "0.2.0/emulator.updated.yaml",
+        resume=True,
+        override={"sampler": {SAMPLER: {"n_effective": 900}}},
+    )
     assert Chain("0.2.0/emulator").n_effective > 900
 
 
