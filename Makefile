@@ -1,14 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test lint
+.PHONY: demo quick test lint
 
 demo: .venv/.plain
 	$(BIN)/cobaya-run --force yaml_examples/demo.yaml
 	$(BIN)/bisq report chains/demo
 
+quick: .venv/.dev
+	$(PYTEST) -m quick
+
 test: .venv/.dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
+	$(BIN)/python -m compileall -q cobaya_bisq
+	$(PYTEST)
 
 lint: .venv/.dev
 	$(BIN)/ruff check

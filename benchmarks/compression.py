@@ -7,7 +7,7 @@ from cobaya import get_model
 from common import LIKELIHOOD, boss
 
 from cobaya_bisq.inference.compression import Reduction
-from cobaya_bisq.inference.options import ReduceOptions
+from cobaya_bisq.inference.observation import ReduceOptions
 
 
 def main() -> None:

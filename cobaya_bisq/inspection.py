@@ -14,6 +14,7 @@ from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import save_figure, write_text
 from cobaya_bisq.measurement import Measurement, WindowMatrix, absolute
 from cobaya_bisq.observables import OBSERVABLES, USUAL
+from cobaya_bisq.spec import resolve
 from cobaya_bisq.spec.kinds import SAMPLER, THEORY
 from cobaya_bisq.spec.sources import entry_of
 from cobaya_bisq.spec.typed import Block, from_options, observables_in
@@ -155,8 +156,8 @@ def starter(
         }
         options["observables"] = [*measurement.observables]
         model = {"model": "isotropic"} if measurement.ells == (0,) else {}
-        common, own = (common, options) if prefix else (common | options, {})
-        samples |= {prefix or sample: own | model for sample in measurement.samples}
+        common, of_sample = (common, options) if prefix else (common | options, {})
+        samples |= {prefix or sample: of_sample | model for sample in measurement.samples}
     if not facts["reconstruction"]:
         raise BisqError(
             "The files do not say how the data were reconstructed, and the model depends on it. "
@@ -176,7 +177,8 @@ def starter(
     # What all samples have alike is written once, and the rest of each in one place.
     for key, value in [*next(iter(samples.values())).items()]:
         if key not in _PATHS and all(sample.get(key) == value for sample in samples.values()):
-            common[key] = [sample.pop(key) for sample in samples.values()][0]
+            common[key] = value
+            samples = {p: {k: v for k, v in s.items() if k != key} for p, s in samples.items()}
     info = from_options(common | ({} if "" in samples else {"samples": samples})).info
     theory, (likelihood,) = info["theory"][THEORY.path], info["likelihood"].values()
     if "samples" in likelihood:
@@ -200,7 +202,10 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(list, _Dumper.represent_list)
 
 
-def write_starter(path: Path, info: Mapping[str, Any]) -> None:
+def write_starter(path: Path, info: Mapping[str, Any]) -> str:
+    """Write it only if it runs, and say what it fits."""
+    observations = resolve(info, {}).posterior.observations.values()
     write_text(
-        path, yaml.dump(info, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**16)
+        path, yaml.dump(info, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=9999)
     )
+    return "; ".join(observation.measurement.points.summary() for observation in observations)

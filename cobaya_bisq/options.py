@@ -36,10 +36,10 @@ Keyed = WrapValidator(_each_entry)
 def entry(value: Any, name: str, *keys: str | int, is_keyed: Callable[[Any], bool] = bool) -> Any:
     """What the `Keyed` option `name` gives for these keys. `is_keyed` picks out such mappings."""
     while isinstance(value, Mapping) and is_keyed(value):
-        if not (found := [key for key in keys if key in value]):
+        if not (matches := [key for key in keys if key in value]):
             asked = " or ".join(str(key) for key in keys if key != "")
             raise BisqError(f"`{name}` has no entry for {asked}. Add one; it may be null.")
-        value, keys = value[found[0]], tuple(key for key in keys if key != found[0])
+        value, keys = value[matches[0]], tuple(key for key in keys if key != matches[0])
     return value
 
 
@@ -84,9 +84,9 @@ class Options(BaseModel):
             # An option that takes several kinds of value fails once for each kind.
             causes = "; or ".join(
                 dict.fromkeys(
-                    found["msg"].removeprefix("Value error, ").rstrip(".")
-                    for found in error.errors()
-                    if found["loc"][:1] == location
+                    fault["msg"].removeprefix("Value error, ").rstrip(".")
+                    for fault in error.errors()
+                    if fault["loc"][:1] == location
                 )
             )
             if not location:

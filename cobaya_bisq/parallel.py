@@ -1,6 +1,5 @@
 """Mapping a function over items on several processes or MPI ranks, with a progress bar."""
 
-import argparse
 import multiprocessing
 import os
 import threading
@@ -50,21 +49,6 @@ def one_thread() -> Iterator[None]:
 def progress(items: Iterable[Item] | None, description: str, **settings: Any) -> tqdm:
     """A bar over these items, which shows only once the work has taken PATIENCE seconds."""
     return tqdm(items, description, delay=PATIENCE, mininterval=1, leave=False, **settings)
-
-
-def parse_workers(text: str) -> Workers:
-    """The argparse type of a `--workers` option."""
-    return "mpi" if text == "mpi" else int(text)
-
-
-def add_workers_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "-j",
-        "--workers",
-        type=parse_workers,
-        metavar="N|mpi",
-        help="processes (default: one for each core), or mpi under `python -m mpi4py.futures`",
-    )
 
 
 def parallel_map(

@@ -84,7 +84,7 @@ def test_every_option_and_parameter_is_in_the_manual():
     options = [
         name
         for component in (BasisTheory, XiLikelihood, DistanceLikelihood, ImportanceSampler)
-        for kind in component._options
+        for kind in component._kind.options
         for name in kind.model_fields
     ]
     assert [name for name in [*options, *PARAMETERS] if f"`{name}" not in manual] == []

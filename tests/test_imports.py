@@ -1,6 +1,8 @@
 """Imports point one way."""
 
 import ast
+import graphlib
+import shutil
 import subprocess
 import sys
 
@@ -13,9 +15,12 @@ LAYERS = [
     {"arrays", "errors", "files", "options", "parallel"},
     {"basis", "datasets", "measurement", "reduced_basis"},
     {"physics"},
-    {"training"},
-    {"inference"},
-    {"inputs", "mocks"},
+    {"observables"},
+    {"model"},
+    {"training", "inference"},
+    {"cosmology", "mocks"},
+    {"spec"},
+    {"checks"},
     {"result"},
     {"plugin"},
     {"analysis", "inspection"},
@@ -24,19 +29,65 @@ LAYERS = [
 ]
 LAYER_OF = {part: index for index, layer in enumerate(LAYERS) for part in layer}
 ONLY_IN = {
-    "cobaya": {"inputs", "result", "plugin", "report", "cli"},
+    "cobaya": {"spec", "result", "plugin", "report", "cli"},
     "getdist": {"result", "report"},
-    "matplotlib": {"training", "inspection", "report", "cli"},
+    "matplotlib": {"training", "inspection", "analysis", "report"},
     **{library: {"training"} for library in ("jax", "equinox", "optax", "jaxtyping", "classy")},
 }
 
 
 def imports_of(path):
+    """Those in functions and under TYPE_CHECKING too."""
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Import):
             yield from (alias.name.split(".") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+def circle_in(package):
+    """Modules that import each other in turn, or None."""
+    modules = {
+        tuple(
+            part
+            for part in path.relative_to(package.parent).with_suffix("").parts
+            if part != "__init__"
+        ): path
+        for path in package.rglob("*.py")
+    }
+    graph = {
+        module: {tuple(name if tuple(name) in modules else name[:-1]) for name in imports_of(path)}
+        for module, path in modules.items()
+    }
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        return {".".join(module) for module in error.args[1]}
+    return None
+
+
+def test_no_import_runs_in_a_circle():
+    assert circle_in(PACKAGE) is None
+
+
+def test_a_circle_inside_a_package_is_seen(tmp_path):
+    copy = shutil.copytree(PACKAGE, tmp_path / PACKAGE.name, ignore=shutil.ignore_patterns("data"))
+    with (copy / "result" / "findings.py").open("a") as file:
+        file.write("def late():\n    from cobaya_bisq.result import tables\n")
+    assert circle_in(copy) == {"cobaya_bisq.result.findings", "cobaya_bisq.result.tables"}
+
+
+def test_only_observables_and_readers_tell_observables_apart():
+    # In the other two, "xi" is ξ_lin: an array of a training bank, and the suffix of its export.
+    allowed = ("observables", "measurement", "training", "cli/chains.py")
+    naming = [
+        path
+        for path in PACKAGE.rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Constant) and node.value in ("xi", "pk")
+        if not any(path.is_relative_to(PACKAGE / part) for part in allowed)
+    ]
+    assert naming == []
 
 
 def test_each_module_imports_only_from_below():
@@ -60,9 +111,12 @@ def test_each_module_imports_only_from_below():
             "import runs; runs.sample(runs.make_info({'basis': 'default'}), max_samples=9)",
             "jax classy matplotlib cobaya_bisq.training",
         ),
-        ("import runs; print(runs.make_fit())", "jax classy matplotlib cobaya_bisq.training"),
         (
-            "import cobaya_bisq.mocks.signal",
+            "from cobaya_bisq import fit; print(fit(dataset='demo', s_range=[50, 150], reconstruction='recsym'))",
+            "jax classy matplotlib cobaya_bisq.training cobaya pandas scipy.stats",
+        ),
+        (
+            "import cobaya_bisq.physics.exact",
             "cobaya_bisq.physics.power cobaya_bisq.physics.quadrature",
         ),
         ("import cobaya_bisq.report, cobaya_bisq.analysis.calibration", "jax classy"),

@@ -129,6 +129,35 @@ class Calibration:
             ]
         return "\n".join(lines)
 
+    def figure(self) -> Any:
+        """The significances, then each parameter's pulls beside a unit normal."""
+        from matplotlib.figure import Figure
+
+        count = 1 + len(self.names)
+        columns = min(count, 4)
+        rows = -(-count // columns)
+        figure = Figure(figsize=(3.4 * columns, 3.1 * rows), layout="constrained")
+        first, *others = (figure.add_subplot(rows, columns, n + 1) for n in range(count))
+        significances = [s["detection"][1] for fit in self.fits for s in fit["samples"]]
+        first.hist(significances, bins=20, color="0.6")
+        first.axvline(self.threshold, color="k", linestyle="--")
+        first.set(xlabel=r"significance of the feature [$\sigma$]", ylabel="mocks")
+        for axes, name in zip(others, self.names, strict=True):
+            pulls, statistics = self.pulls(name), self.statistics(name)
+            reach = max(4, np.ceil(np.abs(pulls).max()))
+            axes.hist(pulls, int(4 * reach), range=(-reach, reach), density=True, alpha=0.7)
+            x = np.linspace(-reach, reach, 200)
+            axes.plot(x, np.exp(-(x**2) / 2) / np.sqrt(2 * np.pi), "k")
+            axes.set_xlabel(
+                f"{name}: (fit − {'truth' if statistics.truth_is_known else 'mean'}) / error"
+            )
+            axes.set_title(
+                f"pulls {statistics.pull_mean:+.2f} ± {statistics.pull_std:.2f}, "
+                f"coverage {statistics.coverage_68:.0%} and {statistics.coverage_95:.0%}",
+                fontsize=9,
+            )
+        return figure
+
     def _detected(self, fit: Mapping[str, Any]) -> list[dict[str, Any]]:
         return [sample for sample in fit["samples"] if sample["detection"][1] >= self.threshold]
 

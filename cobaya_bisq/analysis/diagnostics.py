@@ -12,8 +12,8 @@ from cobaya_bisq.inference.sampling import mean_and_std, prior_draws, refit
 from cobaya_bisq.model.tracer import Tracer
 from cobaya_bisq.parallel import progress
 from cobaya_bisq.reduced_basis import ReducedBasis
+from cobaya_bisq.result.findings import Summary
 from cobaya_bisq.result.result import Result
-from cobaya_bisq.result.summary import Summary
 from cobaya_bisq.spec import Spec
 
 WIDTHS = (0.0, 1.0, 3.0, 10.0)

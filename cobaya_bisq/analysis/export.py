@@ -107,13 +107,13 @@ def _require_distances(chosen: list[Exported]) -> None:
     for geometry in chosen:
         if geometry.tracer.has_cosmology:
             raise BisqError(
-                f"The distances of {geometry} follow from a cosmology, and are no measurement. Fit it "
-                "with `spectrum: free`."
+                f"The distances of {geometry} follow from a cosmology, and are no measurement. "
+                "Fit it with `spectrum: free`."
             )
         if not geometry.tracer.has(f"DV_over_{geometry.ruler}"):
             raise BisqError(
-                f"{geometry} holds no distances. Give the theory `fiducial` and `z_eff`, and either a "
-                "`weight_prior` that is not flat or `--ruler linear_point`."
+                f"{geometry} holds no distances. Give the theory `fiducial` and `z_eff`, and "
+                "either a `weight_prior` that is not flat or `--ruler linear_point`."
             )
 
 

@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.checks.detection import sharing_r_d
 from cobaya_bisq.checks.policy import Problem
-from cobaya_bisq.cosmology.distance_files import Quantity
+from cobaya_bisq.cosmology.distances import Quantity
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.model.tracer import Tracer
 from cobaya_bisq.result.result import Result

@@ -1,4 +1,4 @@
-"""Whether a fit detects the feature, fits its data and is free of its priors; what may be quoted."""
+"""Whether a fit finds the feature, fits its data and is free of its priors; what may be quoted."""
 
 BURN_IN = 0.2  # Markov chains start at the peak, so little is needed
 THRESHOLD = 3.0  # σ of a detection, which data without a feature pass 0.135% of the time

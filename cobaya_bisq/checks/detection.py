@@ -113,7 +113,7 @@ class Detector:
 
     def _table_filter(self) -> list[Array]:
         """That of the best fit of a table, whose own wiggles may hold a second feature."""
-        theories = {}
+        theories: dict[Statistic, Array] = {}
         for prefix in self._typical:
             tracer, part = self._posterior.tracers[prefix], self._posterior.part_of(prefix)
             if isinstance(tracer.shape.prior, TabulatedTemplate):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from cobaya_bisq.arrays import Array, Columns
+from cobaya_bisq.arrays import Array, Batched, Columns
 from cobaya_bisq.checks.policy import COSMOLOGY, CURVES, Problem
 from cobaya_bisq.cosmology.emulator import Emulation
 from cobaya_bisq.model.parameters import ANISOTROPIC, RULERS, SCALES, flag_of
@@ -118,7 +118,7 @@ def _is_narrowed(priors: Priors, draws: Columns, name: str) -> bool:
     return _is_reshaped(draws[name], priors.sampled[name].log_density(draws[name]) + sum(external))
 
 
-def _is_reshaped(values: Array, log_prior: Array) -> bool:
+def _is_reshaped(values: Array, log_prior: Batched) -> bool:
     """Whether the draws would widen or move if this prior were flat."""
     weights = np.exp(np.minimum(np.median(log_prior) - log_prior, _MOST_LOG_WEIGHT))
     mean = np.average(values, weights=weights)

@@ -48,7 +48,7 @@ def _chi2_agrees(spec: Spec, params: Columns) -> bool:
     excess = np.zeros(count)
     for name, data_sets in spec.likelihoods.items():
         if shares.keys() >= {*data_sets}:  # which a Boltzmann code's are not
-            chi2 = -2 * np.sum([shares[data_set] for data_set in data_sets], axis=0)
+            chi2 = -2 * sum(shares[data_set] for data_set in data_sets)
             excess += params[f"chi2__{name}"] - chi2
             tolerance += 1e-4 * np.abs(chi2).mean()
     for name, model in spec.models_with_data.items():

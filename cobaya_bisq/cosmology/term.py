@@ -81,7 +81,7 @@ class CosmologyTerm(Term):
         return -0.5 * np.vecdot(residuals, residuals)
 
     def in_universe(self, universe: Universe) -> Array:
-        """The log-likelihood, or −∞ for a universe that lacks a quantity, such as a linear point."""
+        """The log-likelihood, or −∞ for a universe that lacks a quantity, such as a ruler."""
         with np.errstate(all="ignore"):
             log_likelihood = self.log_likelihood(universe)
         return np.where(np.isnan(log_likelihood), -np.inf, log_likelihood)

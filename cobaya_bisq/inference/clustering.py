@@ -95,7 +95,7 @@ class Clustering(Term):
     def of(
         cls, tracers: Mapping[str, Tracer], observations: Mapping[str, Observation], priors: Priors
     ) -> Self:
-        multipoles, data = {}, {}
+        multipoles, data = dict[Statistic, Multipoles](), {}
         for name, observation in observations.items():
             measured = [tracers[prefix] for prefix in observation.prefixes]
             for tracer in measured:

@@ -8,12 +8,11 @@ import numpy as np
 from cobaya_bisq.arrays import Array, Columns
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.inference.clustering import Clustering, WhitenedData, count_parameters, residuals
-from cobaya_bisq.inference.observation import hartlap_factor, percival_factor
-from cobaya_bisq.inference.options import ReduceOptions, SamplerOptions
+from cobaya_bisq.inference.observation import ReduceOptions, hartlap_factor, percival_factor
 from cobaya_bisq.inference.posterior import Posterior
-from cobaya_bisq.inference.sampling import mean_and_std, sample
+from cobaya_bisq.inference.sampling import SamplerOptions, mean_and_std, sample
 from cobaya_bisq.reduced_basis import Fidelity, ReducedBasis, orthonormal_transform
-from cobaya_bisq.reduced_basis.metric import Metric
+from cobaya_bisq.reduced_basis.algebra import Metric
 
 MAX_SHIFT = 0.1  # of a posterior mean, in σ
 MAX_WIDTH_CHANGE = 0.05

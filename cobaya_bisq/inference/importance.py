@@ -16,10 +16,10 @@ from scipy.special import ndtri
 
 from cobaya_bisq.arrays import Array, Columns, joined
 from cobaya_bisq.errors import BisqError
+from cobaya_bisq.inference.convergence import Draws, effective_size
 from cobaya_bisq.inference.laplace import FAINT, LaplaceApproximation, ridge_points
 from cobaya_bisq.inference.mixture import EXTRA_UNIFORMS, Mixture, quasi_random
 from cobaya_bisq.inference.posterior import Posterior
-from cobaya_bisq.inference.weighted import Draws, effective_size
 
 MOST_PARAMETERS = 48
 

@@ -1,19 +1,74 @@
 """A measurement in the likelihood's metric: whitened, with the broadband taken out."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
+from pydantic import BeforeValidator, PositiveInt, model_validator
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.inference.options import ReduceOptions
 from cobaya_bisq.measurement import Measurement, Points, Statistic, Window
-from cobaya_bisq.model.options import TracerOptions
-from cobaya_bisq.observables import OBSERVABLES, Observable
-from cobaya_bisq.options import entry
+from cobaya_bisq.model.options import Identifier, TracerOptions
+from cobaya_bisq.observables import OBSERVABLES, Broadband, Observable
+from cobaya_bisq.options import Keyed, OneOrMore, Options, Positive, entry, option
 from cobaya_bisq.reduced_basis import orthonormal_transform
-from cobaya_bisq.reduced_basis.metric import Metric
+from cobaya_bisq.reduced_basis.algebra import Metric
+
+
+class ReduceOptions(Options):
+    size: PositiveInt | None = option(
+        None, "the number of rows (default: the fewest that meet `tolerance`)"
+    )
+    seeds: Annotated[tuple[str, ...], OneOrMore] | bool = option(
+        True,
+        "the parameters whose scores come first; `weights` stands for the measured modes and "
+        "`data` for the data vector (default: every sampled parameter, and data; none: [])",
+    )
+    select: Literal["svd", "greedy"] = option("svd", "how the other rows are picked")
+    tolerance: Positive = option(0.05, "the largest error in χ² over the prior")
+    mocks: Any = option(None, "mock measurements from which to take the compressed covariance")
+    mocks_options: dict[str, Any] = option({}, "reading options for them, such as covariance_key")
+
+    @model_validator(mode="after")
+    def _options_need_mocks(self) -> Self:
+        if self.mocks_options and self.mocks is None:
+            raise ValueError("`mocks_options` has no effect without `mocks`")
+        return self
+
+
+def _reduction(value: Any) -> ReduceOptions | None:
+    if value is False:
+        return None
+    if value == "auto" or value is True:
+        return ReduceOptions()
+    if isinstance(value, dict):
+        return ReduceOptions.parse(value)
+    raise ValueError(f"give auto or {{{', '.join(ReduceOptions.model_fields)}}}")
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, int | float) else value
+
+
+class ComparisonOptions(Options):
+    prefix: Identifier | None = option(
+        None,
+        "the theory's prefix for this sample; for a joint covariance, leave it out and give "
+        "`data` as {prefix: files}",
+    )
+    broadband: Annotated[Broadband | None, BeforeValidator(_listed), Keyed] = option(
+        None,
+        "the terms that are marginalised in each multipole: a list of powers of s or k, [] for "
+        "none, spline, or desi, which is spline with DESI's Fingers of God "
+        "(default: [0, -1, -2] for ξ, and spline for P(k))",
+    )
+    n_mocks: PositiveInt | None = option(
+        None, "the number of mocks behind the covariance, for the Hartlap and Percival corrections"
+    )
+    reduce: Annotated[ReduceOptions | None, BeforeValidator(_reduction)] = option(
+        None, "compress the data: auto, or {size, seeds, select, tolerance, mocks, mocks_options}"
+    )
 
 
 def hartlap_factor(n_mocks: int, n_data: int) -> float:
@@ -100,12 +155,11 @@ class Observation:
         self.hartlap = hartlap_factor(self.n_mocks, len(self.values)) if self.n_mocks else 1.0
         self._metric = Metric(self.covariance * self.hartlap)
 
-        terms = np.vstack(
-            [
-                self.placed({key: observable.broadband(broadband_of(broadband, key), *bins)})
-                for key, (observable, *bins) in binnings(measurement).items()
-            ]
-        )
+        rows = [
+            self.placed({key: observable.broadband(broadband_of(broadband, key), points, window)})
+            for key, (observable, points, window) in binnings(measurement).items()
+        ]
+        terms = np.vstack(rows)
         white = self._metric.whiten(terms)
         lengths = np.linalg.norm(white, axis=1, keepdims=True)
         terms, white = terms / lengths, white / lengths

@@ -14,7 +14,7 @@ from cobaya_bisq.inference.clustering import Clustering, residuals
 from cobaya_bisq.inference.laplace import FAINT, LaplaceApproximation, climb, scan
 from cobaya_bisq.inference.observation import Observation, distances_in
 from cobaya_bisq.inference.term import Evaluation, Term
-from cobaya_bisq.model.bao import derived_parameters
+from cobaya_bisq.model.bao import derived_in_batches
 from cobaya_bisq.model.priors import Priors
 from cobaya_bisq.model.tracer import Tracer
 
@@ -174,7 +174,7 @@ class Posterior:
         return self.priors.point_at(self.peaks[0].x)
 
     def slopes(self) -> dict[str, Array]:
-        """∂(whitened prediction)/∂x of each set of clustering data at the best fit, weights held."""
+        """∂(whitened prediction)/∂x of each set of clustering data, at the best fit and weights."""
         steps = _STEP * np.eye(len(self.priors))
         moved = self.priors.at(self.peaks[0].x + np.vstack([steps, -steps, np.zeros(len(steps))]))
         slopes: dict[str, Array] = {}
@@ -212,7 +212,7 @@ class Posterior:
     def map_in_batches(
         self, function: Callable[[Columns, Columns], Columns], points: Columns
     ) -> Columns:
-        """Apply `function` to the parameters and the columns of the points that the priors allow."""
+        """Apply `function` to the parameters and columns of the points that the priors allow."""
         x = points["x"]
         params = self.priors.at(x)
         log_normal = -0.5 * (np.vecdot(x, x) + x.shape[1] * np.log(2 * np.pi))
@@ -261,9 +261,9 @@ class Posterior:
         points["log_density"] += sum(ln for e in evaluations for ln in e.log_likelihoods.values())
         if self.priors.late:
             coefficients = {p: values for e in evaluations for p, values in e.coefficients.items()}
-            values = params | derived_parameters(self.tracers.values(), params, coefficients)
-            late = Priors({}, external=self.priors.late)
-            points["log_density"] += late.log_external(values, len(points["x"]))
+            values = params | derived_in_batches(self.tracers.values(), params, coefficients)
+            late = Priors({}, external=self.priors.late).log_external(values, len(points["x"]))
+            points["log_density"] = points["log_density"] + late
         return points
 
 

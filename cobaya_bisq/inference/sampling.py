@@ -2,26 +2,47 @@
 
 import zlib
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
+from pydantic import Field, PositiveInt
 from scipy.special import ndtri
 
 from cobaya_bisq.arrays import Array, Columns, Indices, rows_of
-from cobaya_bisq.inference.convergence import ImportanceConvergence
+from cobaya_bisq.inference.convergence import (
+    HEAVIEST_TAIL,
+    Draws,
+    ImportanceConvergence,
+    effective_size,
+)
 from cobaya_bisq.inference.importance import MOST_PARAMETERS, ImportanceSampling
 from cobaya_bisq.inference.mixture import quasi_random
-from cobaya_bisq.inference.options import SamplerOptions
 from cobaya_bisq.inference.posterior import COEFFICIENTS, LOG_LIKELIHOOD, Posterior
-from cobaya_bisq.inference.weighted import HEAVIEST_TAIL, Draws, effective_size
 from cobaya_bisq.model.bao import derived_in_batches
 from cobaya_bisq.model.priors import Priors
 from cobaya_bisq.model.tracer import Tracer
+from cobaya_bisq.options import Options, option
 from cobaya_bisq.parallel import one_thread, progress
 
 _NEGLIGIBLE = 1e-9  # of the total weight; a draw with less is not kept
 _RESAMPLING_LOSS = 1.15  # of effective samples, when parts are joined
 _PRIOR_DRAWS = 2048
+
+
+class SamplerOptions(Options):
+    n_effective: Annotated[int, Field(ge=100, le=1_000_000)] = option(
+        3000, "the effective number of samples to reach, from 100 to a million"
+    )
+    max_draws: PositiveInt | None = option(
+        None,
+        "the number of draws after which to give up "
+        "(default: 200,000, or 50 times n_effective if that is more)",
+    )
+    seed: Annotated[int, Field(ge=0)] | None = option(None, "the seed of the draws (default: 0)")
+
+    @property
+    def budget(self) -> int:
+        return self.max_draws or max(200_000, 50 * self.n_effective)
 
 
 class Samples(NamedTuple):

@@ -40,7 +40,7 @@ class Points:
         cls, observable: Any, ell: Any, centre: Array, edges: ArrayLike = np.nan, sample: Any = ""
     ) -> Self:
         """All but `centre` may be one value for every point."""
-        labels = (np.full(len(centre), each) for each in (sample, observable, ell))
+        labels = (np.full(len(centre), label) for label in (sample, observable, ell))
         return cls(*labels, np.array(centre, float), np.full((len(centre), 2), edges, float))  # type: ignore[call-arg]
 
     @classmethod
@@ -51,7 +51,7 @@ class Points:
 
     @classmethod
     def join(cls, lists: Sequence[Self]) -> Self:
-        return cls(*map(np.concatenate, zip(*(each.columns for each in lists), strict=True)))
+        return cls(*map(np.concatenate, zip(*(part.columns for part in lists), strict=True)))
 
     @property
     def columns(self) -> tuple[Any, ...]:
@@ -79,11 +79,11 @@ class Points:
     @cached_property
     def multipoles(self) -> dict[tuple[str, str, int], Indices]:
         """The rows of each sample, observable and multipole, by rising centre."""
-        found: dict[tuple[str, str, int], list[int]] = {}
+        rows: dict[tuple[str, str, int], list[int]] = {}
         keys = [*zip(*(column.tolist() for column in self.columns[:3]), strict=True)]
         for row in np.flatnonzero(np.isfinite(self.centre)).tolist():
-            found.setdefault(keys[row], []).append(row)
-        return {k: np.array(own)[self.centre[own].argsort(stable=True)] for k, own in found.items()}
+            rows.setdefault(keys[row], []).append(row)
+        return {k: np.array(r)[self.centre[r].argsort(stable=True)] for k, r in rows.items()}
 
     @cached_property
     def statistics(self) -> dict[Statistic, Indices]:

@@ -185,6 +185,12 @@ PARAMETERS = {
     "rdrag": _cosmological(r"r_\mathrm{drag}", "Mpc", derived=True),
     "h_rdrag": _cosmological(r"h\,r_\mathrm{drag}", "Mpc", derived=True),
 }
+# The cosmological parameters that are fixed unless a user frees them.
+STANDARD = {
+    name: row.default["value"]
+    for name, row in PARAMETERS.items()
+    if row.default and "value" in row.default
+}
 # GetDist cannot open a chain whose prior has no `loc` or `min`.
 FEATURE_PRIOR = {"dist": "loguniform", "a": 0.02, "b": 3.0, "loc": 0}
 FLAGS = ("has_feature", "has_zc")

@@ -98,7 +98,7 @@ class Tracer:
             raise BisqError(f"The parameter {name} is missing from: {', '.join(params)}.") from None
 
     def free_priors(self, priors: Priors) -> Priors:
-        """The priors of its inputs. Where a cosmology sets r_d and α_AP, they get their defaults."""
+        """The priors of its inputs. Where a cosmology sets r_d and α_AP, those get defaults."""
         defaults = {name: Distribution.of(prior) for name, prior in self.implied.items()}
         return priors.with_sampled(defaults).restricted(self.inputs)
 

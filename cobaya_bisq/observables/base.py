@@ -46,6 +46,9 @@ class Span(NamedTuple):
         return 1 if self.is_isotropic else 5 + max(ells) // 4
 
 
+USUAL_SPAN = Span()
+
+
 class Observable(ABC):
     """A subclass joins OBSERVABLES under its `name`, and Cobaya finds it as its `likelihood`.
 

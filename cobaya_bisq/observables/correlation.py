@@ -15,7 +15,14 @@ from scipy.special import erfc, eval_legendre, spherical_jn
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.measurement import Points, Window, WindowMatrix
-from cobaya_bisq.observables.base import Observable, Span, knot_spacing, power_terms, theory_points
+from cobaya_bisq.observables.base import (
+    USUAL_SPAN,
+    Observable,
+    Span,
+    knot_spacing,
+    power_terms,
+    theory_points,
+)
 from cobaya_bisq.physics.exact import Galaxies, binned, exact_correlation
 from cobaya_bisq.physics.functions import LinearSpectra, tabulated_xi
 from cobaya_bisq.physics.power import Multipoles, PowerMultipoles
@@ -50,7 +57,7 @@ class Correlation(Observable):
     def project(
         self, spectra: LinearSpectra, points: Points, window: Window | None, span: Span
     ) -> Multipoles:
-        smooth = spectra.smooth and tabulated_xi(spectra.smooth)
+        smooth = tabulated_xi(spectra.smooth) if spectra.smooth else None
         return CorrelationMultipoles(spectra.radial, points, window, span, smooth)
 
     def multipoles(
@@ -108,7 +115,7 @@ class CorrelationMultipoles(Multipoles):
         functions: RadialFunctions,
         points: Points,
         window: Window | None = None,
-        span: Span = Span(),
+        span: Span = USUAL_SPAN,
         smooth: RadialFunctions | None = None,
     ) -> None:
         bins = theory_points(points, window)

@@ -18,7 +18,7 @@ from cobaya_bisq.measurement import (
     WindowMatrix,
     WindowMultipoles,
 )
-from cobaya_bisq.observables.base import Observable, Span, knot_spacing, theory_points
+from cobaya_bisq.observables.base import USUAL_SPAN, Observable, Span, knot_spacing, theory_points
 from cobaya_bisq.physics import exact as mock
 from cobaya_bisq.physics.exact import Galaxies
 from cobaya_bisq.physics.functions import LinearSpectra
@@ -134,7 +134,7 @@ class SpectrumMultipoles(Multipoles):
         spectra: LinearSpectra,
         points: Points,
         window: Window | None = None,
-        span: Span = Span(),
+        span: Span = USUAL_SPAN,
     ) -> None:
         k, ells, matrix = _projection(points, window)
         if span.is_isotropic:

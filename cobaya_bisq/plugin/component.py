@@ -59,9 +59,9 @@ class Component:
         cls, defaults: dict[str, Any], input_options: Any = None
     ) -> dict[str, Any]:
         """Hand Cobaya the completed block and its parameters, before `--force` deletes a chain."""
-        if (found := spec_of_input()) is None:
+        if (present := spec_of_input()) is None:
             return defaults
-        spec, name = found
+        spec, name = present
         input_options.clear()
         input_options |= spec.completed.blocks(cls._kind.role)[name]
         if cls._kind.role == "clustering" and "samples" not in input_options:

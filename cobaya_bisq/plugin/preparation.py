@@ -140,7 +140,7 @@ def _after_post(post: FrameType) -> dict[str, Any]:
     """The chain's input, less what `post` removes and with what it adds."""
     stored, removed, added = (variable(post, name) for name in ("info_in", "remove", "add"))
     folders = (variable(post, n).get("packages_path") for n in ("info_post", "info", "info_in"))
-    info = {"packages_path": next(filter(None, folders), None)}
+    info: dict[str, Any] = {"packages_path": next(filter(None, folders), None)}
     for section in ("params", "prior", "theory", "likelihood"):
         gone = str_to_list(removed.get(section) or [])
         info[section] = {n: old for n, old in (stored.get(section) or {}).items() if n not in gone}

@@ -58,7 +58,7 @@ class Products:
         ells: Sequence[int],
         edges: ArrayLike,
     ) -> Array:
-        """The whole model without a window, averaged over each bin's volume: (len(ells), n_bins)."""
+        """The model without a window, averaged over each bin's volume: (len(ells), n_bins)."""
         multipoles = self.prepare(observable, ells, edges)(self._tracer.distortion(params))
         return (coefficients @ multipoles).reshape(len(ells), -1)
 

@@ -12,7 +12,7 @@ from cobaya.sampler import Sampler
 
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import Prefix
-from cobaya_bisq.inference.options import SamplerOptions
+from cobaya_bisq.inference.sampling import SamplerOptions
 from cobaya_bisq.options import refuse_unknown
 from cobaya_bisq.plugin.component import Component, logged
 from cobaya_bisq.result.chain import Chain

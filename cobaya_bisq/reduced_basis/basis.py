@@ -12,11 +12,11 @@ from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.reduced_basis.algebra import (
     RANK_CUT,
+    Metric,
     greedy_order,
     orthonormal_transform,
     select_svd,
 )
-from cobaya_bisq.reduced_basis.metric import Metric
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,12 +1,13 @@
 """The report's figures. Each takes one result or several, and returns a Matplotlib figure."""
 
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.gridspec import SubplotSpec
 
 from cobaya_bisq.analysis.curves import (
     departure,
@@ -15,15 +16,16 @@ from cobaya_bisq.analysis.curves import (
     linear_correlation,
 )
 from cobaya_bisq.analysis.diagnostics import measured_modes
-from cobaya_bisq.arrays import Array
+from cobaya_bisq.arrays import Array, Indices
 from cobaya_bisq.checks.policy import CURVES
 from cobaya_bisq.errors import BisqError
+from cobaya_bisq.measurement import Measurement
 from cobaya_bisq.model.parameters import PARAMETERS, flag_of
 from cobaya_bisq.model.tracer import Tracer
-from cobaya_bisq.observables import OBSERVABLES
+from cobaya_bisq.observables import OBSERVABLES, Observable
 from cobaya_bisq.report.contours import MOST_FILLED, Cloud, triangle
+from cobaya_bisq.result.findings import Summary
 from cobaya_bisq.result.result import Result
-from cobaya_bisq.result.summary import Summary
 from cobaya_bisq.result.tables import columns_of
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
@@ -54,20 +56,6 @@ class Series(NamedTuple):
         return not self.summary.policy.withholds(CURVES)
 
     @property
-    def has_departure(self) -> bool:
-        shape = self.tracer.shape
-        return (
-            self.has_curves
-            and self.tracer.is_lead
-            and bool(shape.mode_names)
-            and not shape.prior.is_flat
-        )
-
-    @property
-    def has_modes(self) -> bool:
-        return self.has_data and self.tracer.is_lead and not self.tracer.shape.is_cosmological
-
-    @property
     def has_data(self) -> bool:
         return self.tracer.prefix in self.result.configuration.posterior.tracers
 
@@ -85,20 +73,43 @@ def listed(results: Results) -> Sequence[Result]:
     return [results] if isinstance(results, Result) else results
 
 
-def series_of(results: Results) -> list[Series]:
+class NothingToDraw(BisqError):
+    """A report leaves such a figure out."""
+
+    def __init__(self, subject: str) -> None:
+        super().__init__(f"These results have no {subject} to draw. Any `problems` say why.")
+
+
+def series_of(results: Results, subject: str, has_it: Callable[[Series], object]) -> list[Series]:
+    """The tracers that have this subject, each in the colour that it has in every figure."""
     results = listed(results)
     tracers = [(result, tracer) for result in results for tracer in result.configuration.tracers]
     named = zip(tracers, columns_of(results), itertools.cycle(COLOURS), strict=False)
-    return [Series(result, tracer, name, colour) for (result, tracer), name, colour in named]
+    every = (Series(result, tracer, name, colour) for (result, tracer), name, colour in named)
+    if not (chosen := [*filter(has_it, every)]):
+        raise NothingToDraw(subject)
+    return chosen
+
+
+def multipole_panels(
+    figure: Figure, height: float, measured: Mapping[Series, Measurement]
+) -> Iterator[tuple[SubplotSpec, Series, Indices, Observable, int]]:
+    """A row of panels for each observable of each sample: the place, rows and ℓ of each."""
+    keys = [(series, key) for series, m in measured.items() for key in m.points.statistics]
+    columns = max(len(measurement.ells) for measurement in measured.values())
+    figure.set_size_inches(5 * columns, height * len(keys))
+    grid = figure.add_gridspec(len(keys), columns)
+    for row, (series, key) in enumerate(keys):
+        multipoles = measured[series].points.multipoles
+        for column, ell in enumerate(held[2] for held in multipoles if held[:2] == key):
+            yield grid[row, column], series, multipoles[*key, ell], OBSERVABLES[key.observable], ell
 
 
 def triangle_figure(results: Results, names: Sequence[str] = TRIANGLE) -> Figure:
     """A triangle of what may be quoted. Samples overlay, so give `names` no prefix."""
-    every, clouds = [s for s in series_of(results) if s.summary.constraints.keys() & names], []
+    every = series_of(results, "value", lambda s: s.summary.constraints.keys() & names)
     # A sample without a detection would set the axes, and shrink all others to dots.
-    every = [series for series in every if series.summary.detected] or every
-    if not every:
-        raise BisqError("These results have no value to draw. Their `problems` say why.")
+    every, clouds = [series for series in every if series.summary.detected] or every, []
     for series in every:
         result, tracer = series.result, series.tracer
         columns = {base: tracer.name(base) for base in names if base in series.summary.constraints}
@@ -114,40 +125,31 @@ def triangle_figure(results: Results, names: Sequence[str] = TRIANGLE) -> Figure
 
 def fit_figure(results: Results) -> Figure:
     """For each sample and multipole: the data, the best fit, its 68% band, and the residuals."""
-    fits = [(s, fitted_data(s.result, s.tracer)) for s in _with_data(results)]
-    panels = [(s, fit, key) for s, fit in fits for key in fit.measurement.points.statistics]
-    columns = max(len(fit.measurement.ells) for _, fit in fits)
-    figure = Figure(figsize=(5 * columns, 4 * len(panels)), layout="constrained")
-    grid = figure.add_gridspec(2 * len(panels), columns, height_ratios=[3, 1] * len(panels))
-    for row, (series, (m, best, draws), key) in enumerate(panels):
-        observable = OBSERVABLES[key.observable]
-        multipoles = [(k[2], rows) for k, rows in m.points.multipoles.items() if k[:2] == key]
-        for column, (ell, part) in enumerate(multipoles):
-            x, values, errors = m.points.centre[part], m.values[part], m.errors[part]
-            weight = x**observable.plotted_power
-            top = figure.add_subplot(grid[2 * row, column])
-            bottom = figure.add_subplot(grid[2 * row + 1, column], sharex=top)
-            top.errorbar(x, weight * values, weight * errors, fmt="k.", lw=0.8)
-            top.plot(x, weight * best[part], color=series.colour)
-            if series.has_curves:
-                band(top, x, weight * draws[:, part], 68, series.colour)
-            top.set_ylabel(observable.y_label.format(ell=ell, delta=""))
-            top.tick_params(labelbottom=False)
-            bottom.axhspan(-1, 1, color="0.9")
-            bottom.plot(x, (values - best[part]) / errors, "k.")
-            reach = max(3, 1.15 * np.abs((values - best[part]) / errors).max())
-            bottom.set(
-                xlabel=observable.x_label, ylabel=r"residual / $\sigma$", ylim=(-reach, reach)
-            )
-            top.set_title(series.label * (not column), fontsize=10, loc="left")
+    every = series_of(results, "data", lambda series: series.has_data)
+    fits, figure = {s: fitted_data(s.result, s.tracer) for s in every}, Figure(layout="constrained")
+    measured = {series: fit.measurement for series, fit in fits.items()}
+    for place, series, rows, observable, ell in multipole_panels(figure, 4, measured):
+        m, best, draws = fits[series]
+        x, values, errors = m.points.centre[rows], m.values[rows], m.errors[rows]
+        weight, pulls = x**observable.plotted_power, (values - best[rows]) / errors
+        pair: Any = place.subgridspec(2, 1, height_ratios=[3, 1])
+        top, bottom = pair.subplots(sharex=True)
+        top.errorbar(x, weight * values, weight * errors, fmt="k.", lw=0.8)
+        top.plot(x, weight * best[rows], color=series.colour)
+        if series.has_curves:
+            band(top, x, weight * draws[:, rows], 68, series.colour)
+        top.set_ylabel(observable.y_label.format(ell=ell, delta=""))
+        top.set_title(series.label * place.is_first_col(), fontsize=10, loc="left")
+        bottom.axhspan(-1, 1, color="0.9")
+        bottom.plot(x, pulls, "k.")
+        reach = max(3, 1.15 * np.abs(pulls).max())
+        bottom.set(xlabel=observable.x_label, ylabel=r"residual / $\sigma$", ylim=(-reach, reach))
     return figure
 
 
 def correlation_figure(results: Results) -> Figure:
     """r²ξ_lin in the data's coordinates, with its dip, linear point and peak where detected."""
-    every = [series for series in series_of(results) if series.has_curves and series.tracer.is_lead]
-    if not every:
-        raise BisqError("These results have no curve to draw. Their `problems` say why.")
+    every = series_of(results, "curve", lambda series: series.has_curves and series.tracer.is_lead)
     groups = [every] if len(every) <= MOST_FILLED else [[series] for series in every]
     height = 4.4 if len(groups) == 1 else 1 + 1.8 * len(groups)
     figure = Figure(figsize=(7, height), layout="constrained")
@@ -198,9 +200,12 @@ def _reference(axes: Axes, tracer: Tracer, label: str | None) -> None:
 
 def departure_figure(results: Results) -> Figure:
     """Where the recovered ξ_lin departs from the reference cosmology's, at the same r_d."""
-    every = [series for series in series_of(results) if series.has_departure]
-    if not every:
-        raise BisqError("These results have no free shape to compare with a reference.")
+
+    def has_free_shape(series: Series) -> bool:
+        shape = series.tracer.shape
+        return series.tracer.is_lead and bool(shape.mode_names) and not shape.prior.is_flat
+
+    every = series_of(results, "free shape", lambda s: s.has_curves and has_free_shape(s))
     figure = Figure(figsize=(7, 0.8 + 1.9 * len(every)), layout="constrained")
     panels = figure.subplots(len(every), sharex=True, squeeze=False)[:, 0]
     for series, axes in zip(every, panels, strict=True):
@@ -221,7 +226,11 @@ def departure_figure(results: Results) -> Figure:
 
 def modes_figure(results: Results, count: int = 4) -> Figure:
     """The shapes that each sample's data measure, each drawn at the size of its 1σ error."""
-    every = [series for series in series_of(results) if series.has_modes]
+    every = series_of(
+        results,
+        "modes",
+        lambda s: s.has_data and s.tracer.is_lead and not s.tracer.shape.is_cosmological,
+    )
     figure = Figure(figsize=(10, 3.4 * len(every)), layout="constrained")
     panels = figure.subplots(len(every), 2, squeeze=False, width_ratios=[3, 2])
     for series, (shapes, bars) in zip(every, panels, strict=True):
@@ -244,10 +253,6 @@ def modes_figure(results: Results, count: int = 4) -> Figure:
         bars.minorticks_off()
         bars.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=2, fontsize=9)
     return figure
-
-
-def _with_data(results: Results) -> Iterator[Series]:
-    return (series for series in series_of(results) if series.has_data)
 
 
 def _fitted_range(series: Series) -> Array:

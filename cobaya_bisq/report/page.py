@@ -26,21 +26,18 @@ from cobaya_bisq.result.result import Result
 from cobaya_bisq.spec.kinds import COBAYA_KEYS
 
 _PACKAGES = ("cobaya_bisq", "cobaya", "getdist", "numpy", "scipy")
-_FIGURES: dict[str, tuple[Callable[..., Any], Callable[[figures.Series], Any]]] = {
-    "triangle": (
-        figures.triangle_figure,
-        lambda series: series.summary.constraints.keys() & figures.TRIANGLE,
-    ),
-    "dilations": (acoustic.dilation_figure, acoustic.has_dilations),
-    "feature": (acoustic.feature_figure, acoustic.has_wiggles),
-    "profile": (acoustic.profile_figure, acoustic.has_wiggles),
-    "correlation": (figures.correlation_figure, lambda series: series.has_curves),
-    "departure": (figures.departure_figure, lambda series: series.has_departure),
-    "fit": (figures.fit_figure, lambda series: series.has_data),
-    "modes": (figures.modes_figure, lambda series: series.has_modes),
+_FIGURES: dict[str, Callable[..., Any]] = {
+    "triangle": figures.triangle_figure,
+    "dilations": acoustic.dilation_figure,
+    "feature": acoustic.feature_figure,
+    "profile": acoustic.profile_figure,
+    "correlation": figures.correlation_figure,
+    "departure": figures.departure_figure,
+    "fit": figures.fit_figure,
+    "modes": figures.modes_figure,
+    "cosmology": cosmology_figure,
+    "distances": distance_figure,
 }
-# These are of whole results.
-_OF_COSMOLOGY = {"cosmology": cosmology_figure, "distances": distance_figure}
 _PLAIN = (str, int, float, list, tuple)
 
 
@@ -58,31 +55,20 @@ def write_report(
     """
     tables.require_rows(rows)
     results = figures.listed(results)
-    stem = Prefix.of(
-        output or results[0].prefix.file("report" if len(results) == 1 else "comparison")
-    )
-    paths = {
-        suffix: stem.file(suffix)
-        for suffix in ["html", "tex", "json", *(f"{n}.pdf" for n in [*_FIGURES, *_OF_COSMOLOGY])]
-    }
+    usual = results[0].prefix.file("report" if len(results) == 1 else "comparison")
+    stem, suffixes = Prefix.of(output or usual), ["html", "tex", "json"]
+    paths = {suffix: stem.file(suffix) for suffix in suffixes + [f"{n}.pdf" for n in _FIGURES]}
     mark = claim([*paths.values()], "report", [(result.prefix, "") for result in results], force)
     summaries = [summary for result in results for summary in summarise(result)]
-    every = figures.series_of(results)
-    columns = {series.name: summary for series, summary in zip(every, summaries, strict=True)}
+    columns = dict(zip(tables.columns_of(results), summaries, strict=True))
 
-    makers = {
-        n: make for n, (make, can_be_drawn) in _FIGURES.items() if any(map(can_be_drawn, every))
-    }
-    if any(result.cosmology and result.cosmology.constraints for result in results):
-        makers |= _OF_COSMOLOGY
     images, missing = {}, []
-    for name in progress([*_FIGURES, *_OF_COSMOLOGY], "drawing"):
+    for name in progress(_FIGURES, "drawing"):
         try:
-            figure, png = makers[name](results) if name in makers else None, io.BytesIO()
+            figure, png = _FIGURES[name](results), io.BytesIO()
         except BisqError as error:
-            figure = None
-            missing.append(f"There is no figure of the {name}. {error}")
-        if figure is None:
+            if not isinstance(error, figures.NothingToDraw):
+                missing.append(f"There is no figure of the {name}. {error}")
             paths[f"{name}.pdf"].unlink(missing_ok=True)  # an earlier report's
             continue
         # Solve the layout once. While a figure has an engine, each save draws it twice.

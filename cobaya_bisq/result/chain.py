@@ -66,11 +66,12 @@ class Chain(Result):
             spec = dataclasses.replace(spec, held=held)
             cause = difference(spec, columns)
         if cause:  # Cobaya rewrites a chain's settings before it finds that it cannot run them.
-            remedy = f" To open the old samples, copy {prefix.file(BACKUP)} over it."
+            backup = prefix.file(BACKUP)
+            remedy = f" To open the old samples, copy {backup} over it." * backup.is_file()
             raise BisqError(
                 f"The samples of {prefix} were not drawn with the settings and data in "
                 f"{prefix.file('updated.yaml')}: {cause}. A later run has probably rewritten that "
-                f"file and then failed. Run it again with --force.{remedy * prefix.file(BACKUP).is_file()}"
+                f"file and then failed. Run it again with --force.{remedy}"
             )
 
         names, state = [*spec.priors.sampled], _checkpoint(prefix)

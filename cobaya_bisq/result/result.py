@@ -10,8 +10,7 @@ from cobaya_bisq.arrays import Columns
 from cobaya_bisq.checks import THRESHOLD
 from cobaya_bisq.checks.policy import Policy
 from cobaya_bisq.files import Prefix
-from cobaya_bisq.inference.options import SamplerOptions
-from cobaya_bisq.inference.sampling import Samples, sample
+from cobaya_bisq.inference.sampling import SamplerOptions, Samples, sample
 from cobaya_bisq.result import storage, tables
 from cobaya_bisq.result.findings import Findings
 from cobaya_bisq.result.sampled import sampler_type

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from cobaya_bisq.checks.policy import EVIDENCE
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.model.parameters import PARAMETERS, QUOTED
-from cobaya_bisq.result.findings import Findings
+from cobaya_bisq.result.findings import Findings, Summary
 from cobaya_bisq.result.sampled import Constraint
-from cobaya_bisq.result.summary import Summary
 
 if TYPE_CHECKING:
     from pandas import DataFrame

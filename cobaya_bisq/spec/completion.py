@@ -58,10 +58,10 @@ class Components:
         for name, block in likelihoods.items():
             kind, is_stored = new.identities[name].kind, block.get("checksums")
             assert kind is not None
-            own = sources_of(name, kind, block, new.info.get("packages_path"))
-            sources |= {source.name: source for source in own}
-            files |= _tie(block, [file for source in own for file in source.files.items()])
-            for source in own if not is_stored else ():
+            parts = sources_of(name, kind, block, new.info.get("packages_path"))
+            sources |= {source.name: source for source in parts}
+            files |= _tie(block, [file for source in parts for file in source.files.items()])
+            for source in parts if not is_stored else ():
                 if source.dataset and source.mocks is None and not source.comparison.n_mocks:
                     source.options["n_mocks"] = source.dataset.n_mocks
         for theory in fresh:
@@ -70,7 +70,9 @@ class Components:
         models, terms = {}, {}
         for name, block in theories.items():
             if block.get("samples"):  # as Cobaya stores them
-                block["samples"] = {prefix: own or None for prefix, own in block["samples"].items()}
+                block["samples"] = {
+                    prefix: sample or None for prefix, sample in block["samples"].items()
+                }
             models[name], used = _model_of(block)
             files |= used
         for name, block in new.blocks("cosmology").items():
@@ -130,7 +132,7 @@ def _model_of(block: Block) -> tuple[BaoModel, Files]:
     block |= {"spectrum": str(table)} if table else {}
     block |= {"basis": path.stem if path.parent == SHIPPED else str(path)}
     basis = load_basis(path, checksum)
-    template = table and load_table(basis, table, files[table], options.sound_horizon)
+    template = load_table(basis, table, files[table], options.sound_horizon) if table else None
     return BaoModel(ModelOptions.pick(block), basis, template), files
 
 
@@ -179,7 +181,7 @@ def implied_by(source: Source, prefix: str) -> Block:
 def _use_smooth_shape(
     options: ModelOptions, blocks: Mapping[str, Block], data: Mapping[str, Source]
 ) -> None:
-    """A cosmology sets the shape wherever that is unbiased. Those samples get a lesser broadband."""
+    """A cosmology sets the shape wherever that is unbiased. The broadband then has to go."""
     tracers = options.by_tracer()
     typed = {prefix: source.comparison.broadband for prefix, source in data.items()}
     is_safe = {

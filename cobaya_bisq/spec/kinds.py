@@ -6,7 +6,8 @@ from typing import Any, Literal, NamedTuple
 from pydantic.fields import FieldInfo
 
 from cobaya_bisq.cosmology import TERMS
-from cobaya_bisq.inference.options import ComparisonOptions, SamplerOptions
+from cobaya_bisq.inference.observation import ComparisonOptions
+from cobaya_bisq.inference.sampling import SamplerOptions
 from cobaya_bisq.measurement import ReadOptions
 from cobaya_bisq.model.options import Identifier, ModelOptions
 from cobaya_bisq.observables import OBSERVABLES, Observable
@@ -116,7 +117,7 @@ def identify(section: str, name: str, block: Mapping[str, Any]) -> Identity:
 
     try:
         path = block.get("python_path")
-        cls: Any = get_component_class(target, section, path, not_found_level="debug")  # type: ignore[arg-type]
+        cls: Any = get_component_class(target, section, path, not_found_level="debug")
         if not hasattr(cls, "_kind"):
             defaults = get_default_info(cls, input_options=deepcopy_where_possible(block))
             return Identity(None, {key: defaults.get(key) for key in ("params", "prior")})

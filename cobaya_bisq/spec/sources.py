@@ -13,8 +13,7 @@ from cobaya_bisq.basis import SHIPPED
 from cobaya_bisq.datasets import DATASETS, dataset_files
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import Prefix, with_checksums
-from cobaya_bisq.inference.observation import Observation
-from cobaya_bisq.inference.options import ComparisonOptions
+from cobaya_bisq.inference.observation import ComparisonOptions, Observation
 from cobaya_bisq.measurement import (
     Measurement,
     ReadOptions,

@@ -13,8 +13,8 @@ from cobaya_bisq.errors import BisqError
 from cobaya_bisq.inference.clustering import Clustering
 from cobaya_bisq.inference.compression import compressed
 from cobaya_bisq.inference.importance import require_few_parameters
-from cobaya_bisq.inference.options import SamplerOptions
 from cobaya_bisq.inference.posterior import Posterior, linked
+from cobaya_bisq.inference.sampling import SamplerOptions
 from cobaya_bisq.measurement import Measurement
 from cobaya_bisq.model.bao import BaoModel
 from cobaya_bisq.model.options import ModelOptions
@@ -172,7 +172,7 @@ class Spec(Components):
 
     @cached_property
     def models(self) -> dict[str, BaoModel]:
-        """Modes are the prior's own if the user sets them, or if no likelihood of ours fits them."""
+        """Modes are the prior's own if the user sets them, or no likelihood of ours fits them."""
         return {
             name: model.changed(
                 model.options,

@@ -82,7 +82,7 @@ class Typed:
             self.info[key] = {n: info for n, info in self.info[key].items() if n not in names}
 
     def changed(self, changes: Mapping[str, Any]) -> "Typed":
-        """With these options in every theory and every likelihood of clustering, and in each sample.
+        """With these options in every theory, every likelihood of clustering and every sample.
 
         Under `theory` or `likelihood` they go by the name of a block, and change that block alone.
         """
@@ -175,14 +175,14 @@ def observables_in(sample: Mapping[str, Any], common: Mapping[str, Any]) -> tupl
         return tuple(names) if all(str(name) in OBSERVABLES for name in names) else ()
     if isinstance(options.get("data"), Measurement):
         return tuple(options["data"].observables)
-    own, shared = (
+    of_sample, shared = (
         tuple(name for name, o in OBSERVABLES.items() if not given.keys().isdisjoint(o.own_options))
         for given in (sample, common)
     )
     # Ranges of two observables beside `samples` serve whichever each sample holds.
-    if not own and "data" in sample and len(shared) > 1:
+    if not of_sample and "data" in sample and len(shared) > 1:
         return ()
-    return own or shared or (USUAL.name,)
+    return of_sample or shared or (USUAL.name,)
 
 
 def _of_data() -> set[str]:

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.stats import qmc
 
 from cobaya_bisq.errors import BisqError
+from cobaya_bisq.model.parameters import STANDARD
 from cobaya_bisq.training import factors
 
 # Numbers, but for the formula `factor` and any words that CLASS takes.
@@ -23,11 +24,7 @@ FIDUCIAL: Cosmology = {
     "A_s": 1e-10 * math.exp(3.045),
     "n_s": 0.9649,
     "omega_b": 0.02237,
-    "Omega_k": 0.0,
-    "w0": -1.0,
-    "wa": 0.0,
-    "m_nu": 0.0,  # eV, in one massive state
-    "N_eff": 3.044,
+    **STANDARD,  # any m_nu is in one massive state
     "alpha_s": 0.0,  # the running, d n_s / d ln k
 }
 # A cosmology may give Omega_b in the place of omega_b = Omega_b h².

@@ -7,12 +7,12 @@ from scipy.linalg import block_diag
 from scipy.optimize import minimize
 
 from cobaya_bisq import BisqError, fit
-from cobaya_bisq.analysis.wiggles import acoustic_feature, chi2_profile
 from cobaya_bisq.mocks.survey import Survey, make_mock
 from cobaya_bisq.observables import OBSERVABLES
 from cobaya_bisq.physics.exact import Galaxies
 from cobaya_bisq.physics.spectrum import fiducial_spectrum, without_wiggles
 from cobaya_bisq.report import correlation_figure, dilation_figure, profile_figure, triangle_figure
+from cobaya_bisq.report.acoustic import acoustic_feature, chi2_profile
 
 SETTINGS = {"reconstruction": "recsym", "fiducial": "boss", "z_eff": 0.6, "n_effective": 500}
 

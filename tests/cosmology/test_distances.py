@@ -11,7 +11,7 @@ from universes import DISTANCES, KNOWN, TRUTH, with_code
 
 from cobaya_bisq import BisqError, Chain, fit
 from cobaya_bisq.analysis.export import export
-from cobaya_bisq.cosmology.distance_files import DistanceRows
+from cobaya_bisq.cosmology.distances import DistanceRows
 from cobaya_bisq.mocks.survey import Survey, make_mock
 from cobaya_bisq.report import write_report
 

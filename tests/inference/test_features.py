@@ -11,8 +11,7 @@ from scipy.stats import chi2, kstest, norm
 
 from cobaya_bisq import Basis, fit
 from cobaya_bisq.analysis.curves import departure
-from cobaya_bisq.checks.features import FeatureScores
-from cobaya_bisq.checks.shape import ShapeTest
+from cobaya_bisq.checks.shape import FeatureScores, ShapeTest
 from cobaya_bisq.cli import main
 from cobaya_bisq.mocks.survey import Survey, make_mock
 from cobaya_bisq.model.parameters import shift_prior

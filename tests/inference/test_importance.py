@@ -8,10 +8,10 @@ from runs import POINT, make_fit, make_info, make_model, percentiles, posterior_
 from scipy import stats
 from scipy.special import logsumexp, ndtri
 
+from cobaya_bisq.inference.convergence import pareto_shape
 from cobaya_bisq.inference.importance import ImportanceSampling
 from cobaya_bisq.inference.laplace import climb, scan
 from cobaya_bisq.inference.mixture import DEGREES, EXTRA_UNIFORMS, Mixture, quasi_random
-from cobaya_bisq.inference.weighted import pareto_shape
 from cobaya_bisq.mocks.survey import Survey, make_mock
 from cobaya_bisq.model.priors import Distribution
 

@@ -9,12 +9,12 @@ from cobaya import get_model, run
 from cobaya.log import LoggedError
 from runs import LIKELIHOOD, RECISO, SAMPLER, THEORY, make_fit, make_info, percentiles
 
-from cobaya_bisq.spec import resolve
-from cobaya_bisq import Result, BisqError, Chain, Measurement, fit
+from cobaya_bisq import BisqError, Chain, Measurement, Result, fit
 from cobaya_bisq.analysis.export import export
 from cobaya_bisq.cli import main
 from cobaya_bisq.mocks.survey import Survey, make_mock
 from cobaya_bisq.report import correlation_figure, triangle_figure, write_report
+from cobaya_bisq.spec import resolve
 
 DISTANCES = {"fiducial": "boss", "z_eff": 0.6}
 NORMAL = {"dist": "norm"}
