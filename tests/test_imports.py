@@ -112,7 +112,8 @@ def test_each_module_imports_only_from_below():
             "jax classy matplotlib cobaya_bisq.training",
         ),
         (
-            "from cobaya_bisq import fit; print(fit(dataset='demo', s_range=[50, 150], reconstruction='recsym'))",
+            "from cobaya_bisq import fit; "
+            "print(fit(dataset='demo', s_range=[50, 150], reconstruction='recsym'))",
             "jax classy matplotlib cobaya_bisq.training cobaya pandas scipy.stats",
         ),
         (

@@ -44,6 +44,19 @@ def test_each_variation_is_the_fit_that_it_names(usual, name, options):
     )
 
 
+def test_a_measurement_is_cut_and_rebinned_like_its_files(tmp_path):
+    mock = make_mock(Survey(s_range=(50, 150), volume=5))
+    files = dict(zip(("data", "covariance"), mock.save(tmp_path), strict=True))
+    specs = [resolve(make_info(likelihood=own)) for own in ({"data": mock.measurement}, files)]
+    for name, size in [("s_min + 10", 36), ("s_max − 20", 32), ("bins twice as wide", 20)]:
+        cut, read = (
+            s.replace(**usual_variations(s)[name]).source_of[""].measurement for s in specs
+        )
+        assert len(cut.values) == size
+        assert cut.values == pytest.approx(read.values)
+        assert cut.covariance == pytest.approx(read.covariance)
+
+
 def test_what_the_files_cannot_serve_is_listed(usual):
     assert len(usual.refits) > 15
     assert "asks for ξ4" in usual.skipped["ℓ = 0, 2, 4"]

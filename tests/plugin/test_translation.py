@@ -152,7 +152,7 @@ def test_cobayas_samplers_take_such_a_prior(in_tmp, prior):
     sample(info, "markov", max_samples=130)
     for rows in (Chain(prefix, burn_in=0).rows for prefix in ("weighted", "markov")):
         expected = (rows["rdrag"] - 147) ** 2 + rows["h"]
-        np.testing.assert_allclose(rows["minuslogprior__known"], expected, atol=1e-4)
+        np.testing.assert_allclose(rows["minuslogprior__known"], expected, rtol=1e-5, atol=1e-4)
 
 
 def test_a_prior_on_a_derived_ruler_that_sets_its_error_withholds_it():

@@ -125,7 +125,7 @@ def test_robustness_varies_each_samples_own_cuts(samples):
 
 def test_inspect_writes_it(files, in_tmp):
     data, covariances = ([f"{n}={files[n][key]}" for n in ("lrg", "elg")] for key in files["lrg"])
-    facts = "--reconstruction recsym --fiducial desi --z-eff 0.7 --z-eff 1.1".split()
+    facts = ["--reconstruction", "recsym", "--fiducial", "desi", "--z-eff", "0.7", "--z-eff", "1.1"]
     assert (
         main(["inspect", *data, "-c", *covariances, "--yaml", "s.yaml", "--plot", "s.png", *facts])
         == 0
