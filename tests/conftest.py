@@ -47,3 +47,18 @@ def with_bao_generic():
         return str(packages)
 
     return install
+
+
+@pytest.fixture
+def unrendered(monkeypatch):
+    """A report still builds its figures, but Matplotlib neither lays them out nor renders them.
+
+    That is most of a report's time, and other tests do it for the same kinds of figure.
+    """
+
+    def save(_, target, metadata=None, **__):
+        if isinstance(target, Path):
+            target.write_text(str(metadata))
+
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", save)
+    monkeypatch.setattr("matplotlib.layout_engine.ConstrainedLayoutEngine.execute", lambda *_: None)

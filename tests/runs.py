@@ -1,14 +1,18 @@
 """Short ways to describe and run a fit."""
 
+import io
 import os
+import shlex
 import subprocess
 import sys
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import numpy as np
 from cobaya import get_model, run
 
 from cobaya_bisq import fit
+from cobaya_bisq.cli import main
 
 THEORY, LIKELIHOOD = "cobaya_bisq.BasisTheory", "cobaya_bisq.XiLikelihood"
 SAMPLER = "cobaya_bisq.ImportanceSampler"
@@ -75,6 +79,13 @@ def moments(rows, name, prefix=""):
     values, weights = rows[prefix + name].to_numpy(), rows["weight"].to_numpy()
     mean = np.average(values, weights=weights)
     return mean, np.sqrt(np.average((values - mean) ** 2, weights=weights))
+
+
+def bisq(command, succeeds=True):
+    """What the `bisq` command prints, without the cost of a new process."""
+    with redirect_stdout(printed := io.StringIO()), redirect_stderr(printed):
+        assert (main(shlex.split(command)) == 0) == succeeds, printed.getvalue()
+    return printed.getvalue()
 
 
 def shell(command, folder, succeeds=True, **variables):

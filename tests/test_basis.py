@@ -6,6 +6,8 @@ import pytest
 
 from cobaya_bisq import Basis, BisqError
 
+pytestmark = pytest.mark.quick
+
 R = np.linspace(20, 160, 281)
 CUBICS = Basis(R, np.array([(R / 100) ** power for power in range(4)]))
 

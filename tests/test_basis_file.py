@@ -6,6 +6,8 @@ from runs import REPOSITORY
 
 from cobaya_bisq import Basis, BisqError
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture
 def copy(tmp_path):

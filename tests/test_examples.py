@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from cobaya import get_model, run
 from cobaya.yaml import yaml_load_file
-from runs import REPOSITORY, moments, shell
+from runs import REPOSITORY, bisq, moments, shell
 
 from cobaya_bisq import Basis
 from cobaya_bisq.report import Chain, summarise, write_report
@@ -63,9 +63,11 @@ def test_example(name, folder, request):
         assert "r_lp" in write_report(chain)
 
 
+@pytest.mark.usefixtures("unrendered")
 def test_from_two_bins_to_cobayas_own_likelihood(folder, packages, with_bao_generic):
     run("boss_shared_shape.yaml", packages_path=packages, no_mpi=True)
-    shell("bisq export chains/boss_shared_shape; bisq report chains/boss_shared_shape", folder)
+    bisq("export chains/boss_shared_shape")
+    bisq("report chains/boss_shared_shape")
     report = json.loads((folder / "chains" / "boss_shared_shape.report.json").read_text())
     assert list(report["samples"]) == ["boss_shared_shape (low)", "boss_shared_shape (high)"]
     stem = "boss_shared_shape.bao"
@@ -83,7 +85,8 @@ def test_a_small_training_from_class_to_a_fit(folder):
     (folder / "small.yaml").write_text(
         "size: 8\nr_range: [20, 240]\n"
         "cosmologies: {vary: seven, training: 12, validation: 2, basic: 2, stringent: 0,\n"
-        "  prior: training, precision: {k_per_decade_for_pk: 10, k_per_decade_for_bao: 70}}\n"
+        "  prior: training, precision: {k_per_decade_for_pk: 10, k_per_decade_for_bao: 70,\n"
+        "    P_k_max_1/Mpc: 0.6}}\n"
         "nnw: {steps: 20}\n"
         "emulator: {size: 8, omega_m: [0.13, 0.15], omega_b: [0.02, 0.024], n_s: [0.9, 1],\n"
         "           N_eff: [3, 3.1], m_nu: [0, 0.01], nnw: {width: 8, steps: 50}}\n"

@@ -24,7 +24,9 @@ DEMO = [str(SHIPPED / "demo" / "xi.txt"), "-c", str(SHIPPED / "demo" / "covarian
         (["inspect", *DEMO, "--plot", "xi.png"], "xi.png"),
     ],
 )
-def test_a_users_file_is_replaced_only_by_force(in_tmp, capsys, command, name):
+def test_a_users_file_is_replaced_only_by_force(in_tmp, capsys, command, name, request):
+    if name == "paper.tex":
+        request.getfixturevalue("unrendered")
     make_fit(DISTANCES).save("fit")
     (in_tmp / name).write_text("mine")
     before = set(in_tmp.iterdir())

@@ -9,6 +9,8 @@ import sys
 import pytest
 from runs import REPOSITORY
 
+pytestmark = pytest.mark.quick
+
 PACKAGE = REPOSITORY / "cobaya_bisq"
 # A part may import from its own layer and from earlier ones.
 LAYERS = [

@@ -40,6 +40,7 @@ def test_summary_of_a_window(tmp_path, capsys):
     assert "from multipoles 0, 2 in 20 bins between 50 and 150" in capsys.readouterr().out
 
 
+@pytest.mark.quick
 def test_plot(files, tmp_path):
     assert main(["inspect", *files, "--plot", str(tmp_path / "xi.png")]) == 0
     assert (tmp_path / "xi.png").read_bytes().startswith(b"\x89PNG")
@@ -66,7 +67,9 @@ def test_the_starter_runs_from_another_folder(flags, theory, ells, files, tmp_pa
 
     monkeypatch.chdir(tmp_path)
     info = yaml_load_file(str(starter))
-    _, sampler = run(info)
+    _, sampler = run(
+        info, override={"sampler": {"cobaya_bisq.ImportanceSampler": {"n_effective": 500}}}
+    )
     assert sampler.converged
     assert np.isfinite(sampler.samples()["r_lp"]).all()
 

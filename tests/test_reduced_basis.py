@@ -11,6 +11,8 @@ from cobaya_bisq.reduced_basis import (
     select_svd,
 )
 
+pytestmark = pytest.mark.quick
+
 SEEDS = pytest.mark.parametrize("seed", range(8))
 
 

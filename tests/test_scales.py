@@ -7,6 +7,8 @@ from scipy.optimize import brentq
 
 from cobaya_bisq.basis.scales import ScaleFinder, find_scales
 
+pytestmark = pytest.mark.quick
+
 R = np.linspace(30, 150, 481)
 
 

@@ -95,10 +95,16 @@ class ImportanceConvergence(Convergence):
     n_draws: int | None = None
 
     @classmethod
-    def of(cls, rows: Columns, names: list[str], target: float) -> "ImportanceConvergence":
-        """From the rows alone. Those that repeat a parameter's value are one draw of it."""
-        weights = rows["weight"]
-        merged = [np.bincount(_draw_of_each(rows[name]), weights) for name in names]
+    def of(cls, rows: Columns, parts: list[list[str]], target: float) -> "ImportanceConvergence":
+        """From the rows alone. Those that repeat all parameters of a part are one draw of it."""
+        weights, tables = (
+            rows["weight"],
+            [np.column_stack([rows[n] for n in p]) for p in parts if p],
+        )
+        merged = [
+            np.bincount(np.unique(t, axis=0, return_inverse=True)[1].ravel(), weights)
+            for t in tables
+        ]
         size, tail = min(map(effective_size, merged or [weights])), pareto_shape(weights)
         return cls(size >= target and tail < HEAVIEST_TAIL, len(weights), size, target, tail)
 
@@ -117,7 +123,7 @@ class ImportanceConvergence(Convergence):
     @staticmethod
     def error_of_mean(values: Array, weights: Array) -> float:
         """As for independent draws, of which repeated rows are one."""
-        return _error(values, weights, _draw_of_each(values))
+        return _error(values, weights, np.unique(values, return_inverse=True)[1])
 
 
 @dataclass(frozen=True)
@@ -163,10 +169,6 @@ class MarkovConvergence(Convergence):
     def error_of_mean(values: Array, weights: Array) -> float:
         """From the scatter between long stretches of the chain."""
         return _error(values, weights, np.arange(len(values)) * _BLOCKS // len(values))
-
-
-def _draw_of_each(values: Array) -> Indices:
-    return np.unique(values, return_inverse=True)[1]
 
 
 def _error(values: Array, weights: Array, independent: Indices) -> float:

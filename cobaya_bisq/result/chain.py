@@ -79,7 +79,8 @@ class Chain(Result):
         if is_weighted:
             # `post` costs effective samples, and a third of them still gives 0.04σ.
             target = options["n_effective"] / (3 if "post" in info else 1)
-            convergence = ImportanceConvergence.of(columns, names, target)
+            parts = [[*part.priors.sampled] for part in spec.posterior.independent_parts]
+            convergence = ImportanceConvergence.of(columns, parts, target)
             if state.get("diagnostics", {}).get("n_rows") == convergence.n_rows:
                 stored = ImportanceConvergence(**state["diagnostics"])
                 is_honest = stored.n_effective < 1.01 * convergence.n_effective

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 import yaml
-from runs import LOCAL_RANKS, make_info, shell
+from runs import LOCAL_RANKS, bisq, make_info, shell
 
 from cobaya_bisq.analysis.calibration import Calibration, calibrate
 from cobaya_bisq.mocks import ensemble
@@ -15,14 +15,23 @@ from cobaya_bisq.spec import resolve
 MONOPOLE = make_info({"model": "isotropic"}, {"ells": [0]}, sampler={"mcmc": None})
 
 
-def calibrated(folder, info, arguments, launcher="bisq"):
+@pytest.fixture(autouse=True)
+def in_its_own_folder(in_tmp, monkeypatch):
+    monkeypatch.setenv("BISQ_CACHE", str(in_tmp))
+
+
+def calibrated(folder, info, arguments, launcher=None):
     (folder / "fit.yaml").write_text(yaml.safe_dump(info))
-    printed = shell(f"{launcher} calibrate fit.yaml {arguments}", folder, BISQ_CACHE=str(folder))
+    command = f"calibrate fit.yaml {arguments}"
+    printed = shell(f"{launcher} {command}", folder) if launcher else bisq(command)
     assert (folder / "fit_calibration" / "calibration.pdf").stat().st_size > 1000
     return json.loads((folder / "fit_calibration" / "calibration.json").read_text()), printed
 
 
-def test_mocks_from_varied_cosmologies_are_fitted_without_bias(tmp_path):
+def test_mocks_from_varied_cosmologies_are_fitted_without_bias(tmp_path, monkeypatch):
+    # A mock's truth is that of its own spectrum, however coarse.
+    coarse = {"k_per_decade_for_pk": 10, "k_per_decade_for_bao": 70, "P_k_max_1/Mpc": 1}
+    monkeypatch.setattr("cobaya_bisq.training.ground_truth.PRECISION", coarse)
     info = make_info(likelihood={"n_mocks": 1000})
     summary, printed = calibrated(tmp_path, info, "-n 10 --workers 1")
     assert summary["mocks"] == 10
@@ -69,6 +78,7 @@ def test_mocks_without_wiggles_are_not_detections(tmp_path):
     assert summary["parameters"] == {}
 
 
+@pytest.mark.quick
 def test_the_truth_of_a_realisation_is_where_its_signal_lies():
     quiet = make_mock(Survey(volume=1e4, s_range=(50, 150))).measurement
     configuration = resolve(make_info({"weight_prior": 1}, {"data": quiet}))

@@ -7,6 +7,8 @@ from cobaya_bisq import BisqError, forecast
 from cobaya_bisq.physics.background import growth
 from cobaya_bisq.physics.spectrum import fiducial_spectrum, without_wiggles
 
+pytestmark = pytest.mark.quick
+
 
 def fisher(volume, density, bias, z, sigma_perp, sigma_par):
     """The relative errors of D_M and D_H, and their correlation."""

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from runs import make_fit, moments, shell
+from runs import bisq, make_fit, moments
 
 from cobaya_bisq import Measurement
 from cobaya_bisq.basis import SHIPPED
@@ -73,18 +73,18 @@ def test_a_spectrum_without_wiggles_has_no_feature_and_the_same_broadband():
     assert smooth.xi(10) == pytest.approx(spectrum.xi(10), rel=0.01)
 
 
-def test_the_command_makes_the_shipped_demo(tmp_path):
-    command = "bisq mock new -o q=1.02 -o alpha_ap=1.03 -o volume=4 -o seed=1"
-    assert "r_lp = 91.06" in shell(command, tmp_path)
+def test_the_command_makes_the_shipped_demo(in_tmp):
+    command = "mock new -o q=1.02 -o alpha_ap=1.03 -o volume=4 -o seed=1"
+    assert "r_lp = 91.06" in bisq(command)
     new, shipped = (
         Measurement.read(folder / "xi.txt", folder / "covariance.txt")
-        for folder in (tmp_path / "new", SHIPPED / "demo")
+        for folder in (in_tmp / "new", SHIPPED / "demo")
     )
     # The shipped signal came from the fit's operator, which is good to 0.03% of it.
     np.testing.assert_allclose(new.values / new.errors, shipped.values / new.errors, atol=5e-3)
     assert stored_truth(SHIPPED / "demo" / "xi.txt")["r_lp"] == pytest.approx(92.885 / 1.02, 1e-4)
-    assert "--force" in shell(command, tmp_path, succeeds=False)
-    assert "Did you mean `volume`" in shell("bisq mock x -o volum=1", tmp_path, succeeds=False)
+    assert "--force" in bisq(command, succeeds=False)
+    assert "Did you mean `volume`" in bisq("mock x -o volum=1", succeeds=False)
 
 
 @pytest.mark.parametrize(("index", "q", "alpha_ap"), [(0, 0.92, 1.04), (1, 1.08, 0.95), (2, 1, 1)])

@@ -44,6 +44,7 @@ def test_each_variation_is_the_fit_that_it_names(usual, name, options):
     )
 
 
+@pytest.mark.quick
 def test_a_measurement_is_cut_and_rebinned_like_its_files(tmp_path):
     mock = make_mock(Survey(s_range=(50, 150), volume=5))
     files = dict(zip(("data", "covariance"), mock.save(tmp_path), strict=True))
@@ -95,6 +96,7 @@ def test_each_observable_of_a_joint_fit_is_varied_apart(tmp_path):
     assert sizes("five-term broadband in pk") == [(xi, xi_terms), (pk, 10)]
 
 
+@pytest.mark.quick
 def test_the_command_writes_own_variations_and_keeps_their_names_as_text(in_tmp, capsys):
     name = "50% off_$x$ & <b>"
     (in_tmp / "fit.yaml").write_text(yaml.safe_dump(make_info()))

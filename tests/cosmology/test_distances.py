@@ -5,7 +5,7 @@ import pytest
 import universes
 import yaml
 from cobaya import get_model, run
-from runs import SAMPLER, shell
+from runs import SAMPLER, bisq
 from scipy.integrate import cumulative_trapezoid
 from universes import DISTANCES, KNOWN, TRUTH, with_code
 
@@ -102,6 +102,7 @@ def test_published_files_give_cobayas_chi2(options, shared, tmp_path, with_bao_g
     np.testing.assert_allclose(*both_chi2(options | folder, with_bao_generic(tmp_path)), rtol=1e-7)
 
 
+@pytest.mark.quick
 def test_desi_dr2(shared, in_tmp):
     """DESI 2025 (arXiv:2503.14738), through Cobaya, a stored chain and its report."""
     likelihood = {DISTANCES: DESI | {"path": str(shared / "data" / "distances")}}
@@ -183,7 +184,7 @@ def test_a_weak_detection_exports_as_a_grid_beside_the_others(fits, in_tmp):
     assert not weak.summaries[""].detected
     weak.save("weak")
     fits[0].save("near")
-    pasted = yaml.safe_load(shell("bisq export near weak", in_tmp))
+    pasted = yaml.safe_load(bisq("export near weak"))
 
     # Under a flat prior of r_d, the posterior of 1 / (D_V / r_d) is the likelihood.
     ratio, likelihood = np.loadtxt("near+weak.bao.grid1.txt")[::-1].T

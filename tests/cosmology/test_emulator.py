@@ -167,8 +167,12 @@ def two_theories(tmp_path_factory):
     return whole
 
 
-def test_every_interface_gives_one_cosmology(two_theories, in_tmp):
-    direct = fit(two_theories)
+@pytest.fixture(scope="module")
+def direct(two_theories):
+    return fit(two_theories)
+
+
+def test_every_interface_gives_one_cosmology(two_theories, direct, in_tmp):
     direct.save("saved")
     run(two_theories | {"sampler": {SAMPLER: None}, "output": "cobaya"}, no_mpi=True)
     expected = direct.cosmology.constraints
@@ -198,11 +202,11 @@ def test_a_markov_chain_runs_resumes_and_opens(two_theories, in_tmp):
     assert found.mean == pytest.approx(TRUTH["h"], abs=0.015)
 
 
-def test_post_adds_distances_as_a_joint_fit_would(two_theories, in_tmp):
+def test_post_adds_distances_as_a_joint_fit_would(two_theories, direct, in_tmp):
     truth = universes.distances(2.0, **TRUTH)[2] / universes.r_drag(**TRUTH)
     block = {"spectrum": "emulator", "data": [2.0, 1.004 * float(truth), 0.1, "DV_over_rs"]}
     added = {"likelihood": {universes.DISTANCES: block}}
-    fit(two_theories).save("chain")
+    direct.save("chain")
     run({"output": "chain", "post": {"suffix": "more", "add": added}, "debug": 40}, no_mpi=True)
     joint = fit(two_theories | {"likelihood": two_theories["likelihood"] | added["likelihood"]})
     posted = Chain("chain.post.more", allow=["unconverged"]).cosmology.constraints

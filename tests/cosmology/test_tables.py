@@ -77,6 +77,7 @@ def test_what_the_basis_cannot_hold_is_still_fitted(tmp_path):
     assert result.template_test["free"].delta_chi2 < -100
 
 
+@pytest.mark.usefixtures("unrendered")
 def test_a_chain_is_tied_to_its_table(in_tmp):
     table = write(in_tmp / "table.txt", with_oscillation(125), header="")
     whole = make_info({"spectrum": "table.txt", "sound_horizon": USUAL.r_drag})

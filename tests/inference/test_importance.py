@@ -3,8 +3,9 @@
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 import pytest
-from runs import POINT, make_fit, make_info, make_model, percentiles, posterior_of, sample
+from runs import POINT, make_fit, make_model, percentiles, posterior_of
 from scipy import stats
 from scipy.special import logsumexp, ndtri
 
@@ -172,11 +173,26 @@ def test_the_evidence_and_the_width_of_a_real_posterior_by_quadrature(volume, wi
     assert found[1] == pytest.approx(std, rel=0.04)
 
 
-def test_it_agrees_with_a_markov_chain_under_ties_and_external_priors():
+def test_it_agrees_with_cobayas_own_posterior_under_ties_and_external_priors():
+    """That is integrated by plain importance sampling, from one wide Student-t density."""
     params = {"beta": 0.4, "sigma_par": "lambda sigma_perp: max(2, 1.7 * sigma_perp)"}
     prior = {"cut": "lambda r_d, alpha_ap: 0 if r_d < 97.3 * alpha_ap**0.1 else -np.inf"}
-    chain = sample(make_info({"basis": "lcdm"}, params=params, prior=prior), Rminus1_stop=0.002)
     rows = make_fit({"basis": "lcdm"}, params=params, prior=prior, n_effective=20_000).rows
+    model = make_model({"basis": "lcdm"}, params=params, prior=prior)
+    names = model.prior.params
+    centre = np.average(rows[names], axis=0, weights=rows["weight"])
+    wide = stats.multivariate_t(centre, 1.3 * np.cov(rows[names].T, aweights=rows["weight"]), df=4)
+    exact = []
+    for point in wide.rvs(20_000, random_state=0):
+        if np.isfinite((value := model.logposterior(point, as_dict=True))["logpost"]):
+            totals = {
+                "chi2": -2 * sum(value["loglikes"].values()),
+                "minuslogpost": -value["logpost"],
+            }
+            exact.append(dict(zip(names, point, strict=True)) | value["derived"] | totals)
+    chain = pd.DataFrame(exact)
+    chain["weight"] = np.exp(-chain["minuslogpost"] - wide.logpdf(chain[names]))
+    assert chain["weight"].sum() ** 2 / (chain["weight"] ** 2).sum() > 5000
     for name in (
         "r_d",
         "alpha_ap",

@@ -9,6 +9,8 @@ from scipy.stats import kstest, multivariate_normal, wishart
 from cobaya_bisq.inference.marginal import Conditional, keyed_normals
 from cobaya_bisq.inference.observation import hartlap_factor, percival_factor
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize("seed", range(4))
 def test_the_evidence_and_the_conditional_are_those_of_the_joint_gaussian(seed):

@@ -10,6 +10,8 @@ from measurement.writers import assert_reads_as, survey, table
 from cobaya_bisq import BisqError, Measurement
 from cobaya_bisq.measurement import text
 
+pytestmark = pytest.mark.quick
+
 
 def separated(mark):
     return lambda content: content.replace("# ", "").replace(" ", mark)

@@ -10,6 +10,8 @@ from measurement.writers import random_truth, spectrum, survey
 from cobaya_bisq import BisqError, Measurement
 from cobaya_bisq.measurement import Points, WindowMatrix, points, read_mocks
 
+pytestmark = pytest.mark.quick
+
 XI, POWER = survey((0, 2, 4)), spectrum()
 THEORY = random_truth(4, (0, 2, 4), np.arange(40, 161, 2))
 S = np.arange(1.0, 1000, 3)

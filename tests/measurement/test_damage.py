@@ -12,6 +12,8 @@ from measurement.writers import survey, table
 from cobaya_bisq import BisqError, Measurement
 from cobaya_bisq.measurement import sources, text
 
+pytestmark = pytest.mark.quick
+
 TRUTH = survey()
 TEXT = [("data", layout) for layout in writers.TEXT_DATA]
 TEXT += [("covariance", layout) for layout in writers.TEXT_COVARIANCES]

@@ -5,10 +5,13 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from cobaya_bisq import Measurement
 from cobaya_bisq.measurement import ReadOptions
 from cobaya_bisq.measurement.names import role_of
+
+pytestmark = pytest.mark.quick
 
 PAGE = (Path(__file__).parents[2] / "docs" / "file-formats.md").read_text(encoding="utf-8")
 

@@ -9,6 +9,8 @@ from measurement.writers import assert_reads_as, lsstypes, saved, spectrum, surv
 
 from cobaya_bisq import BisqError, Measurement
 
+pytestmark = pytest.mark.quick
+
 TRUTH, POWER = survey(), spectrum()
 DATA, COVARIANCE = writers.named(TRUTH), TRUTH.covariance
 INDEX, WINDOW = np.arange(40), np.eye(40)

@@ -6,6 +6,8 @@ from measurement.writers import assert_reads_as, random_truth, saved, survey, ta
 from cobaya_bisq import BisqError, Measurement
 from cobaya_bisq.measurement import absolute, input_files, read_mocks
 
+pytestmark = pytest.mark.quick
+
 TRUTH = survey().cut(s_range=[50, 110])
 MOCKS = TRUTH.mocks(40)
 POLES = MOCKS.reshape(40, 2, -1)

@@ -10,6 +10,8 @@ from scipy.linalg import block_diag
 
 from cobaya_bisq import BisqError, Measurement
 
+pytestmark = pytest.mark.quick
+
 TRUTH = survey()
 DATA, COVARIANCE = writers.named(TRUTH), TRUTH.covariance
 

@@ -10,6 +10,8 @@ from scipy.linalg import block_diag
 from cobaya_bisq import BisqError, Measurement
 from cobaya_bisq.measurement import read_mocks
 
+pytestmark = pytest.mark.quick
+
 POWER, XI = spectrum((0, 2, 4)), survey()
 DATA = {"k": POWER.s, "P0": POWER.poles[0], "P2": POWER.poles[1], "P4": POWER.poles[2]}
 S = np.arange(1.0, 1000, 3)

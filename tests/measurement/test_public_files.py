@@ -6,6 +6,8 @@ import pytest
 from cobaya_bisq import BisqError, Measurement
 from cobaya_bisq.measurement import input_files, read_mocks
 
+pytestmark = pytest.mark.quick
+
 FORMATS = [
     (data, covariance)
     for data in ("pycorr_xipoles.txt", "pycorr_xipoles_nan*", "lsstypes_correlation*")

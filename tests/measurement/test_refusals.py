@@ -10,6 +10,8 @@ from measurement.writers import assert_reads_as, random_truth, survey, table
 from cobaya_bisq import BisqError, Measurement
 from cobaya_bisq.measurement import Points, ReadOptions
 
+pytestmark = pytest.mark.quick
+
 TRUTH = survey()
 DATA, COVARIANCE = writers.named(TRUTH), TRUTH.covariance
 

@@ -7,6 +7,8 @@ from measurement.writers import assert_reads_as, random_truth, survey, table
 
 from cobaya_bisq import BisqError, Measurement
 
+pytestmark = pytest.mark.quick
+
 SEEDS = range(6)
 
 

@@ -6,6 +6,8 @@ from cobaya import get_model
 from measurement import writers
 from measurement.test_public_files import FORMATS
 
+pytestmark = pytest.mark.quick
+
 
 def log_likelihoods(**options):
     theory = {"weights": "marginalised", "reconstruction": "none"}

@@ -7,6 +7,8 @@ from measurement.writers import assert_reads_as, lsstypes, random_truth, survey
 
 from cobaya_bisq import BisqError, Measurement
 
+pytestmark = pytest.mark.quick
+
 TRUTH = survey()
 THEORY = random_truth(4, (0, 2, 4), np.arange(20, 201, 1))
 

@@ -12,6 +12,8 @@ from runs import LIKELIHOOD, make_fit
 from cobaya_bisq import BisqError, Chain, Measurement
 from cobaya_bisq.mocks.survey import Survey, make_mock
 
+pytestmark = pytest.mark.quick
+
 TRUTH = survey()
 MONOPOLE = TRUTH.cut([0])
 HARMLESS = [

@@ -18,6 +18,8 @@ from cobaya_bisq.physics.power import Distortion
 from cobaya_bisq.physics.spectrum import fiducial_spectrum, without_wiggles
 from cobaya_bisq.physics.weight_prior import WeightPrior
 
+pytestmark = pytest.mark.quick
+
 EDGES = 0.01 * np.c_[1:35, 2:36]
 BINS = Points.grid("pk", (0, 2, 4), EDGES)
 TEMPLATE = WeightPrior(Basis.load("default"), 0)

@@ -7,6 +7,8 @@ from cobaya_bisq.physics.background import FIDUCIALS, Fiducial, growth
 from cobaya_bisq.physics.mode_coupling import ModeCoupling
 from cobaya_bisq.physics.spectrum import fiducial_spectrum
 
+pytestmark = pytest.mark.quick
+
 
 def test_long_modes_shift_the_feature_as_in_a_separate_universe():
     """A patch of overdensity δ shrinks by δ/3 and gains 68δ/21 in power, or 2 b2 δ/b1 more.

@@ -16,6 +16,8 @@ from cobaya_bisq.physics.quadrature import RadialFunctions
 from cobaya_bisq.physics.spectrum import fiducial_spectrum
 from cobaya_bisq.physics.weight_prior import WeightPrior
 
+pytestmark = pytest.mark.quick
+
 S = np.arange(52.5, 150, 5)
 EDGES = np.c_[S - 2.5, S + 2.5]
 WIDTH = 40.0

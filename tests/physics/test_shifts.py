@@ -9,6 +9,8 @@ from cobaya_bisq.physics.background import growth
 from cobaya_bisq.physics.mode_coupling import ModeCoupling
 from cobaya_bisq.physics.spectrum import fiducial_spectrum
 
+pytestmark = pytest.mark.quick
+
 OMEGA_M = 0.3153
 
 

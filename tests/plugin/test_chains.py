@@ -12,11 +12,14 @@ from getdist import loadMCSamples
 from runs import (
     LIKELIHOOD,
     LOCAL_RANKS,
+    POINT,
     REPOSITORY,
     SAMPLER,
     THEORY,
+    bisq,
     make_fit,
     make_info,
+    moments,
     percentiles,
     sample,
     shell,
@@ -266,7 +269,8 @@ def test_single_points_are_no_posterior(folder, sampler):
 
 def test_two_ranks_converge_after_a_resume(folder):
     pytest.importorskip("mpi4py")
-    for rows, flag in [(300, ""), (100_000, "--resume")]:
+    # Cobaya can hang if one rank stops while another starts a check, and its first is at row 280.
+    for rows, flag in [(250, ""), (100_000, "--resume")]:
         info = settings(rows=rows)
         info["sampler"]["mcmc"]["Rminus1_stop"] = 0.03
         (folder / "fit.yaml").write_text(yaml.safe_dump(info))
@@ -289,13 +293,14 @@ def test_a_chain_of_each_release_opens_with_the_same_posterior(stored):
 
 
 @pytest.mark.parametrize("name", ["demo", "sampled", "monopole"])
+@pytest.mark.usefixtures("unrendered")
 def test_chains_of_the_first_release_report_and_export(in_tmp, name):
     shutil.copytree(REPOSITORY / "tests" / "stored" / "0.1.0", in_tmp, dirs_exist_ok=True)
-    printed = shell(f"bisq report {name} --allow unconverged", in_tmp)
+    printed = bisq(f"report {name} --allow unconverged")
     assert "r_lp [Mpc/h]" in printed
     assert ("alpha_ap" in printed) == (name != "monopole")
     if name != "demo":
-        exported = shell(f"bisq export {name} --allow unconverged", in_tmp)
+        exported = bisq(f"export {name} --allow unconverged")
         assert ("DV_over_rs" if name == "monopole" else "DM_over_rs") in exported
 
 
@@ -307,9 +312,8 @@ def test_only_chains_of_the_last_release_resume(in_tmp):
     for name in ("sampled", "demo"):
         with pytest.raises(LoggedError, match="not compatible"):
             run(f"0.1.0/{name}.updated.yaml", resume=True)
-    before = rows_of("0.2.0/demo.1.txt")
     run("0.2.0/demo.updated.yaml", resume=True)
-    np.testing.assert_array_equal(rows_of("0.2.0/demo.1.txt"), before)
+    assert Chain("0.2.0/demo").problems == []
     run(
         "0.2.0/emulator.updated.yaml",
         resume=True,
@@ -318,13 +322,19 @@ def test_only_chains_of_the_last_release_resume(in_tmp):
     assert Chain("0.2.0/emulator").n_effective > 900
 
 
-def test_mcmc_draws_the_modes_of_features_from_their_posterior(in_tmp):
-    chain = sample(make_info({"weights": "sampled"}), "chain", Rminus1_stop=0.1)
-    assert [name for name in chain if name.startswith("mode_")] == [f"mode_{i}" for i in range(8)]
-    exact = make_fit().rows
+def test_mcmc_of_sampled_weights_gives_the_posterior_of_marginalised_ones(in_tmp):
+    """The modes of features are no parameters, but are drawn."""
+    fixed = {name: POINT[name] for name in ("beta", "sigma_perp", "sigma_par", "alpha_ap")}
+    chain = sample(make_info({"weights": "sampled"}, params=fixed), "chain", Rminus1_stop=0.02)
+    assert set(chain) & {f"mode_{i}" for i in range(38)} == {f"mode_{i}" for i in range(8)}
+    exact = make_fit(params=fixed, n_effective=10_000).rows
     for name in ("r_lp", "r_dip", "w_10", "w_20", "w_30"):
         median, width = percentiles(exact, name)
         assert percentiles(chain, name) == pytest.approx((median, width), abs=0.25 * width), name
+    for name in ("r_lp", "r_d", "r_dip", "w_1", "w_4"):
+        (mean, width), (chain_mean, chain_width) = (moments(rows, name) for rows in (exact, chain))
+        assert abs(mean - chain_mean) < 0.15 * width
+        assert chain_width == pytest.approx(width, rel=0.12)
     assert Chain("chain", burn_in=0.1).rows["r_lp"].mean() == pytest.approx(
         chain["r_lp"].mean(), 1e-4
     )

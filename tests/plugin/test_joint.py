@@ -1,5 +1,6 @@
 """P(k), joint fits, shared geometry and DESI's baseline, through Cobaya."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -47,7 +48,7 @@ def test_xi_with_power_against_dense_algebra():
 
     own = build(theory | {"weights": "sampled"}, {"one": None})
     own.add_requirements({"xi_multipoles": None, "pk_multipoles": None})
-    modes = [name for name in own.prior.params if name.startswith("mode")]
+    modes = [name for name in own.prior.params if re.fullmatch(r"mode_\d+", name)]
     terms = block_diag(*[xi.s ** np.c_[[0, -2.0]]] * 2, *[pk.k ** np.c_[0:3]] * 2)
     inverse = np.linalg.inv(covariance)
 
@@ -140,6 +141,7 @@ def test_shared_geometry_is_a_shared_shape_with_tied_distances():
     assert log_like(shared, points[0]) == pytest.approx(log_like(tied, points[1]))
 
 
+@pytest.mark.usefixtures("unrendered")
 def test_two_halves_of_the_sky_give_one_detection_and_one_set_of_distances(tmp_path):
     whole, half = measured(noise=False, volume=2), measured(noise=False, volume=1)
     template = RECISO | DISTANCES | {"weight_prior": 0, "params": {}}

@@ -9,6 +9,8 @@ from scipy.linalg import block_diag
 
 from cobaya_bisq.mocks.survey import Survey, make_mock
 
+pytestmark = pytest.mark.quick
+
 POINTS = {"a": POINT, "b": POINT | {"r_d": 101.0, "amplitude": 1.5}}
 BOTH = {f"{p}_{name}": value for p, point in POINTS.items() for name, value in point.items()}
 SMOOTH = {name: value for name, value in BOTH.items() if "feature" not in name}

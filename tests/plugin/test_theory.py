@@ -1,8 +1,11 @@
 """BasisTheory inside Cobaya: its parameters, what it provides, and what it refuses."""
 
+import re
+
 import numpy as np
 import pytest
 from cobaya import get_model, run
+from cobaya.doc import doc_script
 from cobaya.log import LoggedError
 from runs import (
     LIKELIHOOD,
@@ -13,8 +16,6 @@ from runs import (
     THEORY,
     make_info,
     make_model,
-    moments,
-    sample,
     shell,
 )
 from scipy.integrate import simpson
@@ -27,6 +28,8 @@ from cobaya_bisq.observables import OBSERVABLES
 from cobaya_bisq.physics.exact import Galaxies
 from cobaya_bisq.physics.spectrum import fiducial_spectrum
 
+pytestmark = pytest.mark.quick
+
 PAPER = {"model": "paper", "basis": "bao9", "reconstruction": None, "smoothing": None}
 
 
@@ -35,7 +38,7 @@ def derived(model, point=POINT):
 
 
 def weights_in(values):
-    return np.array([value for name, value in values.items() if name.startswith("w_")])
+    return np.array([values[name] for name in values if re.fullmatch(r"w_\d+", name)])
 
 
 def test_the_parameters_follow_the_options_and_the_basis():
@@ -133,20 +136,6 @@ def test_the_template_is_the_full_spectrums_model():
         :, 0
     ] ** 2
     assert np.abs(error).max() < 0.002 * np.abs(exact[:20] * edges[:, 0] ** 2).max()
-
-
-def test_sampled_and_marginalised_weights_give_one_posterior():
-    fixed = {name: POINT[name] for name in ("beta", "sigma_perp", "sigma_par", "alpha_ap")}
-    marginalised, sampled = (
-        sample(make_info({"weights": kind}, params=fixed), Rminus1_stop=stop)
-        for kind, stop in [("marginalised", 0.003), ("sampled", 0.02)]
-    )
-    for name in ("r_lp", "r_d", "r_dip", "w_1", "w_4"):
-        (mean, width), (other_mean, other_width) = (
-            moments(r, name) for r in (marginalised, sampled)
-        )
-        assert abs(mean - other_mean) < 0.15 * width
-        assert other_width == pytest.approx(width, rel=0.12)
 
 
 def test_minimize_reports_the_conditional_mean():
@@ -271,8 +260,9 @@ def test_a_fault_stops_the_run_and_is_not_zero_likelihood():
         (SAMPLER, ImportanceSampler, ()),
     ],
 )
-def test_cobaya_doc(name, kind, lacking, tmp_path):
-    printed = " ".join(shell(f"cobaya-doc {name}", tmp_path).replace("#", "").split())
+def test_cobaya_doc(name, kind, lacking, capsys):
+    doc_script([name])
+    printed = " ".join(capsys.readouterr().out.replace("#", "").split())
     for options in kind._kind.options:
         for option, field in options.model_fields.items():
             assert (f"{field.description} {option}:" in printed) != (option in lacking)

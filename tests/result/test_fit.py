@@ -18,12 +18,12 @@ from runs import (
     RECISO,
     SAMPLER,
     THEORY,
+    bisq,
     make_fit,
     make_info,
     make_model,
     percentiles,
     posterior_of,
-    shell,
 )
 
 from cobaya_bisq import BisqError, Chain, Measurement, fit
@@ -246,6 +246,8 @@ def test_it_shows_itself_as_a_table_and_names_stay_text():
     assert "<b>" not in page
 
 
+@pytest.mark.usefixtures("unrendered")
+@pytest.mark.quick
 def test_it_feeds_the_report_and_the_export_without_a_chain(demo, in_tmp):
     assert "fit 1" in write_report([demo, make_fit(weight_prior=0)])
     mean, _ = export([demo], in_tmp / "out").paths
@@ -284,9 +286,10 @@ def test_a_saved_result_opens_whole_from_another_folder(kind, in_tmp, monkeypatc
             assert samples.mean(name) == pytest.approx(result.samples.mean(name))
 
 
+@pytest.mark.usefixtures("unrendered")
 def test_the_commands_and_post_open_a_saved_result_which_is_not_replaced_by_accident(demo, in_tmp):
     demo.save("fit")
-    assert "DM_over_rs" in shell("bisq report fit && bisq export fit", in_tmp)
+    assert "DM_over_rs" in bisq("report fit") + bisq("export fit")
     with pytest.raises(BisqError, match=r"exists.*force=True"):
         make_fit().save("fit")
     assert Chain("fit").log_evidence == demo.log_evidence

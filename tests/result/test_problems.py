@@ -18,6 +18,7 @@ from cobaya_bisq.spec import resolve
 
 DISTANCES = {"fiducial": "boss", "z_eff": 0.6}
 NORMAL = {"dist": "norm"}
+pytestmark = pytest.mark.usefixtures("unrendered")
 
 
 def mock(**survey):

@@ -105,3 +105,11 @@ def test_a_chains_settings_give_the_fit_that_its_users_input_would(in_tmp, sampl
     again, anew = (fit(source, **change, n_effective=100) for source in ("x.updated.yaml", info))
     assert again.rows.equals(anew.rows)
     assert ("sigma_s" in again.rows) == ("broadband" in change)
+
+
+def test_draws_that_agree_to_the_stored_digits_in_one_parameter_are_not_one_draw(in_tmp):
+    precise = make_mock(Survey(volume=3000, s_range=(50, 150), noise=False)).measurement
+    make_fit({"weight_prior": 0}, {"data": precise}).save("precise")
+    chain = Chain("precise")
+    assert chain.rows["alpha_ap"].nunique() < 0.98 * len(chain.rows)
+    assert chain.convergence.converged

@@ -14,6 +14,8 @@ from cobaya_bisq.training.recipe import read_recipe
 from cobaya_bisq.training.sampling import draw, like_the_prior
 from cobaya_bisq.training.shapes import with_prior
 
+pytestmark = pytest.mark.quick
+
 K = np.geomspace(0.01, 0.5, 400)
 
 

@@ -11,6 +11,8 @@ from cobaya_bisq.training.cosmology import FIDUCIAL, complete
 from cobaya_bisq.training.recipe import candidates, read_recipe
 from cobaya_bisq.training.sampling import draw
 
+pytestmark = pytest.mark.quick
+
 TWO = {"cosmologies": {"vary": "two"}}
 BEYOND = {"size": 2, "vary": {"step": [0, 1]}}
 

@@ -43,6 +43,7 @@ def test_a_search_resumes_and_keeps_its_best_final_seed(tmp_path, paper_recipe):
     assert basis.validation["tests"]["elementary"]["sigma"] == min(record["final_sigmas"])
 
 
+@pytest.mark.quick
 def test_an_empty_grid_trains_the_final_seeds_alone(tmp_path, paper_recipe):
     rule = {"grid": {}, "final_seeds": 2}
     basis = train(paper_recipe | {"cache": tmp_path, "search": rule}, workers=1)
