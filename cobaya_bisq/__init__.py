@@ -31,7 +31,7 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     if name == "__all__":
         return __dir__()
-    modules = _MODULES if name in _MODULES or not name[0].isupper() else _likelihoods()
+    modules = _MODULES if name in _MODULES or not name[:1].isupper() else _likelihoods()
     if name not in modules:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{modules[name]}"), name)

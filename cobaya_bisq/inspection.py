@@ -16,10 +16,8 @@ from cobaya_bisq.measurement import Measurement, WindowMatrix, absolute
 from cobaya_bisq.observables import OBSERVABLES, USUAL
 from cobaya_bisq.spec import resolve
 from cobaya_bisq.spec.kinds import SAMPLER, THEORY
-from cobaya_bisq.spec.sources import entry_of
+from cobaya_bisq.spec.sources import PATHS, entry_of
 from cobaya_bisq.spec.typed import Block, from_options, observables_in
-
-_PATHS = ("data", "covariance", "window", "window_bins")
 
 
 def reads_of(given: Block) -> dict[str, Block]:
@@ -32,8 +30,18 @@ def reads_of(given: Block) -> dict[str, Block]:
         with suppress(BisqError):
             read(given, is_for_fit=True)
             return {"": given}
-        return {name: {key: entry_of(value, name) for key, value in given.items()} for name in data}
+        return {n: _own({key: entry_of(value, n) for key, value in given.items()}) for n in data}
     return {"": given}
+
+
+def _own(options: Block) -> Block:
+    """One sample's options, without those of an observable that only other samples hold."""
+    names = () if "observables" in options else observables_in({}, options)
+    for lacking in [(), *(OBSERVABLES[name].own_options for name in names)] if names[1:] else ():
+        with suppress(BisqError):
+            read(own := {key: options[key] for key in options if key not in lacking}, True)
+            return own
+    return options
 
 
 def read(options: Block, is_for_fit: bool = False) -> Measurement:
@@ -152,7 +160,7 @@ def starter(
     for prefix, options in reads.items():
         measurement = read(options)
         options = {
-            key: absolute(value) if key in _PATHS else value for key, value in options.items()
+            key: absolute(value) if key in PATHS else value for key, value in options.items()
         }
         options["observables"] = [*measurement.observables]
         model = {"model": "isotropic"} if measurement.ells == (0,) else {}
@@ -176,7 +184,7 @@ def starter(
 
     # What all samples have alike is written once, and the rest of each in one place.
     for key, value in [*next(iter(samples.values())).items()]:
-        if key not in _PATHS and all(sample.get(key) == value for sample in samples.values()):
+        if key not in PATHS and all(sample.get(key) == value for sample in samples.values()):
             common[key] = value
             samples = {p: {k: v for k, v in s.items() if k != key} for p, s in samples.items()}
     info = from_options(common | ({} if "" in samples else {"samples": samples})).info

@@ -28,6 +28,7 @@ for name in ("r_d", "alpha_ap"):
     value = chain.summaries[""].constraints[name]
     assert abs(value.median - mock.truth[name]) < 0.5 * value.width < 0.01 * value.median, value
 assert "r_lp" in write_report(chain)
+assert fit(dataset="demo", s_range=[50, 150], n_effective=100, **theory).convergence.converged
 
 rates = {"cobaya_bisq.HubbleLikelihood": {"z": [1e-6], "rate": [70], "error": [1.5]}}
 run({"likelihood": rates, "params": {"Omega_m": 0.3}, "sampler": sampler}, output="rates")

@@ -204,7 +204,7 @@ def _fit_each(spec: Spec, job: Mapping[int, Realisation]) -> dict[int, dict[str,
 def _fit(spec: Spec, index: int, realisation: Realisation) -> dict[str, Any]:
     try:
         measurements = realisation.measurements(spec.posterior.observations)
-        mock = spec.replace(measurements=measurements, seed=(spec.sampling.seed or 0) + index)
+        mock = spec.keeping_data(measurements, seed=(spec.sampling.seed or 0) + index)
         result = Result.draw(mock, threshold=0)
     except BisqError as error:
         raise BisqError(f"The fit of mock {index} failed: {error}") from None

@@ -109,10 +109,10 @@ def sensitivity(
     points: dict[str, dict[float, LinearPoint]] = {}
     for width in progress(widths, "refitting"):
         changes = {"spectrum": "free", "weight_prior": width}
-        other = spec.replace(is_settled=True, theory=dict.fromkeys(names, changes))
+        other = spec.keeping_data(theory=dict.fromkeys(names, changes))
         # A template fit has no features, and neither then have its refits.
-        new = {tracer.shape.feature_name for tracer in other.tracers} - spec.priors.names - {""}
-        other = other.replace(is_settled=True, params=dict.fromkeys(new, 0.0))
+        new = {name for t in other.tracers for name in t.shape.default_priors} - spec.priors.names
+        other = other.keeping_data(params=dict.fromkeys(new, 0.0))
         for part in other.posterior_for_checks.independent_parts:
             tracers = [
                 t for p, t in part.tracers.items() if any(p in models[n].tracers for n in names)

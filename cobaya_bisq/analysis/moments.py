@@ -40,16 +40,23 @@ class Exported(NamedTuple):
 
     @property
     def problems(self) -> list[Problem]:
-        """Those that bear on its distances."""
-        policy = self.result.summaries[self.tracer.prefix].policy
-        return policy.bearing_on(f"DV_over_{self.ruler}", *["alpha_ap"] * self.is_anisotropic)
+        """Those that bear on its distances or its growth."""
+        summaries, distances = self.result.summaries, [f"DV_over_{self.ruler}"]
+        distances += ["alpha_ap"] if self.is_anisotropic else []
+        problems = summaries[self.tracer.prefix].policy.bearing_on(*distances)
+        for tracer in [tracer for tracer in self.sharing if tracer.has("f_sigma8")]:
+            problems += summaries[tracer.prefix].policy.bearing_on("f_sigma8")
+        return [*dict.fromkeys(problems)]
 
     @property
     def is_weak(self) -> bool:
         """Whether it lacks a detection, and has a likelihood of r_d to give all the same."""
-        priors, r_d = self.result.configuration.priors, self.tracer.name("r_d")
-        is_free = r_d in priors.sampled.keys() - priors.used and not priors.late
-        return is_free and any(p.name == "no_detection" and not p.allowed for p in self.problems)
+        spec, r_d = self.result.configuration, self.tracer.name("r_d")
+        return (
+            any(p.name == "no_detection" and not p.allowed for p in self.problems)
+            and r_d in spec.priors.sampled.keys() - spec.priors.used
+            and not spec.posterior.part_of(self.tracer.prefix).priors.late
+        )
 
     def quantity(self, kind: str) -> Quantity:
         name = kind if kind == "f_sigma8" else f"{kind}_over_{self.ruler}"

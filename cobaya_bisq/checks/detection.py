@@ -215,7 +215,10 @@ def _grid(q_range: ArrayLike, alpha_range: ArrayLike, steps: ArrayLike) -> tuple
 def wiggle_templates(posterior: Posterior, tracer: Tracer) -> dict[Statistic, Multipoles]:
     """The tracer's multipoles of the fiducial spectrum, and of that without wiggles."""
     low, high = posterior.term_of(tracer.prefix).reach[tracer.prefix]
-    span = Span((min(low, 0.5), max(high, 1.9)), smoothing=tracer.smoothing)
+    # The filters pair every r_d with every α_AP, even where the priors tie them.
+    alphas = tracer.free_priors(posterior.priors).limits.get(tracer.name("alpha_ap"), (1, 1))
+    stretch = max(alphas[1], 1 / alphas[0]) ** (2 / 3)
+    span = Span((min(low / stretch, 0.5), max(high * stretch, 1.9)), smoothing=tracer.smoothing)
     span = span._replace(is_isotropic=not tracer.options.is_anisotropic)
     seen = binnings(posterior.observation_of(tracer.prefix).measurement, tracer.prefix)
     return {

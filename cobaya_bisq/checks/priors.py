@@ -1,12 +1,15 @@
 """Where a prior, and not the data, sets a value or its error. All draws are of equal weight."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from cobaya_bisq.arrays import Array, Batched, Columns
 from cobaya_bisq.checks.policy import COSMOLOGY, CURVES, Problem
 from cobaya_bisq.cosmology.emulator import Emulation
+from cobaya_bisq.inference.posterior import Posterior
+from cobaya_bisq.inference.sampling import Samples, quantiles, refit
 from cobaya_bisq.model.parameters import ANISOTROPIC, RULERS, SCALES, flag_of
 from cobaya_bisq.model.priors import Priors
 from cobaya_bisq.model.tracer import Tracer
@@ -16,7 +19,7 @@ from cobaya_bisq.model.tracer import Tracer
 _EDGE_SHARE, _EDGE_STEP = 0.033, 0.25
 _PRIOR_NARROWING, _PRIOR_SHIFT = 1.1, 0.3  # of a width, and of a mean in σ
 _MOST_LOG_WEIGHT = 4.0  # stray draws far out in a prior would otherwise take all the weight
-_FEWEST_DRAWS = 20
+_FEWEST_DRAWS, _REFIT_DRAWS = 20, 4000
 
 
 def problems_of_tracer(tracer: Tracer, priors: Priors, draws: Columns) -> Iterator[Problem]:
@@ -49,14 +52,31 @@ def problems_of_tracer(tracer: Tracer, priors: Priors, draws: Columns) -> Iterat
                     "errors. Widen that prior.",
                     (*RULERS, *spoilt),
                 )
-    for name, prior in priors.late.items():
-        for base in [base for base in RULERS if tracer.name(base) in prior.arguments]:
-            values, log_prior = draws[tracer.name(base)], prior(draws, len(draws["weight"]))
-            moved = [draws | {tracer.name(base): shifted} for shifted in _stepped(values)]
-            is_cut = max(np.isinf(prior(m, len(values))).mean() for m in moved) > _EDGE_SHARE
-            if is_cut or _is_reshaped(values, log_prior):
-                sentence = f"NARROW PRIOR: `prior: {name}` sets the error of {base}. Widen it."
-                yield Problem("narrow_prior", sentence, (*RULERS, *spoilt))
+
+
+def problems_of_derived_priors(tracer: Tracer, posterior: Posterior) -> Iterator[Problem]:
+    """Such a prior reaches every value that is correlated with its own, so fit without it too."""
+    part = posterior.part_of(tracer.prefix)
+    priors, implied = part.priors, {name for t in part.tracers.values() for name in t.implied}
+    plain = {
+        name: prior
+        for name, prior in priors.external.items()
+        if name not in priors.late and implied.isdisjoint(priors.dependencies(prior.arguments))
+    }
+    if not (names := ", ".join(name for name in priors.external if name not in plain)):
+        return
+    without = Posterior(part.terms, replace(priors, external=plain))
+    after, before = (refit(each, _REFIT_DRAWS) for each in (part, without))
+    bases = [base for base in (*RULERS, "f_sigma8") if tracer.has(base)]
+    verdict = "may set the errors, since the importance sampler cannot fit without it. Leave it out"
+    if after and before:
+        bases = [base for base in bases if _is_set_by_prior(tracer, base, before, after)]
+        verdict = f"narrows or moves {', '.join(bases)}. Widen it"
+    if bases:
+        spoilt = (CURVES, COSMOLOGY) if {"r_d", "alpha_ap"} & {*bases} else ()
+        yield Problem(
+            "narrow_prior", f"NARROW PRIOR: `prior: {names}` {verdict}.", (*bases, *spoilt)
+        )
 
 
 def problems_of_cosmology(priors: Priors, draws: Columns) -> Iterator[Problem]:
@@ -99,15 +119,22 @@ def half_width(values: Array) -> float:
     return float(high - low) / 2
 
 
-def _stepped(values: Array) -> tuple[Array, Array]:
-    step = _EDGE_STEP * half_width(values)
-    return values - step, values + step
+def _is_set_by_prior(tracer: Tracer, base: str, before: Samples, after: Samples) -> bool:
+    intervals = []
+    for weights, params, *_ in (before, after):
+        if flag := flag_of(base):
+            weights = weights * params[tracer.name(flag)]
+        intervals.append(quantiles(params[tracer.name(base)], weights, (0.1587, 0.5, 0.8413)))
+    (low, centre, high), (new_low, new_centre, new_high) = intervals
+    is_narrowed = high - low > _PRIOR_NARROWING * (new_high - new_low)
+    return bool(is_narrowed or abs(new_centre - centre) > _PRIOR_SHIFT * (high - low) / 2)
 
 
 def _shares_at_edges(priors: Priors, draws: Columns, name: str) -> list[float]:
     """How many draws a small step down, or up, would take out of what the priors allow."""
     priors, count = priors.bounding(name), len(draws[name])
-    moved = (priors.completed(draws | {name: values}, count) for values in _stepped(draws[name]))
+    steps = _EDGE_STEP * half_width(draws[name]) * np.array([-1, 1])
+    moved = (priors.completed(draws | {name: draws[name] + step}, count) for step in steps)
     return [float(np.isinf(priors.log_density(values, count)).mean()) for values in moved]
 
 

@@ -81,13 +81,11 @@ class ShapeTest:
             width = model.options.weight_prior or None
             changes[name] = {"spectrum": "free", "features": True, "weight_prior": width}
             changes[name] |= {"weights": "marginalised"} if model.modes_are_given else {}
-        featured = spec.replace(is_settled=True, theory=changes)
-        names = {tracer.shape.feature_name for tracer in featured.tracers} - {""}
+        featured = spec.keeping_data(theory=changes)
+        names = {name for tracer in featured.tracers for name in tracer.shape.default_priors}
         # The user's own prior of the features' amplitude serves, unless it is a fixed value.
         if held := [name for name in names if not featured.priors.sampled_dependencies(name)]:
-            featured = featured.replace(
-                is_settled=True, params={n: featured.defaults[n] for n in held}
-            )
+            featured = featured.keeping_data(params={n: featured.defaults[n] for n in held})
         parts = featured.posterior_for_checks.independent_parts if names else []
         self._without_features = {
             part: part.with_fixed(dict.fromkeys(amplitudes, 0.0), is_near=featured is spec)
@@ -126,7 +124,7 @@ def against_others(spec: Spec) -> dict[str, Comparison]:
     prefixes = {prefix for model in tables.values() for prefix in model.tracers}
 
     def parts(**changes: Any) -> list[Posterior]:
-        other = spec.replace(is_settled=True, theory=dict.fromkeys(tables, changes))
+        other = spec.keeping_data(theory=dict.fromkeys(tables, changes))
         every = other.posterior_for_checks.independent_parts
         return [part for part in every if prefixes & part.tracers.keys()]
 

@@ -131,7 +131,9 @@ def _generators(dimension: int) -> Indices:
             while len(rows[p]) < _BITS:
                 series = _divmod(series, p)[0]
                 rows[p] += [series >> shift for shift in range(1, degree + 1)]
-    return np.array([row[:_BITS] for row in rows.values()])[..., None] >> _PLACES & 1
+    return (
+        np.array([row[:_BITS] for row in rows.values()], int).reshape(-1, _BITS, 1) >> _PLACES & 1
+    )
 
 
 def _divmod(dividend: int, divisor: int) -> tuple[int, int]:

@@ -131,6 +131,11 @@ def mean_and_std(values: Any, weights: Array) -> tuple[Array, Array]:
     return mean, np.sqrt(np.average((values - mean[..., None]) ** 2, axis=-1, weights=weights))
 
 
+def quantiles(values: Array, weights: Array, shares: Sequence[float]) -> Array:
+    order = values.argsort()
+    return values[order[np.searchsorted(weights[order].cumsum(), weights.sum() * np.array(shares))]]
+
+
 def _signature(part: Posterior) -> int:
     return zlib.crc32(repr([sorted(part.tracers), sorted(part.priors.sampled)]).encode())
 

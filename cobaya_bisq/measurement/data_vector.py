@@ -13,8 +13,17 @@ from cobaya_bisq.measurement.points import SCALE, SYMBOL, Points, Statistic
 from cobaya_bisq.options import Options, entry
 
 
+class _Frozen:
+    """With read-only copies of its arrays, since projections through a window are remembered."""
+
+    def __post_init__(self) -> None:
+        for name, given in vars(self).items():
+            vars(self)[name] = array = np.array(given)
+            array.flags.writeable = False
+
+
 @dataclass(frozen=True, eq=False)
-class WindowMatrix:
+class WindowMatrix(_Frozen):
     """The data's expectation is `matrix` times the theory, whose multipole and bin `ell` and
     `edges` give for each column. A bin may have no width."""
 
@@ -24,7 +33,7 @@ class WindowMatrix:
 
 
 @dataclass(frozen=True, eq=False)
-class WindowMultipoles:
+class WindowMultipoles(_Frozen):
     """Q_ℓ(s), a row for each of `ells`. The survey sees the P(k) of Q(s, μ) ξ(s, μ)."""
 
     s: Array
@@ -109,11 +118,12 @@ def select(points: Points, name: str, cuts: Any, covered: Points | None = None) 
     Where a cut is None, all stay; or, given the points that a covariance has `covered`, the even
     multipoles and the span of bins that it shares.
     """
-    for observable in SCALE.keys() - {key.observable for key in points.statistics}:
+    scales = {SCALE[key.observable] for key in points.statistics}
+    for observable in (absent := [other for other in SCALE if SCALE[other] not in scales]):
         options = [f"{SCALE[observable]}_{what}" for what in ("range", "edges")]
         for option in options + ["shot_noise"] * (observable == "pk"):
             value = getattr(cuts, option, None)
-            if value and not (isinstance(value, dict) and observable in value):
+            if value and not (isinstance(value, dict) and value.keys() & absent):
                 raise BisqError(f"`{option}` has no effect on what is fitted. Check `observables`.")
     kept, samples = [], points.sample.tolist()
     is_shared = (

@@ -1,5 +1,6 @@
 """The priors of a fit, and coordinates x in which those of single parameters are unit normals."""
 
+import itertools
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -16,7 +17,7 @@ Params = Mapping[str, Batched]
 
 _UNBOUNDED_SIGMAS = 2.0  # how far an unbounded prior is taken to allow a parameter to go
 _FARTHEST = 30.0  # in x; the normal's tail underflows a little further out
-_MOST_CORNERED = 12  # parameters of one tie, of whose priors every corner is tried
+_MOST_CORNERED = 12  # parameters, beyond which only some corners of their priors are tried
 
 
 class Distribution:
@@ -264,20 +265,23 @@ class Priors:
         are_normal = all(n in self.sampled and self.sampled[n].is_unit_normal for n in names)
         return are_normal and self.used.isdisjoint(names)
 
+    def extremes(self) -> Columns:
+        """Every parameter at the corners of the priors, and at the ends of each prior alone."""
+        if (size := len(self)) <= _MOST_CORNERED:
+            corners = np.array([*itertools.product((0, 2), repeat=size)], int)
+        else:
+            corners = np.random.default_rng(0).choice((0, 2), (2**_MOST_CORNERED, size))
+        levels = np.vstack([corners, 1 - np.eye(size, dtype=int), 1 + np.eye(size, dtype=int)])
+        columns = zip(self.sampled.items(), levels.T, strict=True)
+        return self.completed({name: d.levels[i] for (name, d), i in columns}, len(levels))
+
     @cached_property
     def limits(self) -> dict[str, tuple[float, float]]:
         """The lowest and highest value that the priors allow each parameter."""
         limits = {n: (float(d.levels[0]), float(d.levels[2])) for n, d in self.sampled.items()}
-        for name in [*self.fixed, *self.tied]:
-            needed = self.restricted([name])
-            # Every corner of the priors, and each parameter at either end with the rest central.
-            size, cornered = len(needed), min(len(needed), _MOST_CORNERED)
-            corners = 2 * (np.arange(2**cornered)[:, None] >> np.arange(size) % _MOST_CORNERED & 1)
-            axes = np.eye(size, dtype=int)
-            levels = np.vstack([corners, 1 - axes, 1 + axes])
-            columns = zip(needed.sampled.items(), levels.T, strict=True)
-            values = needed.completed({n: d.levels[i] for (n, d), i in columns}, len(levels))[name]
-            if np.isnan(values).all():
+        limits |= {name: (value, value) for name, value in self.fixed.items()}
+        for name in self.tied:
+            if np.isnan(values := self.restricted([name]).extremes()[name]).all():
                 raise BisqError(
                     f"{name} is not a number anywhere in the priors. Check its formula."
                 )

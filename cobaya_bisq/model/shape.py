@@ -26,9 +26,10 @@ class Shape:
         if self.is_cosmological:
             self.given = self._numbered("w", prior.n_modes)
         self.n_free = prior.n_modes - len(self.given)
-        self.feature_name = prefixed(prefix, "feature_amplitude") * bool(prior.is_feature.any())
+        self.feature_name = prefixed(prefix, "feature_amplitude") if prior.is_feature.any() else ""
         self.default_priors = {self.feature_name: FEATURE_PRIOR} if self.feature_name else {}
-        self.labels[self.feature_name] = label(PARAMETERS["feature_amplitude"].latex, prefix)
+        for name in self.default_priors:
+            self.labels[name] = label(PARAMETERS["feature_amplitude"].latex, prefix)
         self.inputs = [*self.default_priors, *self.given]
 
     def by_mode(self, params: Params, by_function: Array) -> Array:

@@ -1,6 +1,5 @@
 """A tracer that sees a shape of ξ_lin: from named parameters to the physics."""
 
-import itertools
 import math
 from collections.abc import Collection
 from functools import cached_property
@@ -185,16 +184,15 @@ class Tracer:
 
     def span(self, priors: Priors) -> Span:
         """Of all distortions that these priors allow."""
-        limits = self.free_priors(priors).limits
+        priors = self.free_priors(priors)
         for name in (self.name("r_d"), self.name("alpha_ap")):
-            if name in self.inputs and not (low := limits[name][0]) > 0:
+            if name in self.inputs and not (low := priors.limits[name][0]) > 0:
                 raise BisqError(f"{name} must be positive, but may be {low:g}. Narrow its prior.")
-        ends = np.array([*itertools.product(*(limits[name] for name in self.inputs))])
-        corners = self.distortion(dict(zip(self.inputs, ends.T, strict=True)))
+        corners = self.distortion(priors.extremes())
         dilations = np.append(*corners.dilations)
         return Span(
-            (float(dilations.min()), float(dilations.max())),
-            float(np.abs(np.append(corners.sigma_perp, corners.sigma_par)).max()),
+            (float(np.nanmin(dilations)), float(np.nanmax(dilations))),
+            float(np.nanmax(np.abs(np.append(corners.sigma_perp, corners.sigma_par)))),
             self.smoothing,
             not self.options.is_anisotropic,
             self.options.has_fingers,

@@ -1,5 +1,6 @@
 """The Cobaya Likelihoods of clustering: one for each observable, and one for any mixture."""
 
+import hashlib
 from functools import cache
 from typing import Any
 
@@ -11,6 +12,7 @@ from cobaya_bisq.model.options import prefixed
 from cobaya_bisq.plugin.component import BOOKKEEPING, Component, logged
 from cobaya_bisq.plugin.preparation import spec_of_model
 from cobaya_bisq.plugin.theory import LOG_LIKELIHOOD
+from cobaya_bisq.spec import Spec
 from cobaya_bisq.spec.kinds import kinds
 
 
@@ -18,7 +20,18 @@ class ClusteringLikelihood(Component, Likelihood):
     """The theory evaluates it, since one set of weights may be marginalised over several."""
 
     _bookkeeping = f"{BOOKKEEPING}type: BAO\n"
-    _at_resume_prefer_new = [*Likelihood._at_resume_prefer_new, "data", "covariance"]  # noqa: RUF012
+    _at_resume_prefer_new = [  # noqa: RUF012
+        *Likelihood._at_resume_prefer_new,
+        *("data", "covariance", "samples"),
+    ]
+
+    @classmethod
+    def _stored_with(cls, spec: Spec, name: str) -> dict[str, Any]:
+        """On resuming, Cobaya compares this in place of `samples`, whose files may have moved."""
+        if not spec.info["likelihood"][name].get("samples"):
+            return {}
+        settings = "".join(spec.sources[source].settings for source in spec.likelihoods[name])
+        return {"fingerprint": hashlib.sha256(settings.encode()).hexdigest()}
 
     def initialize(self) -> None:
         with logged(self.log):

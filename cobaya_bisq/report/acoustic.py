@@ -213,8 +213,8 @@ def feature_figure(results: Results) -> Figure:
     features = {s: acoustic_feature(s.result, s.tracer) for s in _with_wiggles(results)}
     measured = {series: feature.measurement for series, feature in features.items()}
     figure = Figure(layout="constrained")
-    for place, series, rows, observable, ell in multipole_panels(figure, 2.7, measured):
-        (m, data, best), axes = features[series], figure.add_subplot(place)
+    for (axes,), series, rows, observable, ell in multipole_panels(figure, [2.7], measured):
+        m, data, best = features[series]
         weight = (x := m.points.centre[rows]) ** observable.plotted_power
         axes.axhline(0, color="0.7", lw=0.8)
         axes.errorbar(x, weight * data[rows], weight * m.errors[rows], fmt="k.", lw=0.8)
@@ -222,7 +222,6 @@ def feature_figure(results: Results) -> Figure:
         axes.set(
             xlabel=observable.x_label, ylabel=observable.y_label.format(ell=ell, delta=r"\Delta ")
         )
-        axes.set_title(series.label * place.is_first_col(), fontsize=10, loc="left")
     return figure
 
 

@@ -99,7 +99,7 @@ def _given(result: Result) -> Iterator[_Measured]:
 
 def _refitted(result: Result) -> Iterator[_Measured]:
     """The distances of each detection, with a free shape and a free geometry."""
-    free = result.configuration.replace(is_settled=True, spectrum="free").posterior_for_checks
+    free = result.configuration.keeping_data(spectrum="free").posterior_for_checks
     shown = {p for p, s in result.summaries.items() if s.detected and s.tracer.has_cosmology}
     for part in free.independent_parts:
         tracers = [t for prefix, t in part.tracers.items() if prefix in shown and t.is_lead]

@@ -2,12 +2,11 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.gridspec import SubplotSpec
 
 from cobaya_bisq.analysis.curves import (
     departure,
@@ -92,17 +91,23 @@ def series_of(results: Results, subject: str, has_it: Callable[[Series], object]
 
 
 def multipole_panels(
-    figure: Figure, height: float, measured: Mapping[Series, Measurement]
-) -> Iterator[tuple[SubplotSpec, Series, Indices, Observable, int]]:
-    """A row of panels for each observable of each sample: the place, rows and ℓ of each."""
+    figure: Figure, heights: Sequence[float], measured: Mapping[Series, Measurement]
+) -> Iterator[tuple[list[Axes], Series, Indices, Observable, int]]:
+    """A titled row for each observable of each sample, with a stack of axes for each multipole."""
     keys = [(series, key) for series, m in measured.items() for key in m.points.statistics]
     columns = max(len(measurement.ells) for measurement in measured.values())
-    figure.set_size_inches(5 * columns, height * len(keys))
-    grid = figure.add_gridspec(len(keys), columns)
+    figure.set_size_inches(5 * columns, sum(heights) * len(keys))
+    depth = len(heights)
+    grid = figure.add_gridspec(depth * len(keys), columns, height_ratios=[*heights] * len(keys))
     for row, (series, key) in enumerate(keys):
         multipoles = measured[series].points.multipoles
         for column, ell in enumerate(held[2] for held in multipoles if held[:2] == key):
-            yield grid[row, column], series, multipoles[*key, ell], OBSERVABLES[key.observable], ell
+            stack = [figure.add_subplot(grid[depth * row + k, column]) for k in range(depth)]
+            stack[0].set_title("" if column else series.label, fontsize=10, loc="left")
+            for axes in stack[:-1]:
+                axes.sharex(stack[-1])
+                axes.tick_params(labelbottom=False)
+            yield stack, series, multipoles[*key, ell], OBSERVABLES[key.observable], ell
 
 
 def triangle_figure(results: Results, names: Sequence[str] = TRIANGLE) -> Figure:
@@ -128,18 +133,15 @@ def fit_figure(results: Results) -> Figure:
     every = series_of(results, "data", lambda series: series.has_data)
     fits, figure = {s: fitted_data(s.result, s.tracer) for s in every}, Figure(layout="constrained")
     measured = {series: fit.measurement for series, fit in fits.items()}
-    for place, series, rows, observable, ell in multipole_panels(figure, 4, measured):
+    for (top, bottom), series, rows, observable, ell in multipole_panels(figure, (3, 1), measured):
         m, best, draws = fits[series]
         x, values, errors = m.points.centre[rows], m.values[rows], m.errors[rows]
         weight, pulls = x**observable.plotted_power, (values - best[rows]) / errors
-        pair: Any = place.subgridspec(2, 1, height_ratios=[3, 1])
-        top, bottom = pair.subplots(sharex=True)
         top.errorbar(x, weight * values, weight * errors, fmt="k.", lw=0.8)
         top.plot(x, weight * best[rows], color=series.colour)
         if series.has_curves:
             band(top, x, weight * draws[:, rows], 68, series.colour)
         top.set_ylabel(observable.y_label.format(ell=ell, delta=""))
-        top.set_title(series.label * place.is_first_col(), fontsize=10, loc="left")
         bottom.axhspan(-1, 1, color="0.9")
         bottom.plot(x, pulls, "k.")
         reach = max(3, 1.15 * np.abs(pulls).max())

@@ -62,8 +62,8 @@ class Chain(Result):
             spec, best = resolve(info), columns["minuslogpost"].argmin()
             if not (spec.declared or spec.likelihoods):
                 raise BisqError(f"{prefix} was run without any component of cobaya_bisq.")
-            held = {name: columns[name][best] for name in spec.supplied if name in columns}
-            spec = dataclasses.replace(spec, held=held)
+            weights = {name: columns[name][best] for name in spec.supplied if name in columns}
+            spec = dataclasses.replace(spec, stand_ins=weights)
             cause = difference(spec, columns)
         if cause:  # Cobaya rewrites a chain's settings before it finds that it cannot run them.
             backup = prefix.file(BACKUP)

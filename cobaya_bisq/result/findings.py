@@ -14,6 +14,7 @@ from cobaya_bisq.checks.priors import (
     half_width,
     prior_share,
     problems_of_cosmology,
+    problems_of_derived_priors,
     problems_of_tracer,
 )
 from cobaya_bisq.checks.problems import of_cosmology_term
@@ -51,13 +52,8 @@ class Summary:
     @classmethod
     def of(cls, result: Sampled, tracer: Tracer) -> "Summary":
         spec, columns, prefix = result.configuration, result.columns, tracer.prefix
-        policy, detection, goodness, shape_p_value, truth = (
-            result.policy.of_part(),
-            None,
-            None,
-            None,
-            {},
-        )
+        policy, truth = result.policy.of_part(), {}
+        detection = goodness = shape_p_value = None
         if source := spec.source_of.get(prefix):
             posterior = spec.posterior_for_checks
             detector = Detector(posterior, prefix)
@@ -76,9 +72,11 @@ class Summary:
         detected = detection.significance >= result.threshold if detection else without < 0.5
         after = result.draws(DRAWS)
         # A problem that a graver one explains would only mislead.
-        checks = [problems.of_detection(detection, without, result.threshold)]
-        checks.insert(not detected, problems_of_tracer(tracer, spec.posterior.priors, after))
-        for check in checks:
+        of_feature = problems.of_detection(detection, without, result.threshold)
+        of_priors = problems_of_tracer(tracer, spec.posterior.priors, after)
+        of_derived = problems_of_derived_priors(tracer, spec.posterior) if source else iter(())
+        checks = [of_priors, of_feature] if detected else [of_feature, of_priors]
+        for check in [*checks, of_derived]:
             if not Policy(policy.allow, policy.own).withholds("r_d"):
                 policy = policy.adding(check)
 
@@ -114,10 +112,6 @@ class Summary:
     def problems(self) -> list[Problem]:
         """This tracer's own."""
         return [*self.policy.own]
-
-    @property
-    def withheld(self) -> frozenset[str]:
-        return frozenset(filter(self.policy.withholds, QUOTED))
 
     @property
     def notes(self) -> list[str]:

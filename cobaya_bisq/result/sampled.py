@@ -14,7 +14,7 @@ from cobaya_bisq.checks.policy import EVIDENCE, POSTERIOR, Policy, Problem
 from cobaya_bisq.checks.shape import ShapeTest
 from cobaya_bisq.files import Prefix
 from cobaya_bisq.inference.convergence import Convergence, ImportanceConvergence
-from cobaya_bisq.inference.sampling import mean_and_std
+from cobaya_bisq.inference.sampling import mean_and_std, quantiles
 from cobaya_bisq.model.parameters import flag_of
 from cobaya_bisq.model.tracer import Tracer
 from cobaya_bisq.result.storage import quietly
@@ -39,11 +39,10 @@ class Constraint(NamedTuple):
 
     @classmethod
     def of(cls, values: Array, weights: Array, convergence: Convergence) -> "Constraint":
-        (mean, std), order = mean_and_std(values, weights), values.argsort()
-        shares = weights[order].cumsum() / weights.sum()
-        quantiles = values[order[np.searchsorted(shares, [0.025, 0.1587, 0.5, 0.8413, 0.975])]]
+        mean, std = mean_and_std(values, weights)
+        levels = quantiles(values, weights, (0.025, 0.1587, 0.5, 0.8413, 0.975))
         error = convergence.error_of_mean(values, weights)
-        return cls._make([float(mean), float(std), *quantiles.tolist(), error])
+        return cls._make([float(mean), float(std), *levels.tolist(), error])
 
     @property
     def width(self) -> float:

@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import re
 import shutil
 import warnings
 from collections.abc import Iterator, Mapping
@@ -152,7 +153,11 @@ def _with_data_on_disk(spec: Spec, prefix: Prefix) -> dict[str, Any]:
     """The input. New files take names that no old chain here can be using."""
     typed, numbers = spec.completed.copy(), itertools.count(1)
     free = (Prefix(prefix.folder, prefix.file(f"data{number}").name) for number in numbers)
-    for source in [source for source in spec.sources.values() if not source.is_on_disk]:
+    for source in spec.sources.values():
+        # Another chain's data files go when that chain is replaced.
+        foreign = source.files.keys() - prefix.files(_DATA_FILES)
+        if source.is_on_disk and not any(re.search(rf"\b{_DATA_FILES}$", f.name) for f in foreign):
+            continue
         block = typed.info["likelihood"][source.likelihood]
         options = block["samples"][source.sample] if source.sample else block
         saved = source.saved_at(next(name for name in free if not name.files(".*")))

@@ -1,14 +1,16 @@
 """Every setting that follows from the data, and those that the data contradict."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from cobaya_bisq.basis import SHIPPED, Basis
 from cobaya_bisq.cosmology import TERMS, CosmologyTerm
 from cobaya_bisq.cosmology.emulator import emulation_of
-from cobaya_bisq.datasets import Dataset
+from cobaya_bisq.datasets import DATASETS, Dataset
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import require_unchanged, sha256, with_checksums
 from cobaya_bisq.inference.observation import (
@@ -28,8 +30,9 @@ from cobaya_bisq.spec.typed import Block, Typed
 Files = dict[Path, str]  # with their checksums
 _FILLED_IN = (
     *("checksums", "record", "mode_format", "sample_features", "params"),
-    *("input_params", "output_params", "version"),
+    *("input_params", "output_params", "version", "fingerprint"),
 )
+_DECIDED = ("broadband", "full_shape", "model", "fingers_of_god", "n_mocks")
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,11 +59,13 @@ class Components:
         theories, likelihoods = new.blocks("theory"), new.blocks("clustering")
         fresh = [block for block in theories.values() if not block.get("checksums")]
         for name, block in likelihoods.items():
-            kind, is_stored = new.identities[name].kind, block.get("checksums")
+            kind, is_stored = new.identities[name].kind, typed.is_stored and "checksums" in block
             assert kind is not None
             parts = sources_of(name, kind, block, new.info.get("packages_path"))
             sources |= {source.name: source for source in parts}
-            files |= _tie(block, [file for source in parts for file in source.files.items()])
+            # An installed data set has fixed checksums, which a chain need not repeat.
+            noted = dict(block) if block.get("dataset") in DATASETS else block
+            files |= _note_checksums(noted, [file for part in parts for file in part.files.items()])
             for source in parts if not is_stored else ():
                 if source.dataset and source.mocks is None and not source.comparison.n_mocks:
                     source.options["n_mocks"] = source.dataset.n_mocks
@@ -82,33 +87,44 @@ class Components:
             files |= used
         return cls(typed, new, models, sources, terms, files)
 
+    @cached_property
     def reopened(self) -> Typed:
-        """The input without what was filled in, so that other options can decide it again."""
+        """The input without what was filled in, so that other options can decide it again.
+
+        A chain does not say who chose a setting. It was filled in if it would be so again.
+        """
         if not self.typed.is_stored:
             return self.typed
         typed = self.completed.copy()
         for name, (kind, *_) in typed.identities.items():
-            if not kind or kind.role == "sampler":
-                continue
-            block = typed.blocks(kind.role)[name]
-            chosen = {k: v for k, v in kind.without_defaults(block).items() if k not in _FILLED_IN}
-            block.clear()
-            block |= chosen
-        for source in self.sources.values():
-            for theory in typed.blocks("theory").values():
-                for prefix in source.measurement.samples & _tracer_blocks(theory).keys():
-                    block, implied = _tracer_blocks(theory)[prefix], implied_by(source, prefix)
-                    for key in [key for key in implied if block.get(key) == implied[key]]:
-                        del block[key]
+            if kind and kind.role != "sampler":
+                block = typed.blocks(kind.role)[name]
+                kept = {*kind.without_defaults(block), "broadband"} - {*_FILLED_IN}
+                for key in block.keys() - kept:
+                    del block[key]
+        of_datasets = [key for s in self.sources.values() if s.dataset for key in s.dataset.theory]
+        for key in dict.fromkeys([*_DECIDED, *of_datasets]):
+            trial = typed.copy()
+            blocks = [*trial.blocks("theory").values(), *trial.blocks("clustering").values()]
+            blocks += [each for block in blocks for each in (block.get("samples") or {}).values()]
+            removed = [block.pop(key) for block in blocks if block.get(key) is not None]
+            with suppress(BisqError):
+                if removed and Components.of(trial)._settings == self._settings:
+                    typed = trial
         return typed
+
+    @property
+    def _settings(self) -> list[object]:
+        tracers = [tracer for model in self.declared.values() for tracer in model.tracers.values()]
+        return [*(vars(t.options) for t in tracers), *(s.settings for s in self.sources.values())]
 
 
 def _tracer_blocks(theory: Block) -> dict[str, Block]:
     return theory.get("samples") or {theory.get("prefix") or "": theory}
 
 
-def _tie(block: Block, files: list[tuple[Path, str]]) -> Files:
-    """Note the checksums of a block's files, which must be those that it has stored."""
+def _note_checksums(block: Block, files: list[tuple[Path, str]]) -> Files:
+    """They must be those that the block has stored, if it has."""
     require_unchanged(files, block.get("checksums"))
     block["checksums"] = [checksum for _, checksum in files]
     return dict(files)
@@ -128,7 +144,7 @@ def _model_of(block: Block) -> tuple[BaoModel, Files]:
     if stored and path.parent == SHIPPED and checksum != stored[0]:
         same = ((other, stored[0]) for other in SHIPPED.glob("*.npz") if sha256(other) == stored[0])
         path, checksum = next(same, (path, checksum))
-    files = _tie(block, [(path, checksum), *with_checksums([table] if table else [])])
+    files = _note_checksums(block, [(path, checksum), *with_checksums([table] if table else [])])
     block |= {"spectrum": str(table)} if table else {}
     block |= {"basis": path.stem if path.parent == SHIPPED else str(path)}
     basis = load_basis(path, checksum)
@@ -139,7 +155,7 @@ def _model_of(block: Block) -> tuple[BaoModel, Files]:
 def _term_of(name: str, term: type[CosmologyTerm], block: Block) -> tuple[CosmologyTerm, Files]:
     options = term.Options.pick(block)
     basis = [Basis.locate(options.basis)] if options.spectrum == "emulator" else []
-    files = _tie(block, with_checksums(input_files(*options.paths.values()) + basis))
+    files = _note_checksums(block, with_checksums(input_files(*options.paths.values()) + basis))
     block["path"] = str(options.folder)
     emulation = emulation_of(load_basis(basis[0], files[basis[0]])) if basis else None
     return term(name, options, emulation), files
@@ -167,10 +183,8 @@ def _complete_theory(theory: Block, sources: list[Source], is_alone: bool) -> No
 
 def implied_by(source: Source, prefix: str) -> Block:
     """The options of a sample's model that its data bring."""
-    implied, broadband = (
-        dict(source.dataset.theory if source.dataset else {}),
-        source.comparison.broadband,
-    )
+    implied = dict(source.dataset.theory if source.dataset else {})
+    broadband = source.comparison.broadband
     if distances_in(source.measurement, prefix) == {"DV"}:
         implied["model"] = "isotropic"
     if any(broadband_of(broadband, key) == "desi" for key in binnings(source.measurement, prefix)):

@@ -18,7 +18,7 @@ COBAYA_KEYS = (
     *("class", "external", "python_path", "package_install", "aliases", "renames", "provides"),
     *("requires", "params", "prior", "input_params", "output_params", "speed", "stop_at_error"),
     *("version", "type", "checksums", "record", "mode_format", "sampler_type"),
-    "supports_periodic_params",
+    *("supports_periodic_params", "fingerprint"),
 )
 
 
@@ -51,6 +51,11 @@ class Kind(NamedTuple):
     @property
     def path(self) -> str:
         return f"cobaya_bisq.{self.name}"
+
+    @property
+    def reading(self) -> type[Options]:
+        """The options with which a likelihood of clustering reads its files."""
+        return self.observable.reading if self.observable else ReadOptions
 
     @property
     def fields(self) -> dict[str, FieldInfo]:

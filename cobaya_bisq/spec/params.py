@@ -108,6 +108,11 @@ def read_priors(
             sampled[name] = (
                 Distribution.of(info["prior"]) if is_ours else _typed(name, info["prior"])
             )
+        elif info["value"] is True:
+            raise BisqError(
+                f"`params` has {name}: true, which is how a chain's YAML shows a Python function. "
+                "Give that function again, or open the chain with `Chain`."
+            )
         elif isinstance(info["value"], Real):
             fixed[name] = float(info["value"])
         else:

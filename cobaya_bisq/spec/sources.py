@@ -30,7 +30,7 @@ from cobaya_bisq.spec.kinds import Kind, SourceOptions
 from cobaya_bisq.spec.typed import Block
 
 MEASUREMENT = ".measurement.npz"
-_PATHS = ("data", "covariance", "window", "window_bins")
+PATHS = ("data", "covariance", "window", "window_bins")
 
 
 class Source:
@@ -49,18 +49,17 @@ class Source:
         sample: str | None = None,
     ) -> None:
         # Stored paths are absolute, so that a chain opens from any folder.
-        options |= {name: absolute(options[name]) for name in _PATHS if name in options}
+        options |= {name: absolute(options[name]) for name in PATHS if name in options}
         if isinstance(options.get("reduce"), dict) and "mocks" in options["reduce"]:
             options["reduce"] = options["reduce"] | {"mocks": absolute(options["reduce"]["mocks"])}
         self.likelihood, self.kind, self.options, self.sample = likelihood, kind, options, sample
         self.name = likelihood if sample is None else f"{likelihood} ({sample})"
         self.dataset = DATASETS.get(str(options.get("dataset")))
         self._data, self._covariance = _data_and_covariance(options, packages_path)
-        reading = kind.options[1]
-        is_lenient = is_stored and reading is ReadOptions
-        self._reading: Any = (StoredReadOptions if is_lenient else reading).pick(options)
+        is_lenient = is_stored and kind.reading is ReadOptions
+        self._reading: Any = (StoredReadOptions if is_lenient else kind.reading).pick(options)
         self.mocks = getattr(self.comparison.reduce, "mocks", None)
-        self._inputs = [self._data, self._covariance, self.mocks, *map(options.get, _PATHS[2:])]
+        self._inputs = [self._data, self._covariance, self.mocks, *map(options.get, PATHS[2:])]
         self.files = dict(with_checksums(input_files(*self._inputs)))
 
     @property
@@ -68,18 +67,18 @@ class Source:
         return ComparisonOptions.pick(self.options)
 
     @property
-    def settings(self) -> object:
+    def settings(self) -> str:
         """All that decides its likelihood, wherever its files lie."""
         given = {name: value for name, value in self.options.items() if value is not None}
         comparison = ComparisonOptions.pick(self.kind.defaults | given)
-        bins = self.options.get("window_bins")
+        paths = {"window", "window_bins"} if is_paths(given.get("window_bins")) else {"window"}
         return repr([
             self.kind.name,
             self.sample,
             [*self._data] if isinstance(self._data, Mapping) else None,
             [*self.files.values()],
-            self._reading.typed(exclude={"window", *["window_bins"] * is_paths(bins)}),
-            comparison.typed(exclude={"reduce": {"mocks"}}),
+            self._reading.typed(exclude=paths, exclude_defaults=True),
+            comparison.typed(exclude={"reduce": {"mocks"}}, exclude_defaults=True),
         ])  # fmt: skip
 
     @cached_property
@@ -117,7 +116,7 @@ class Source:
 
     def saved_at(self, prefix: Prefix) -> Block:
         """Its options, with what was given from Python written to files."""
-        read = {*self.kind.options[1].model_fields, *SourceOptions.model_fields}
+        read = {*self.kind.reading.model_fields, *SourceOptions.model_fields}
         options = {name: value for name, value in self.options.items() if name not in read}
         self._unnamed.save(path := f"{prefix}{MEASUREMENT}")
         if (mocks := self.observation.compression_mocks) is not None:
@@ -170,27 +169,42 @@ def sources_of(name: str, kind: Kind, block: Block, packages_path: Any) -> list[
     if "prefix" in common:
         raise BisqError("`prefix` has no effect beside `samples`, whose names are the prefixes.")
 
-    for observable in OBSERVABLES.values():  # a common range serves those that it can
-        if not kind.observable and isinstance(common.get(observable.range_option), list | tuple):
-            common[observable.range_option] = {observable.name: common[observable.range_option]}
+    for observable in () if kind.observable else OBSERVABLES.values():
+        # Beside samples of several observables, these serve the samples that they can.
+        for key in common.keys() & observable.own_options & {observable.range_option, "shot_noise"}:
+            if not (isinstance(common[key], Mapping) and str in map(type, common[key])):
+                common[key] = {observable.name: common[key]}
 
     def apart() -> list[Source]:
+        for key in common.keys() & {"data", "dataset"}:
+            sharing = [prefix for prefix, sample in samples.items() if key not in sample]
+            if len(sharing) > 1 and entry_of(common[key], sharing[0]) is common[key]:
+                raise BisqError(
+                    f"{' and '.join(sharing)} have the same `{key}`. Give each its own."
+                )
         sources = []
         for prefix, sample in samples.items():
             options = {key: entry_of(value, prefix) for key, value in common.items()} | sample
             try:
                 sources.append(Source(name, kind, options, packages_path, is_stored, prefix))
-                _ = is_stored or sources[-1].measurement
+                if not is_stored:
+                    _ = sources[-1].measurement
             except BisqError as error:
                 raise BisqError(f"The sample {prefix}: {error}") from None
         return sources
 
     def together() -> list[Source]:
-        keyed = {
-            key: {p: s.get(key, entry_of(common.get(key), p)) for p, s in samples.items()}
-            for key in {key for sample in samples.values() for key in sample}
-        }
-        source = Source(name, kind, common | keyed, packages_path, is_stored)
+        options = dict(common)
+        for key in dict.fromkeys(key for sample in samples.values() for key in sample):
+            each = {p: s.get(key, entry_of(common.get(key), p)) for p, s in samples.items()}
+            are_alike = all(np.array_equal(each[first], value) for value in each.values())
+            options[key] = each[first] if are_alike and key not in PATHS else each
+        try:
+            source = Source(name, kind, options, packages_path, is_stored)
+        except BisqError:
+            if possible:  # and the files were never asked whether this reading is so too
+                return []
+            raise
         _ = source.measurement
         return [source]
 
@@ -204,7 +218,7 @@ def sources_of(name: str, kind: Kind, block: Block, packages_path: Any) -> list[
         readings = [together]
     elif may_be_joint and is_one and len(samples) > 1:
         readings = [apart, together]
-    possible, errors = [], []
+    possible, errors = list[list[Source]](), []
     for reading in readings:
         try:
             possible.append(reading())

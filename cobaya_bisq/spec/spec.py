@@ -18,7 +18,7 @@ from cobaya_bisq.inference.sampling import SamplerOptions
 from cobaya_bisq.measurement import Measurement
 from cobaya_bisq.model.bao import BaoModel
 from cobaya_bisq.model.options import ModelOptions
-from cobaya_bisq.model.priors import Function, Priors
+from cobaya_bisq.model.priors import Function, Link, Priors
 from cobaya_bisq.model.tracer import Tracer
 from cobaya_bisq.parallel import one_thread
 from cobaya_bisq.spec import params as parsing
@@ -42,58 +42,51 @@ def resolve(source: Input | None = None, changes: Mapping[str, Any] | None = Non
             if typed.is_stored
             else Spec.of(typed.changed(changes))
         )
-    return Spec.of(typed).sparing_mcmc()
+    return Spec.of(typed).with_features_drawn()
 
 
 @dataclass(frozen=True, eq=False)
 class Spec(Components):
-    """Frozen and complete. `held` are the weights that stand in for a Boltzmann code's shapes."""
+    """Frozen and complete. `stand_ins` are the weights that replace a Boltzmann code's shapes."""
 
-    held: Mapping[str, float] = field(default_factory=dict)
+    stand_ins: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def info(self) -> dict[str, Any]:
         """The completed Cobaya input."""
         return self.completed.info
 
-    def replace(
-        self,
-        is_settled: bool = False,
-        measurements: Mapping[str, Measurement] | None = None,
-        **changes: Any,
+    def replace(self, **changes: Any) -> Self:
+        """The same fit with other options of `fit`. All that follows from them is decided again."""
+        typed = self.reopened.copy()
+        typed.drop(parsing.usual_in(self.params, self.defaults) if self.typed.is_stored else ())
+        return self._without_idle(self.of(typed.changed(changes)), changes)
+
+    def keeping_data(
+        self, measurements: Mapping[str, Measurement] | None = None, **changes: Any
     ) -> Self:
-        """The same fit with other options of `fit`. Parameters that they make idle are dropped.
+        """With other theories and priors, but no file read and no default decided again.
 
-        Whatever follows from the options is decided again, unless the fit `is_settled`. Then only
-        the theories and priors may change, and the `measurements` of the sources with these names.
+        `measurements` are others in the same bins, by the name of their source.
         """
-        if is_settled or measurements:
-            typed, completed = self.typed.changed(changes), self.completed.changed(changes)
-            blocks = completed.blocks("theory")
-            models = {n: m.changed(ModelOptions.pick(blocks[n])) for n, m in self.declared.items()}
-            mocks = {
-                n: self.sources[n].with_measurement(m) for n, m in (measurements or {}).items()
-            }
-            if models == self.declared and not (
-                mocks or changes.get("params") or changes.get("prior")
-            ):
-                return self
-            new = dataclasses.replace(
-                self,
-                typed=typed,
-                completed=completed,
-                declared=models,
-                sources=self.sources | mocks,
-            )
-        else:
-            typed = self.reopened().copy()
-            typed.drop(parsing.usual_in(self.params, self.defaults) if self.typed.is_stored else ())
-            new = self.of(typed.changed(changes))
+        typed, completed = self.typed.changed(changes), self.completed.changed(changes)
+        blocks = completed.blocks("theory")
+        models = {n: m.changed(ModelOptions.pick(blocks[n])) for n, m in self.declared.items()}
+        mocks = {n: self.sources[n].with_measurement(m) for n, m in (measurements or {}).items()}
+        if models == self.declared and not mocks and changes.keys() <= {"theory", "spectrum"}:
+            return self
+        new = dataclasses.replace(
+            self, typed=typed, completed=completed, declared=models, sources=self.sources | mocks
+        )
+        return self._without_idle(new, changes)
 
+    def _without_idle(self, new: Self, changes: Mapping[str, Any]) -> Self:
+        """Drop from a spec that has just been made the parameters that its changes made idle."""
         roles = {name: is_input(info) for name, info in new.defaults.items()}
         idle = {name for name, info in self.defaults.items() if roles.get(name) != is_input(info)}
-        # One to which a remaining parameter is tied stays, with the prior that it had.
-        needed = idle & self.priors.dependencies(self.defaults.keys() - idle)
+        # One to which the user has tied a remaining parameter stays, with the prior that it had.
+        ours = [name for name, tie in self.priors.tied.items() if isinstance(tie, Link)]
+        needed = idle & self.priors.without(ours).dependencies(self.defaults.keys() - idle)
         idle -= needed
         idle |= {name for name in self.params if self.priors.dependencies([name]) & idle}
         idle |= {name for name, formula in self.formulae.items() if formula.arguments & idle}
@@ -105,8 +98,8 @@ class Spec(Components):
             typed.info["params"] = {n: self.params[n] for n in needed} | typed.info["params"]
         return new
 
-    def sparing_mcmc(self) -> Self:
-        """With the modes of features drawn, where no other component or prior can depend on them.
+    def with_features_drawn(self) -> Self:
+        """Under `mcmc`, the modes of features are not sampled if nothing else depends on them.
 
         A random walk takes a time that grows as the square of the number of its parameters.
         """
@@ -122,7 +115,7 @@ class Spec(Components):
             if any(shape.feature_name for shape in model.shapes)
             if "sample_features" not in self.info["theory"][name]
         }
-        return self.replace(is_settled=True, theory=changes) if changes else self
+        return self.keeping_data(theory=changes) if changes else self
 
     @cached_property
     def defaults(self) -> ParamsBlock:
@@ -221,7 +214,7 @@ class Spec(Components):
         priors, clustering = self.priors, []
         self.require_emulated()
         for model in self.models.values():
-            priors = model.with_stand_ins(priors, self.held)
+            priors = model.with_stand_ins(priors, self.stand_ins)
         known = [tracer.prefix for tracer in self.tracers]
         for prefix in [prefix for prefix in self.source_of if prefix not in known]:
             raise BisqError(

@@ -37,13 +37,13 @@ class Typed:
         of_blocks: dict[str, Block] = {"params": {}, "prior": {}}
         self.identities: dict[str, Identity] = {}
         for section in SECTIONS:
-            if not isinstance(blocks := info.get(section) or {}, Mapping):
-                raise BisqError(f"`{section}` must be a mapping, as in {{NAME: {{options}}}}.")
             self.info[section] = {}
-            for name, given in blocks.items():
+            for name, given in _section(info, section).items():
                 block = (
                     dict(given or {}) if isinstance(given or {}, Mapping) else {"external": given}
                 )
+                if name in self.identities:
+                    raise BisqError(f"Two components have the name {name}. Rename one.")
                 identity = self.identities[name] = identify(section, name, block)
                 self.info[section][name] = (
                     {**identity.defaults, **block} if identity.kind else block
@@ -52,7 +52,8 @@ class Typed:
                     entries |= {**identity.defaults, **block}.get(key) or {}
         # A chain has stored them all at the top, with other codes' defaults as they were then.
         for key, entries in of_blocks.items():
-            self.info[key] = {**({} if self.is_stored else entries), **(info.get(key) or {})}
+            self.info[key] = {**({} if self.is_stored else entries), **_section(info, key)}
+        self._refuse_contradictions()
         self._sort_samples()
 
     def blocks(self, role: str) -> dict[str, Block]:
@@ -89,16 +90,21 @@ class Typed:
         of_sampler = SAMPLER.fields.keys() & changes.keys()
         of_theory, of_data = THEORY.fields.keys() - of_sampler, _of_data() - {"samples"}
         valid = [*THEORY.fields, *sorted(of_data), *SAMPLER.fields, "params", "prior"]
-        refuse_unknown(changes.keys() - SECTIONS, dict.fromkeys([*valid, "packages_path"]))
+        refuse_unknown(
+            changes.keys() - {"theory", "likelihood"}, dict.fromkeys([*valid, "packages_path"])
+        )
         new = self.copy()
         for role, names in (("theory", of_theory), ("clustering", of_data)):
             for block in new.blocks(role).values():
-                _update(block, {key: value for key, value in changes.items() if key in names})
+                # Beside `samples`, a prefix can only be that of the theory's shared shape.
+                is_survey = role == "clustering" and (block.get("samples") or "samples" in changes)
+                keys = names - {"prefix"} if is_survey else names
+                _update(block, {key: value for key, value in changes.items() if key in keys})
         for section in ("theory", "likelihood"):
-            for name, change in changes.get(section, {}).items():
+            for name, change in _section(changes, section).items():
                 if name not in (blocks := new.info[section]):
                     raise BisqError(f"There is no {section} {name}, only: {', '.join(blocks)}.")
-                _update(blocks[name], change)
+                _update(blocks[name], change or {})
         if of_sampler and not new.blocks("sampler"):
             new.info["sampler"], new.identities[SAMPLER.path] = (
                 {SAMPLER.path: {}},
@@ -107,11 +113,19 @@ class Typed:
         for block in new.blocks("sampler").values():
             block |= {key: changes[key] for key in of_sampler}
         for key in ("params", "prior"):
-            new.info[key] = {**new.info[key], **(changes.get(key) or {})}
+            new.info[key] = {**new.info[key], **_section(changes, key)}
         if changes.get("packages_path") is not None:
             new.info["packages_path"] = str(Path(changes["packages_path"]).absolute())
         new._sort_samples()
         return new
+
+    def _refuse_contradictions(self) -> None:
+        said: dict[tuple[str, str], Any] = {}
+        for block in [*self.blocks("theory").values(), *self.blocks("clustering").values()]:
+            for name, sample in _samples_of(block):
+                for key, value in sample.items():
+                    if repr(said.setdefault((name, key), value)) != repr(value):
+                        raise BisqError(f"Two blocks give the sample {name} its `{key}`. Keep one.")
 
     def _sort_samples(self) -> None:
         theories, likelihoods = self.blocks("theory").values(), self.blocks("clustering").values()
@@ -168,7 +182,7 @@ def from_options(options: Mapping[str, Any]) -> Typed:
 
 
 def observables_in(sample: Mapping[str, Any], common: Mapping[str, Any]) -> tuple[str, ...]:
-    """Those that are named, held by a Measurement or given a range. None if the files decide."""
+    """Those that are named, held by a Measurement or given a range. Empty if the files decide."""
     options = {**common, **sample}
     if (named := options.get("observables")) is not None:
         names = named if isinstance(named, list | tuple) else [named]
@@ -185,6 +199,12 @@ def observables_in(sample: Mapping[str, Any], common: Mapping[str, Any]) -> tupl
     return of_sample or shared or (USUAL.name,)
 
 
+def _section(info: Mapping[str, Any], name: str) -> Mapping[str, Any]:
+    if not isinstance(section := info.get(name) or {}, Mapping):
+        raise BisqError(f"`{name}` must be a mapping, as in {{NAME: ...}}.")
+    return section
+
+
 def _of_data() -> set[str]:
     return {name for kind in kinds().values() if kind.role == "clustering" for name in kind.fields}
 
@@ -194,7 +214,7 @@ def _samples_of(block: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, An
     if not isinstance(samples, Mapping) or not all(
         isinstance(sample, Mapping | None) for sample in samples.values()
     ):
-        raise BisqError(f"`samples` must be a mapping, as {{name: {{z_eff: ...}}}}, not {samples}.")
+        raise BisqError("`samples` must be a mapping, as {name: {z_eff: ...}}.")
     return ((name, sample or {}) for name, sample in samples.items())
 
 

@@ -84,9 +84,7 @@ def test_the_truth_of_a_realisation_is_where_its_signal_lies():
     configuration = resolve(make_info({"weight_prior": 1}, {"data": quiet}))
     survey = configuration.posterior.observations
     for realisation in ensemble.from_spectra(configuration.posterior, [fiducial_spectrum()] * 2, 3):
-        best = configuration.replace(
-            measurements=realisation.measurements(survey)
-        ).posterior.best_fit
+        best = configuration.keeping_data(realisation.measurements(survey)).posterior.best_fit
         assert best["r_d"] == pytest.approx(realisation.truth["r_d"], rel=2e-3)
         assert best["alpha_ap"] == pytest.approx(realisation.truth["alpha_ap"], rel=3e-3)
         assert realisation.truth["r_lp"] / realisation.truth["r_d"] == pytest.approx(0.9384, 1e-4)

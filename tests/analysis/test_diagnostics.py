@@ -53,7 +53,7 @@ def test_p_values_of_good_fits_are_uniform_and_a_bad_fit_is_seen():
     sawtooth = clean.values + 0.5 * clean.errors * (-1) ** np.arange(40)
     assert goodness(sawtooth, features=False).p_value < 1e-3
     result = make_fit(likelihood={"data": replace(clean, values=sawtooth)}, n_effective=300)
-    assert "r_d" in result.summaries[""].withheld
+    assert "r_d" not in result.summaries[""].constraints
 
 
 def test_a_template_fit_leaves_the_linear_point_the_prior_of_r_d():

@@ -102,9 +102,7 @@ def test_p_values_are_uniform_for_shapes_drawn_from_the_smooth_block():
             likelihood.prediction(name, POINT, shape), clean.covariance
         )
         p_values.append(
-            ShapeTest(
-                configuration.replace(measurements={name: replace(clean, values=values)})
-            ).p_value()
+            ShapeTest(configuration.keeping_data({name: replace(clean, values=values)})).p_value()
         )
     assert kstest(p_values, "uniform").pvalue > 0.01
 

@@ -118,11 +118,16 @@ def test_a_variable_that_cobaya_has_renamed_stops_the_run():
         caller.variable(sys._getframe(), "out")
 
 
-def test_the_limits_of_a_tie_reach_its_mixed_corners():
-    params = {name: {"prior": [0.8, 1.2], "drop": True} for name in ("along", "across")}
+def test_the_tables_span_the_dilations_that_tied_priors_allow():
+    params = {name: {"prior": [0.7, 1.3], "drop": True} for name in ("along", "across")}
     params["alpha_ap"] = "lambda along, across: along / across"
-    limits = resolve(make_info(params=params)).priors.limits
-    assert limits["alpha_ap"] == pytest.approx((0.8 / 1.2, 1.2 / 0.8))
+    r_drag = resolve(make_info()).tracers[0].r_drag
+    params["r_d"] = f"lambda along, across: {r_drag} / (along * across**2) ** (1 / 3)"
+    spec = resolve(make_info(params=params))
+    assert spec.priors.limits["alpha_ap"] == pytest.approx((0.7 / 1.3, 1.3 / 0.7))
+    assert spec.tracers[0].span(spec.priors).dilations == pytest.approx((0.7, 1.3))
+    summary = fit(spec.typed.info, n_effective=300).summaries[""]
+    assert summary.constraints["alpha_ap"].median == pytest.approx(1, abs=0.1)
 
 
 @pytest.mark.parametrize(
@@ -155,7 +160,36 @@ def test_cobayas_samplers_take_such_a_prior(in_tmp, prior):
         np.testing.assert_allclose(rows["minuslogprior__known"], expected, rtol=1e-5, atol=1e-4)
 
 
-def test_a_prior_on_a_derived_ruler_that_sets_its_error_withholds_it():
-    narrow = {"known": "lambda r_lp: -0.5 * ((r_lp - 91) / 0.3) ** 2"}
-    (problem,) = fit(make_info(), prior=narrow, n_effective=500).problems
-    assert problem.endswith("sets the error of r_lp. Widen it. [narrow_prior]")
+@pytest.mark.parametrize(
+    ("theory", "name", "share", "withheld"),
+    [
+        ({}, "r_lp", 0.2, {"r_lp", "r_d"}),
+        ({}, "r_lp", 5, set()),
+        (EMULATOR, "r_d", 0.2, {"r_lp", "r_d"}),
+        (
+            {"growth": True, "reconstruction": "none", "smoothing": None},
+            "f_sigma8",
+            0.5,
+            {"f_sigma8"},
+        ),
+    ],
+)
+def test_a_prior_on_a_derived_parameter_withholds_what_it_sets(theory, name, share, withheld):
+    info = make_info(theory)
+    free = fit(info, n_effective=500).summaries[""].constraints
+    known = (
+        f"lambda {name}: -0.5 * (({name} - {free[name].median}) / {share * free[name].std}) ** 2"
+    )
+    summary = fit(info, prior={"known": known}, n_effective=500).summaries[""]
+    assert [problem.name for problem in summary.problems] == ["narrow_prior"] * bool(withheld)
+    assert {"r_lp", "r_d", "f_sigma8"} & free.keys() - summary.constraints.keys() == withheld
+
+
+def test_a_chain_of_an_installed_data_set_notes_no_checksums_for_it(packages):
+    """Those of 0.2.0 have none, and Cobaya resumes only what it finds unchanged."""
+    info = {
+        "theory": {THEORY: {"weights": "marginalised"}},
+        "likelihood": {LIKELIHOOD: {"dataset": "boss_dr12_z051", "s_range": [50, 150]}},
+    }
+    block = update_info(info | {"packages_path": str(packages)})["likelihood"][LIKELIHOOD]
+    assert (block["checksums"], block["n_mocks"]) == (None, 1000)

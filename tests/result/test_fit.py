@@ -191,6 +191,13 @@ def test_a_cobaya_model_can_be_copied_and_pickled(weights):
         assert [other.logposterior(point) for point in points] == expected
 
 
+def test_a_template_with_nothing_free_still_has_a_goodness_of_fit():
+    info = make_info({"weight_prior": 0})
+    fixed = fit(info, n_effective=100).configuration.posterior.best_fit
+    goodness = fit(info, params=fixed, n_effective=100).summaries[""].goodness
+    assert goodness.p_value > 0.01
+
+
 def test_a_misspelt_or_missing_parameter_is_an_error():
     posterior = posterior_of(make_model())
     misspelt = {name.replace("beta", "betta"): value for name, value in POINT.items()}

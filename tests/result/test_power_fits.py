@@ -139,6 +139,14 @@ def test_from_a_mock_to_a_report_an_export_and_a_calibration(in_tmp, capsys):
         Chain("chains/fit")
 
 
+def test_a_window_cannot_change_behind_the_projections_that_are_remembered():
+    window = WindowMatrix(matrix := np.eye(2), np.zeros(2, int), np.array([[0.1, 0.2], [0.2, 0.3]]))
+    matrix *= 2
+    np.testing.assert_array_equal(window.matrix, np.eye(2))
+    with pytest.raises(ValueError, match="read-only"):
+        window.matrix[0] = 0
+
+
 def test_arrays_with_a_window_are_saved_with_the_chain(tmp_path):
     data, _ = mock_of("multipoles")
     arrays = {"data": (data.k, *np.split(data.values, 2)), "covariance": data.covariance}

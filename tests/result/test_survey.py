@@ -1,11 +1,13 @@
 """A survey in one call or one likelihood block, against the same fit written the long way."""
 
+import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import yaml
 from cobaya import get_model, run
+from cobaya.log import LoggedError
 from runs import LIKELIHOOD, SAMPLER, THEORY
 from scipy.linalg import block_diag
 
@@ -108,6 +110,60 @@ def test_one_covariance_is_that_of_each_sample_or_of_all_by_its_size(files):
     )
 
 
+def test_a_joint_covariance_is_never_taken_for_each_samples_own(files):
+    samples = {n: {"data": files[n]["data"], "z_eff": 1.0, "n_mocks": 500} for n in ("lrg", "qso")}
+    single = np.loadtxt(files["lrg"]["covariance"])
+    joint = block_diag(single, single)
+    spec = fit(samples=samples, covariance=joint, **COMMON, n_effective=100).configuration
+    assert [source.observation.n_mocks for source in spec.sources.values()] == [500]
+    samples["qso"]["n_mocks"] = 900
+    with pytest.raises(BisqError, match="could be that of each sample or that of them all"):
+        fit(samples=samples, covariance=single, **COMMON)
+    with pytest.raises(BisqError, match="lrg and qso have the same `dataset`"):
+        fit(samples={"lrg": None, "qso": {"ells": [0]}}, dataset="demo", z_eff=1, **COMMON)
+
+
+def test_it_resumes_after_its_files_have_moved_but_not_with_other_cuts(samples, in_tmp):
+    info = {
+        "theory": {THEORY: {"weights": "marginalised", "reconstruction": "recsym"}},
+        "likelihood": {LIKELIHOOD: {"s_range": [50, 150], "samples": samples}},
+        "sampler": {SAMPLER: QUICKLY},
+        "output": "survey",
+    }
+    run(info)
+    samples["lrg"]["data"] = shutil.copy(samples["lrg"]["data"], in_tmp / "moved.txt").name
+    run(info, resume=True)
+    assert in_tmp / "moved.txt" in Chain("survey").configuration.files
+    samples["lrg"]["s_range"] = [60, 150]
+    with pytest.raises(LoggedError, match="not compatible"):
+        run(info, resume=True)
+
+
+@pytest.mark.parametrize(
+    ("options", "changes"),
+    [
+        ({"spectrum": "emulator"}, {"spectrum": "free"}),
+        ({"spectrum": "emulator", "broadband": [0, -1, -2]}, {"ells": [0, 2]}),
+        ({"broadband": "desi"}, {"broadband": [0]}),
+    ],
+)
+def test_a_stored_chain_is_varied_like_the_fit_that_made_it(samples, options, changes, in_tmp):
+    options = samples["lrg"] | COMMON | {"reconstruction": "none"} | options
+    (result := fit(**options, n_effective=100)).save("stored")
+    fresh, stored = (r.configuration.replace(**changes) for r in (result, Chain("stored")))
+    assert stored.priors.centre == fresh.priors.centre
+    point = {name: fresh.priors.centre[name] for name in fresh.priors.sampled}
+    assert stored.posterior.log_likelihood(**point) == fresh.posterior.log_likelihood(**point)
+
+
+def test_a_saved_copy_outlives_the_chain_that_it_came_from(files, in_tmp):
+    options = {"data": Measurement.read(**files["lrg"]), "z_eff": 0.7, **COMMON, **QUICKLY}
+    fit(**options).save("first")
+    Chain("first").save("copy")
+    fit(**options | {"s_range": [60, 140]}).save("first", force=True)
+    assert Chain("copy").summaries[""].goodness.n_data == 40
+
+
 def test_options_beside_an_input_replace_those_of_its_samples(samples):
     spec = fit(samples=samples, **COMMON, **QUICKLY).configuration
     changed = spec.replace(ells=[0, 2], samples={"lrg": {"s_range": [60, 140]}})
@@ -126,6 +182,7 @@ def test_robustness_varies_each_samples_own_cuts(samples):
 def test_inspect_writes_it(files, in_tmp):
     data, covariances = ([f"{n}={files[n][key]}" for n in ("lrg", "elg")] for key in files["lrg"])
     facts = ["--reconstruction", "recsym", "--fiducial", "desi", "--z-eff", "0.7", "--z-eff", "1.1"]
+    facts += ["--s-range", "50", "150", "--k-range", "0.02", "0.3"]
     assert (
         main(["inspect", *data, "-c", *covariances, "--yaml", "s.yaml", "--plot", "s.png", *facts])
         == 0
