@@ -219,7 +219,8 @@ def _size(spec: Spec) -> int:
 
 def _quantities(baseline: Spec, refit: Refit, quantities: list[str] | None) -> list[str]:
     quoted = refit.constraints
-    if refit.problems and not any(name.endswith(("r_d", "r_lp")) for name in quoted):
+    rulers = {tracer.name(base) for tracer in baseline.tracers for base in ("r_d", "r_lp")}
+    if refit.problems and rulers.isdisjoint(quoted):
         raise BisqError("\n".join(["The baseline may not be quoted.", *refit.problems]))
     if quantities is None and baseline.has_cosmology:
         quantities = [name for name in ("Omega_m", "h", "w0", "wa") if name in quoted]

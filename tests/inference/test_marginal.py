@@ -113,7 +113,7 @@ def test_the_corrections_make_errors_equal_the_scatter():
 
 def test_the_corrections_count_the_points_left_after_the_cuts():
     plain, corrected = (make_model({"weight_prior": 0}, {"n_mocks": n}) for n in (None, 200))
-    factor = hartlap_factor(200, 40) * percival_factor(200, 40, 6 + 6)
+    factor = 199 / 158 * 1.088161  # by hand: Hartlap's, and Percival's m₁ for 6 + 6 parameters
     assert log_like(plain, SMOOTH_POINT) / log_like(corrected, SMOOTH_POINT) == pytest.approx(
         factor
     )

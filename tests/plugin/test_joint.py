@@ -204,9 +204,8 @@ def test_groups_of_samples_and_a_monopole_among_them():
         | {"samples": dict.fromkeys(kinds), "shared_geometry": {"low": ["a", "b"]}}
     )
     model = build(theory, likelihoods)
-    assert {n for n in model.prior.params if n.endswith(("r_d", "alpha_ap"))} == {
-        *("low_r_d", "low_alpha_ap", "c_r_d", "c_alpha_ap")
-    }
+    geometries = {f"{p}_{name}" for p in (*kinds, "low") for name in ("r_d", "alpha_ap")}
+    assert geometries & {*model.prior.params} == {"low_r_d", "low_alpha_ap", "c_r_d", "c_alpha_ap"}
     assert {"low_DM_over_rd", "low_w_0", "c_w_0"} <= set(model.parameterization.derived_params())
 
 
