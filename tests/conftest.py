@@ -1,9 +1,14 @@
+import gc
 import os
 import shutil
 from pathlib import Path
 
 import pytest
 from runs import make_info, sample
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks through all that the tests have imported
 
 
 @pytest.fixture(scope="session")

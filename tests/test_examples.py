@@ -46,6 +46,7 @@ def test_minimize(folder):
 
 
 @pytest.mark.parametrize("name", sorted({p.stem for p in EXAMPLES.glob("*.yaml")} - OWN_TEST))
+@pytest.mark.usefixtures("unrendered")
 def test_example(name, folder, request):
     packages = request.getfixturevalue("packages") if name.startswith("boss") else None
     briefly = BRIEFLY if "mcmc" in (folder / f"{name}.yaml").read_text() else {}

@@ -35,6 +35,7 @@ def test_a_users_file_is_replaced_only_by_force(in_tmp, capsys, command, name, r
     assert (in_tmp / name).read_text() == "mine"
     assert set(in_tmp.iterdir()) == before
     assert main([*command, "--force"]) == 0
+    request.getfixturevalue("unrendered")  # the file that it must know for its own is real by now
     assert main(command) == 0
 
 

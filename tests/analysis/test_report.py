@@ -81,6 +81,7 @@ def test_names_stay_text_and_a_running_chain_is_called_unconverged(demo_chain, t
 
 
 @pytest.mark.usefixtures("unrendered")
+@pytest.mark.usefixtures("unrendered")
 def test_data_without_a_feature_give_no_ruler(tmp_path):
     data, covariance = make_mock(Survey(wiggles=False, seed=4)).save(tmp_path)
     files = {"data": str(data), "covariance": str(covariance), "s_range": [50, 150]}

@@ -72,6 +72,7 @@ def test_a_spectrum_outside_the_basis_stops_the_run():
         model.logpost(point | {"ringing": 0.9})
 
 
+@pytest.mark.usefixtures("unrendered")
 def test_a_chain_opens_and_reports(in_tmp):
     data, covariance = mock("none").save(in_tmp)
     files = {"data": str(data), "covariance": str(covariance)}

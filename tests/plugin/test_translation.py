@@ -163,9 +163,9 @@ def test_cobayas_samplers_take_such_a_prior(in_tmp, prior):
 @pytest.mark.parametrize(
     ("theory", "name", "share", "withheld"),
     [
-        ({}, "r_lp", 0.2, {"r_lp", "r_d"}),
+        ({}, "r_lp", 0.5, {"r_lp", "r_d"}),
         ({}, "r_lp", 5, set()),
-        (EMULATOR, "r_d", 0.2, {"r_lp", "r_d"}),
+        (EMULATOR, "r_d", 0.5, {"r_lp", "r_d"}),
         (
             {"growth": True, "reconstruction": "none", "smoothing": None},
             "f_sigma8",
