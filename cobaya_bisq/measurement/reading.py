@@ -184,7 +184,7 @@ def _converted(values: Array, points: Points, options: ReadOptions) -> Array:
     noise = np.zeros(len(points))
     for (sample, observable, ell), rows in points.multipoles.items():
         if (observable, ell) == ("pk", 0):
-            noise[rows] = entry(options.shot_noise, "shot_noise", sample) or 0
+            noise[rows] = entry(options.shot_noise, "shot_noise", sample, "pk") or 0
     return (values - noise) * _unit(points, options)
 
 

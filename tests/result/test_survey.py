@@ -14,6 +14,7 @@ from scipy.linalg import block_diag
 from cobaya_bisq import BisqError, Chain, Measurement, fit, robustness
 from cobaya_bisq.cli import main
 from cobaya_bisq.mocks.survey import Survey, make_mock
+from cobaya_bisq.spec import resolve
 
 pytestmark = pytest.mark.quick
 COMMON = {"reconstruction": "recsym", "fiducial": "desi", "s_range": [50, 150]}
@@ -88,6 +89,19 @@ def test_each_sample_has_its_own_observable_and_may_come_from_python(files, in_t
         assert [s.goodness.n_data for s in both.summaries.values()] == [40, 56]
     both.save("both")
     assert Chain("both").table().equals(both.table().set_axis(["both (lrg)", "both (elg)"], axis=1))
+
+
+def test_a_common_shot_noise_is_taken_from_power_spectra_alone(files):
+    options = {"samples": {n: files[n] for n in ("lrg", "elg")}, "k_range": [0.02, 0.3], "z_eff": 1}
+    plain, less = (
+        [
+            source.measurement.values
+            for source in resolve(None, options | COMMON | o).sources.values()
+        ]
+        for o in ({}, {"shot_noise": 100})
+    )
+    np.testing.assert_array_equal(plain[0], less[0])
+    np.testing.assert_allclose(plain[1] - less[1], [100] * 28 + [0] * 28)
 
 
 def test_one_covariance_is_that_of_each_sample_or_of_all_by_its_size(files):
