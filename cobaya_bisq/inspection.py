@@ -51,13 +51,14 @@ def read(options: Block, is_for_fit: bool = False) -> Measurement:
     try:
         return Measurement.read(**options)
     except BisqError:
+        if not is_for_fit:
+            raise
         for tried in [names] if "observables" in options else [(name,) for name in OBSERVABLES]:
             ranges = {
                 OBSERVABLES[name].range_option: OBSERVABLES[name].usual_range for name in tried
             }
             with suppress(BisqError):
-                if is_for_fit:
-                    return Measurement.read(**ranges | options)
+                return Measurement.read(**ranges | options)
         raise
 
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from cobaya_bisq.arrays import Array, Batched, Columns
+from cobaya_bisq.arrays import Array, Columns
 from cobaya_bisq.checks.policy import COSMOLOGY, CURVES, Problem
 from cobaya_bisq.cosmology.emulator import Emulation
 from cobaya_bisq.inference.posterior import Posterior
-from cobaya_bisq.inference.sampling import Samples, quantiles, refit
+from cobaya_bisq.inference.sampling import Samples, mean_and_std, quantiles, refit
 from cobaya_bisq.model.parameters import ANISOTROPIC, RULERS, SCALES, flag_of
 from cobaya_bisq.model.priors import Priors
 from cobaya_bisq.model.tracer import Tracer
@@ -139,17 +139,12 @@ def _shares_at_edges(priors: Priors, draws: Columns, name: str) -> list[float]:
 
 
 def _is_narrowed(priors: Priors, draws: Columns, name: str) -> bool:
-    external = (
-        priors.external[prior](draws, len(draws[name])) for prior in priors.bearing_on(name)
-    )
-    return _is_reshaped(draws[name], priors.sampled[name].log_density(draws[name]) + sum(external))
-
-
-def _is_reshaped(values: Array, log_prior: Batched) -> bool:
-    """Whether the draws would widen or move if this prior were flat."""
+    """Whether the draws of a sampled parameter would widen or move if its priors were flat."""
+    values = draws[name]
+    external = (priors.external[prior](draws, len(values)) for prior in priors.bearing_on(name))
+    log_prior = priors.sampled[name].log_density(values) + sum(external)
     weights = np.exp(np.minimum(np.median(log_prior) - log_prior, _MOST_LOG_WEIGHT))
-    mean = np.average(values, weights=weights)
-    width = np.sqrt(np.average((values - mean) ** 2, weights=weights))
+    mean, width = mean_and_std(values, weights)
     return bool(
         width > _PRIOR_NARROWING * values.std() or abs(mean - values.mean()) > _PRIOR_SHIFT * width
     )

@@ -97,4 +97,6 @@ class CosmologyTerm(Term):
     def expand(self, params: Params) -> tuple[Evaluation, list[Array]]:
         assert self.emulation is not None
         with np.errstate(all="ignore"):
-            return self(params), [self.residuals(self.emulation(params))] if self.size else []
+            universe = self.emulation(params)
+            residuals = [self.residuals(universe)] if self.size else []
+        return Evaluation({self.name: self.in_universe(universe)}, {}), residuals

@@ -124,7 +124,8 @@ class Typed:
         for block in [*self.blocks("theory").values(), *self.blocks("clustering").values()]:
             for name, sample in _samples_of(block):
                 for key, value in sample.items():
-                    if repr(said.setdefault((name, key), value)) != repr(value):
+                    first = said.setdefault((name, key), value)
+                    if first is not value and repr(first) != repr(value):
                         raise BisqError(f"Two blocks give the sample {name} its `{key}`. Keep one.")
 
     def _sort_samples(self) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 from cobaya_bisq.basis import Basis
 from cobaya_bisq.basis.networks import BasisNetwork, WeightNetwork
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.files import atomic_path
+from cobaya_bisq.files import write_text
 from cobaya_bisq.parallel import Workers, parallel_map
 from cobaya_bisq.training.bank import DENSE_POINTS, TrainingData
 from cobaya_bisq.training.fast import fit_fast
@@ -114,8 +114,7 @@ def _run(jobs: Sequence[Job], workers: Workers, description: str) -> list[list[f
             seed = basis.validation["training"]["seed"]
             basis.save(record.with_name(f"{seed}.npz"))
             sigmas[seed] = Accuracy(basis, job.samples.banks["validation"], predicted=True).sigma
-        with atomic_path(record) as scratch:  # written last, it marks the job as done
-            scratch.write_text(json.dumps(list(sigmas.values())))
+        write_text(record, json.dumps(list(sigmas.values())))  # last, as it marks the job as done
     return [json.loads(record.read_text()) for record in records]
 
 
