@@ -47,10 +47,6 @@ class Dataset(NamedTuple):
     def files(self) -> tuple[RemoteFile, ...]:
         return (*self.data, self.covariance)
 
-    def overlaps(self, other: "Dataset") -> bool:
-        (low, high), (other_low, other_high) = self.redshifts, other.redshifts
-        return self.survey == other.survey and low < other_high and other_low < high
-
 
 def _boss_dr12(redshift_bin: int, monopole: str, quadrupole: str, covariance: str) -> Dataset:
     z_eff, redshifts = [(0.38, (0.2, 0.5)), (0.51, (0.4, 0.6)), (0.61, (0.5, 0.75))][
@@ -97,9 +93,20 @@ DATASETS = {
 }
 
 
-def known_dataset(checksums: Collection[str]) -> Dataset | None:
-    """The data set whose measurement is among the files with these checksums."""
-    return next((d for d in DATASETS.values() if any(f.sha256 in checksums for f in d.data)), None)
+# The files of BOSS's bins before reconstruction, in github.com/sfschen/BOSSxPlanck.
+_BOSS_BEFORE = (
+    "d905c0c13591dd846548e93d28df93f47362bb57805eb75b26e410a308d09f2b",
+    "bdfab6d73bcaf145a7758d7915fc71a7cd8d7dad0d94df5aeb2d99d39a0e0b8a",
+    "3fd0e084b91b70813be6cb573700b36624023ff58fee04e0cb6bb5b9927085de",
+)
+
+
+def known_bin(checksums: Collection[str]) -> tuple[str, float, float] | None:
+    """The survey and the range of redshifts of a public file that has one of these checksums."""
+    for dataset, before in zip(DATASETS.values(), _BOSS_BEFORE, strict=True):
+        if {before, *(file.sha256 for file in dataset.data)} & {*checksums}:
+            return dataset.survey, *dataset.redshifts
+    return None
 
 
 def dataset_files(name: str, packages_path: str | Path | None) -> tuple[list[str], str]:

@@ -11,11 +11,13 @@ import numpy as np
 
 from cobaya_bisq.analysis.curves import fitted_separations, linear_correlation
 from cobaya_bisq.analysis.moments import Exported, Moments
-from cobaya_bisq.checks.policy import CURVES, Problem, require_allowed
-from cobaya_bisq.checks.problems import of_overlap
+from cobaya_bisq.checks.overlap import of_overlap
+from cobaya_bisq.checks.policy import CURVES, Policy, Problem, require_allowed
+from cobaya_bisq.checks.problems import of_all_fits
 from cobaya_bisq.cosmology.distances import MeasuredDistances
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import Prefix, atomic_path, claim
+from cobaya_bisq.inference.holding import Holding, as_comment
 from cobaya_bisq.result.result import Result
 
 _DISTANCES = f"cobaya_bisq.{MeasuredDistances.likelihood}"
@@ -49,12 +51,14 @@ def export(
     systematic: Sequence[float] = (),
     common_systematic: Sequence[float] = (),
     correlation: Correlations | None = None,
+    independent: bool = False,
 ) -> Export:
     """Write PREFIX.mean.txt and PREFIX.cov.txt, of all tracers or of the prefixes in `samples`.
 
     Each weak detection goes into a PREFIX.grid1.txt and so on. The systematic errors are relative
     ones, of α_iso and then of α_AP. Separate results are independent but for `correlation`, which
     is one number for all pairs, or one for each pair of names of samples or results.
+    `independent` is your word that samples at one redshift share no galaxies.
     """
     prefix = Prefix.of(prefix)
     chosen = [geometry._replace(ruler=_RULERS[ruler]) for geometry in _chosen(results, samples)]
@@ -69,7 +73,8 @@ def export(
     pairs = _pairs(strong, correlation)
     problems = [(str(geometry), problem) for geometry in strong for problem in geometry.problems]
     problems += [(str(g), p) for g in weak for p in g.problems if p.name != "no_detection"]
-    require_allowed(problems := [*problems, *_overlaps(chosen, pairs)])
+    holdings = {geometry: _holdings(geometry, independent) for geometry in chosen}
+    require_allowed(problems := [*problems, *_of_combining(holdings, pairs)])
 
     files: dict[str, _File | None] = dict.fromkeys(["mean.txt", "cov.txt"])
     blocks: list[dict[str, Any]] = []
@@ -79,7 +84,8 @@ def export(
         moments = moments.with_systematic(common_systematic, is_common=True)
         rows = zip(moments.quantities, moments.means, strict=True)
         lines = [f"{z} {mean:.8f} {name}" for (z, name), mean in rows]
-        files["mean.txt"] = _File(lines, "%s", "z value quantity")
+        made_from = as_comment(holding for geometry in strong for holding in holdings[geometry])
+        files["mean.txt"] = _File(lines, "%s", f"{made_from}\nz value quantity")
         files["cov.txt"] = _File(moments.covariance, "%.8e")
         mean_file, cov_file = (prefix.file(suffix).name for suffix in files)
         blocks.append({"measurements_file": mean_file, "cov_file": cov_file})
@@ -87,7 +93,7 @@ def export(
         (z, name), suffix = geometry.quantity("DV"), f"grid{number}.txt"
         grid = geometry.grid(float(np.linalg.norm([*systematic[:1], *common_systematic[:1]])))
         title = f"{geometry}, a weak detection at redshift {z}\n{name} likelihood"
-        files[suffix] = _File(grid, "%.8e", title)
+        files[suffix] = _File(grid, "%.8e", f"{as_comment(holdings[geometry])}\n{title}")
         blocks.append({"grid_file": prefix.file(suffix).name, "redshift": z, "observable_1": name})
 
     remarks = [f"{where}: {problem}" for where, problem in problems]
@@ -204,17 +210,38 @@ def _write(
     return [path for path, content in paths.items() if content]
 
 
-def _overlaps(
-    chosen: list[Exported], correlated: Collection[frozenset[Exported]]
-) -> Iterator[tuple[str, Problem]]:
-    """Pairs that were fitted as independent, but that share galaxies."""
-    samples = [
-        (geometry, (source, tracer.prefix), str(geometry._replace(tracer=tracer)))
-        for geometry in chosen
+def _holdings(geometry: Exported, is_independent: bool) -> list[Holding]:
+    """Those of its samples, each under the name of that sample in its result."""
+    spec, summaries = geometry.result.configuration, geometry.result.summaries
+    return [
+        holding._replace(
+            name=str(geometry._replace(tracer=tracer)),
+            is_independent=holding.is_independent or is_independent,
+            significance=summaries[tracer.prefix].significance if geometry.is_weak else None,
+        )
         for tracer in geometry.sharing
-        if (source := geometry.result.configuration.source_of.get(tracer.prefix))
+        if (holding := spec.holdings.get(tracer.prefix))
     ]
-    for (a, of_a, name_a), (b, of_b, name_b) in itertools.combinations(samples, 2):
-        allowed = "overlap" in a.result.policy.allow & b.result.policy.allow
-        for problem in of_overlap(of_a, of_b, frozenset([a, b]) in correlated):
-            yield f"{name_a} and {name_b}", problem._replace(allowed=allowed)
+
+
+def _of_combining(
+    holdings: Mapping[Exported, list[Holding]], correlated: Collection[frozenset[Exported]]
+) -> Iterator[tuple[str, Problem]]:
+    """The problems that samples have together, as they would in one fit."""
+    pairs = {
+        frozenset([a.name, b.name])
+        for first, second in correlated
+        for a, b in itertools.product(holdings[first], holdings[second])
+    }
+    fits = {
+        id(agreement): agreement.of_terms
+        for geometry in holdings
+        for agreement in geometry.result.agreements
+        if geometry.tracer.prefix in agreement.alone
+    }
+    allow = frozenset.intersection(*(geometry.result.policy.allow for geometry in holdings))
+    problems = [
+        *of_overlap(itertools.chain(*holdings.values()), "--independent", pairs),
+        *of_all_fits([*itertools.chain(*fits.values())]),
+    ]
+    yield from (("Together", problem) for problem in Policy(allow).adding(problems).own)

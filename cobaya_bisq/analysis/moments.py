@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.checks.detection import sharing_r_d
 from cobaya_bisq.checks.policy import Problem
-from cobaya_bisq.cosmology.distances import Quantity
+from cobaya_bisq.cosmology.distances import OUR_GROWTH, Quantity
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.model.tracer import Tracer
 from cobaya_bisq.result.result import Result
@@ -59,7 +59,7 @@ class Exported(NamedTuple):
         )
 
     def quantity(self, kind: str) -> Quantity:
-        name = kind if kind == "f_sigma8" else f"{kind}_over_{self.ruler}"
+        name = OUR_GROWTH if kind == "f_sigma8" else f"{kind}_over_{self.ruler}"
         return Quantity.of(self.tracer.z, name, str(self))
 
     def columns(self) -> list[tuple[Quantity, Array]]:

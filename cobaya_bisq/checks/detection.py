@@ -1,19 +1,21 @@
 """Whether the data hold an acoustic feature at all, against a spectrum with no wiggles."""
 
 import itertools
+from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.linalg import orth
 from scipy.special import log_ndtr, ndtri_exp
 
 from cobaya_bisq.arrays import Array, Batched, batches
-from cobaya_bisq.inference.observation import binnings
+from cobaya_bisq.inference.observation import Observation, binnings, broadband_of
 from cobaya_bisq.inference.posterior import Posterior, linked
 from cobaya_bisq.measurement import Statistic
 from cobaya_bisq.model.tracer import Tracer
-from cobaya_bisq.observables import OBSERVABLES, Span, remembered
+from cobaya_bisq.observables import Span, remembered
 from cobaya_bisq.physics.functions import LinearSpectra
 from cobaya_bisq.physics.power import Multipoles
 from cobaya_bisq.physics.spectrum import fiducial_spectrum, without_wiggles
@@ -71,11 +73,11 @@ class Detector:
                 alpha_ap=tracer.value(centre, "alpha_ap") / lead.value(centre, "alpha_ap"),
             )
             self._multipoles[tracer.prefix] = wiggle_templates(posterior, tracer)
-        self._null, self._shrinking = self._smooth_directions(tracers)
+        self._null = self._smooth_directions(tracers)
         self._grid = _grid(self._q_range, self._alpha_range, _STEPS)
         self._filters = self._filters_at(*self._grid)
         values = np.concatenate([o.values for o in self._observations])
-        self._data = self._without_smooth(self._whitened(values))
+        self._data = self._whitened(values)
 
     def __call__(self) -> Detection:
         """The detection in the tracers' own data, at the best position between the filters too."""
@@ -95,8 +97,7 @@ class Detector:
 
     def delta_chi2(self, values: Array) -> Array:
         """What the best filter gains on a vector like the tracers' data, or on each row."""
-        white = self._without_smooth(self._whitened(values))
-        return (white @ self._filters.T).max(axis=-1).clip(0) ** 2
+        return (self._whitened(values) @ self._filters.T).max(axis=-1).clip(0) ** 2
 
     def significance(self, delta_chi2: float) -> float:
         return max(-float(ndtri_exp(self._log_chance_of(np.sqrt(delta_chi2)))), 0.0)
@@ -121,36 +122,22 @@ class Detector:
                 theories |= {key: tables[key](best)[-1] for key in self._multipoles[prefix]}
         return [self._as_filters(self._white(theories))] if theories else []
 
-    def _smooth_directions(self, tracers: list[Tracer]) -> tuple[Array, Array]:
-        """Orthonormal rows that smooth spectra span, and how much of each to take out of the data.
-
-        What splines leave of a smooth P(k) is tiny, but it ripples at the BAO's own frequency, and
-        a free amplitude would let it swallow the wiggles. So that amplitude has a Gaussian prior.
-        """
+    def _smooth_directions(self, tracers: list[Tracer]) -> Array:
+        """Orthonormal rows that span the smooth spectra and each observable's smooth terms."""
         rows = []
         for tracer in tracers:
             changes = [{"q": 1.0}, {"q": 1.2}]
             changes += [{"q": 1.0, "extra_beta": 0.3}] * tracer.options.is_anisotropic
-            smooth = np.array([self._seen(tracer.prefix, **change)[0, 1] for change in changes])
-            rows.append(smooth * self._largest_amplitude(tracer.prefix))
-        _, lengths, directions = np.linalg.svd(np.vstack(rows), full_matrices=False)
-        return directions, 1 - 1 / np.hypot(1, lengths)
-
-    def _largest_amplitude(self, prefix: str) -> float:
-        """Far more than the data allow: from their whole length, noise and shot noise included."""
-        typical, squares = self._typical[prefix], np.zeros(2)
-        for observation in self._observations:
-            for key in [key for key in observation.statistics if key.sample == prefix]:
-                rows, errors = observation.statistics[key], observation.measurement.errors
-                both = np.array(
-                    [observation.values[rows], self._multipoles[prefix][key](typical)[1]]
-                )
-                squares += np.sum((both / errors[rows]) ** 2, axis=1)
-        factor = min(OBSERVABLES[key.observable].null_amplitude for key in self._multipoles[prefix])
-        return factor * float(np.sqrt(squares[0] / squares[1]))
+            rows += [self._seen(tracer.prefix, **change)[:, 1] for change in changes]
+        for o in self._observations:
+            for key, (observable, points, window) in binnings(o.measurement).items():
+                terms = observable.smooth_terms(broadband_of(o.broadband, key), points, window)
+                rows += [self._white({key: terms})] if len(terms) else []
+        smooth = np.vstack(rows)
+        return orth((smooth / np.linalg.norm(smooth, axis=1, keepdims=True)).T, 1e-12).T
 
     def _without_smooth(self, white: Array) -> Array:
-        return white - (white @ self._null.T * self._shrinking) @ self._null
+        return white - white @ self._null.T @ self._null
 
     def _seen(
         self, prefix: str, q: Batched, alpha_ap: Batched = 1.0, extra_beta: float = 0.0
@@ -176,15 +163,20 @@ class Detector:
         return self._as_filters(seen[:, 0] - seen[:, 1])
 
     def _as_filters(self, white: Array) -> Array:
-        wiggles = self._without_smooth(white)
+        """They are blind to the smooth null, and then to what the broadband could add to it."""
+        parts = self._by_observation(self._without_smooth(white))
+        wiggles = np.concatenate([o.without_broadband(part) for o, part in parts], axis=-1)
+        wiggles = self._without_smooth(wiggles)
         return wiggles / np.linalg.norm(wiggles, axis=-1, keepdims=True)
 
     def _whitened(self, values: Array) -> Array:
+        parts = self._by_observation(values)
+        white = [o.metric.whiten(part) / np.sqrt(o.percival(1)) for o, part in parts]
+        return np.concatenate(white, axis=-1)
+
+    def _by_observation(self, values: Array) -> Iterator[tuple[Observation, Array]]:
         ends = np.cumsum([len(o.values) for o in self._observations])
-        parts = zip(self._observations, np.split(values, ends[:-1], axis=-1), strict=True)
-        return np.concatenate(
-            [o.whiten(part) / np.sqrt(o.percival(1)) for o, part in parts], axis=-1
-        )
+        return zip(self._observations, np.split(values, ends[:-1], axis=-1), strict=True)
 
     def _log_chance_of(self, height: float) -> float:
         """The log of the chance that noise lifts any filter above `height`.

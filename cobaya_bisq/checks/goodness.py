@@ -1,13 +1,15 @@
 """How well the model fits the data."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
-from scipy.special import chdtrc, fdtrc
+from scipy.special import chdtrc, chdtri, fdtrc
 
-from cobaya_bisq.inference.clustering import residuals
+from cobaya_bisq.inference.clustering import Clustering, residuals
 from cobaya_bisq.inference.posterior import Posterior
+from cobaya_bisq.model.priors import Distribution
 
 
 class Goodness(NamedTuple):
@@ -15,6 +17,26 @@ class Goodness(NamedTuple):
     dof: float
     p_value: float
     n_data: int
+
+
+def set_free(part: Posterior, term: Clustering) -> Posterior:
+    """Some samples of a posterior without its other terms, and with their distances free."""
+    if part.terms == (term,) and not any(t.has_cosmology for t in term.tracers.values()):
+        return part
+    implied = {n: prior for tracer in term.tracers.values() for n, prior in tracer.implied.items()}
+    priors = part.priors.with_sampled({n: Distribution.of(prior) for n, prior in implied.items()})
+    priors = priors.restricted(term.inputs)
+    # The joint fit is the better start for precise data, unless it has lost their feature.
+    starts = priors.coordinates(part.best_fit)[None], None
+    candidates = [Posterior((term,), priors, starts=start) for start in starts]
+    return max(candidates, key=lambda posterior: posterior.peaks[0].log_density)
+
+
+def together(parts: Collection[Goodness]) -> Goodness:
+    """Of independent fits. Each counts with the χ² that has its p under a known covariance."""
+    chi2, dof, p_values, n_data = np.transpose([*parts])
+    p_value = chdtrc(dof.sum(), chdtri(dof, p_values).sum())
+    return Goodness(float(chi2.sum()), float(dof.sum()), float(p_value), int(n_data.sum()))
 
 
 def goodness_of_fit(posterior: Posterior) -> Goodness:
@@ -46,7 +68,7 @@ def goodness_of_fit(posterior: Posterior) -> Goodness:
     first, *others = observations = posterior.observations.values()
     if first.n_mocks and not others:
         # Under an estimated covariance the statistic is Hotelling's, whose tail is longer.
-        n, spare = first.n_mocks, first.n_mocks - free
+        n, spare = first.n_mocks, first.n_mocks - dof
         p_value = fdtrc(dof / scale, spare, value * first.hartlap * spare / (dof * (n - 1)))
     else:
         p_value = chdtrc(dof / scale, value / scale)

@@ -22,8 +22,15 @@ _MOST_LOG_WEIGHT = 4.0  # stray draws far out in a prior would otherwise take al
 _FEWEST_DRAWS, _REFIT_DRAWS = 20, 4000
 
 
-def problems_of_tracer(tracer: Tracer, priors: Priors, draws: Columns) -> Iterator[Problem]:
-    spoilt = (CURVES, COSMOLOGY)
+def noise_margin(n_effective: float) -> float:
+    """A factor on the limits here, which is four Monte Carlo errors of the share at an edge."""
+    return float(np.exp(4 / np.sqrt(_EDGE_SHARE * n_effective)))
+
+
+def problems_of_tracer(
+    tracer: Tracer, priors: Priors, draws: Columns, leniency: float
+) -> Iterator[Problem]:
+    spoilt, most = (CURVES, COSMOLOGY), leniency * _EDGE_SHARE
     r_d = tracer.name("r_d")
     if tracer.has("r_d") and not tracer.has_cosmology and not priors.sampled_dependencies(r_d):
         yield Problem(
@@ -38,12 +45,14 @@ def problems_of_tracer(tracer: Tracer, priors: Priors, draws: Columns) -> Iterat
             below, above = _shares_at_edges(priors, draws, name)
             if base == "amplitude" and not priors.sampled[name].low:
                 below = 0.0  # zero is no edge
-            if min(below, above) > _EDGE_SHARE or (withheld and _is_narrowed(priors, draws, name)):
+            if min(below, above) > most or (
+                withheld and _is_narrowed(priors, draws, name, leniency)
+            ):
                 if withheld:
                     fix = " For an isotropic fit, fix it." * (base == "alpha_ap")
                     sentence = f"NARROW PRIOR: that of {name} sets its error. Widen it.{fix}"
                     yield Problem("narrow_prior", sentence, (*withheld, *spoilt))
-            elif max(below, above) > _EDGE_SHARE:
+            elif max(below, above) > most:
                 side, end = ("lower", np.min) if below > above else ("upper", np.max)
                 yield Problem(
                     "prior_edge",
@@ -79,11 +88,11 @@ def problems_of_derived_priors(tracer: Tracer, posterior: Posterior) -> Iterator
         )
 
 
-def problems_of_cosmology(priors: Priors, draws: Columns) -> Iterator[Problem]:
+def problems_of_cosmology(priors: Priors, draws: Columns, leniency: float) -> Iterator[Problem]:
     """Of the emulator's parameters. That of the neutrinos' mass is a physical bound."""
     for name in sorted(priors.sampled_dependencies(*{*Emulation.inputs} - {"m_nu"})):
         below, above = _shares_at_edges(priors, draws, name)
-        if max(below, above) > _EDGE_SHARE:
+        if max(below, above) > leniency * _EDGE_SHARE:
             yield Problem(
                 "prior_edge",
                 f"AT A PRIOR'S EDGE: the posterior of {name} is cut off at its "
@@ -138,13 +147,12 @@ def _shares_at_edges(priors: Priors, draws: Columns, name: str) -> list[float]:
     return [float(np.isinf(priors.log_density(values, count)).mean()) for values in moved]
 
 
-def _is_narrowed(priors: Priors, draws: Columns, name: str) -> bool:
+def _is_narrowed(priors: Priors, draws: Columns, name: str, leniency: float) -> bool:
     """Whether the draws of a sampled parameter would widen or move if its priors were flat."""
     values = draws[name]
     external = (priors.external[prior](draws, len(values)) for prior in priors.bearing_on(name))
     log_prior = priors.sampled[name].log_density(values) + sum(external)
     weights = np.exp(np.minimum(np.median(log_prior) - log_prior, _MOST_LOG_WEIGHT))
     mean, width = mean_and_std(values, weights)
-    return bool(
-        width > _PRIOR_NARROWING * values.std() or abs(mean - values.mean()) > _PRIOR_SHIFT * width
-    )
+    is_wider = width > _PRIOR_NARROWING**leniency * values.std()
+    return bool(is_wider or abs(mean - values.mean()) > leniency * _PRIOR_SHIFT * width)

@@ -1,37 +1,31 @@
 """The problems that a fit's data can have."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 import numpy as np
-from scipy.special import chdtrc
 
+from cobaya_bisq.checks import MOST_TENSION
 from cobaya_bisq.checks.detection import Detection
-from cobaya_bisq.checks.goodness import Goodness
+from cobaya_bisq.checks.goodness import Goodness, together
 from cobaya_bisq.checks.policy import COSMOLOGY, DETECTION, POSTERIOR, Problem
-from cobaya_bisq.datasets import known_dataset
+from cobaya_bisq.checks.tension import WHOLE, Tension
 from cobaya_bisq.model.parameters import RULERS, SCALES
 from cobaya_bisq.model.tracer import Tracer
-from cobaya_bisq.spec.completion import contradictions
-from cobaya_bisq.spec.sources import Source
 
 WORST_P_VALUE = 1e-3
 # Features absorb noise that the covariance leaves out, so a fit that needs them must be better.
 WORST_P_VALUE_WITH_FEATURES = 0.05
 
 
-def of_settings(source: Source, tracer: Tracer) -> Iterator[Problem]:
-    """A stored chain may have been run against what its data set knows."""
-    if source.dataset is not None:
-        for sentence in contradictions(source.dataset, tracer.options, source.observation.n_mocks):
-            yield Problem("wrong_settings", f"WRONG SETTINGS: {sentence} Fit it again.", POSTERIOR)
-
-
-def of_fit(goodness: Goodness, needs_features: bool) -> Iterator[Problem]:
-    if goodness.p_value < (WORST_P_VALUE_WITH_FEATURES if needs_features else WORST_P_VALUE):
+def of_fit(
+    goodness: Goodness, whose: str, needs_features: Callable[[], bool] = bool
+) -> Iterator[Problem]:
+    p_value = goodness.p_value
+    if p_value < WORST_P_VALUE or (p_value < WORST_P_VALUE_WITH_FEATURES and needs_features()):
         yield Problem(
             "bad_fit",
-            f"BAD FIT: χ² = {goodness.chi2:.1f} for {goodness.dof:.1f} degrees of freedom "
-            f"(p = {goodness.p_value:.2g}), so no error means anything. The data scatter "
+            f"BAD FIT{whose}: χ² = {goodness.chi2:.1f} for {goodness.dof:.1f} degrees of freedom "
+            f"(p = {p_value:.2g}), so no error means anything. The data scatter "
             f"{np.sqrt(goodness.chi2 / goodness.dof):.2g} times more than the covariance says. "
             "Check its scale and order, `n_mocks`, `units`, `reconstruction`, the cuts and any "
             "window.",
@@ -39,12 +33,42 @@ def of_fit(goodness: Goodness, needs_features: bool) -> Iterator[Problem]:
         )
 
 
-def of_cosmology_term(name: str, chi2: float, count: int) -> Iterator[Problem]:
-    if count and chdtrc(count, chi2) < WORST_P_VALUE:
+def of_all_fits(parts: Collection[Goodness]) -> Iterator[Problem]:
+    """Fits that pass one by one may fail together."""
+    if len(passed := [part for part in parts if part.p_value >= WORST_P_VALUE]) > 1:
+        yield from of_fit(together(passed), " of all samples together")
+
+
+def of_tensions(tensions: Mapping[str, Tension]) -> Iterator[Problem]:
+    worst = sorted(tensions, key=lambda name: -tensions[name].sigma)
+    worst = [name for name in worst if tensions[name].sigma > MOST_TENSION]
+    if parts := [f"{name} ({tensions[name].sigma:.1f}σ)" for name in worst if name != WHOLE]:
+        yield Problem(
+            "tension",
+            f"TENSION: the rest of the fit contradicts {' and '.join(parts[:2])}, so the joint "
+            "result is no one's answer. Check their files, `z_eff`, `fiducial` and "
+            "`reconstruction`. Widen the prior, free more parameters, or fit them apart.",
+            POSTERIOR,
+        )
+    elif worst:
+        (chi2, dof), sigma = tensions[WHOLE], tensions[WHOLE].sigma
         yield Problem(
             "bad_fit",
-            f"BAD FIT: the best χ² of {name} is {chi2:.1f} for {count} values, so no error means "
-            "anything. Check its files, its units and the priors, or try another cosmology.",
+            f"BAD FIT: the cosmology has χ² = {chi2:.1f} for {dof} degrees of freedom "
+            f"({sigma:.1f}σ), so no error means anything. Check the files, their units and the "
+            "priors, or try another cosmology.",
+            POSTERIOR,
+        )
+
+
+def of_weak_features(significance: float, threshold: float) -> Iterator[Problem]:
+    """For a cosmology whose only distances are those of features without a detection."""
+    if significance < threshold:
+        yield Problem(
+            "no_detection",
+            f"NO DETECTION: all these data together have {significance:.1f}σ of an acoustic "
+            f"feature, below the threshold of {threshold:g}σ, so they measure no cosmology. Add a "
+            "detection.",
             (COSMOLOGY,),
         )
 
@@ -79,27 +103,3 @@ def of_detection(
             "Narrow `weight_prior`, or quote r_d.",
             RULERS if detection is None else (*SCALES, "DV_over_rlp"),
         )
-
-
-def of_overlap(
-    first: tuple[Source, str], second: tuple[Source, str], are_correlated: bool
-) -> Iterator[Problem]:
-    """Of two samples, each a source and a prefix, that were fitted as independent."""
-    (a, b), sources = (
-        (source.measurement.only([p]) for source, p in (first, second)),
-        (first[0], second[0]),
-    )
-    in_both = len(np.intersect1d(np.float32(a.values), np.float32(b.values)))
-    one, other = ([*source.files.values()] for source in sources)
-    is_one_file = one and one[:1] == other[:1] and a.observables != b.observables
-    known, also_known = known_dataset(one), known_dataset(other)
-    if sources[0] is sources[1]:
-        return  # one covariance holds both
-    if in_both > min(len(a.values), len(b.values)) / 4 or is_one_file:
-        cause = "fit the same data, which would count twice"
-    elif known and also_known and known.overlaps(also_known) and not are_correlated:
-        cause = f"are bins of {known.survey} that share galaxies, and need their --correlation"
-    else:
-        return
-    sentence = f"OVERLAP: these {cause}. Leave one out; --samples chooses within a chain."
-    yield Problem("overlap", sentence, RULERS)

@@ -1,19 +1,21 @@
 """Is the shape of ξ_lin standard? A p-value under the smooth prior, and a Bayes factor."""
 
 from collections.abc import Collection
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag, solve_triangular
 from scipy.optimize import brentq
 from scipy.special import log_ndtr
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.checks.goodness import goodness_of_fit
+from cobaya_bisq.checks.linear import Linearised
 from cobaya_bisq.inference.posterior import Posterior
 from cobaya_bisq.inference.sampling import refit
 from cobaya_bisq.spec import Spec
 
+_UNUSUAL = 0.00135  # 3σ
 _EVIDENCE = {"n_effective": 1000, "max_draws": 60_000}  # good to about 0.03 in each logarithm
 
 
@@ -28,23 +30,18 @@ class FeatureScores(NamedTuple):
     scores: Array
 
     @classmethod
-    def of(cls, smooth: Posterior) -> "FeatureScores":
-        """From a posterior with `feature_amplitude` held at zero, made linear about its peak."""
-        best = smooth.best_fit
-        names = {tracer.shape.feature_name for tracer in smooth.tracers.values()}
-        without, with_features = (
-            [np.hstack([*term.designs(params).values()]) for term in smooth.clustering]
-            for params in (best, best | dict.fromkeys(names, 1.0))
-        )
-        slopes = np.hstack([*smooth.slopes().values()])
-        # The data less the prediction at the priors' centre, and what else could explain that.
-        excess = smooth.peaks[0].x @ slopes - np.concatenate([design[-1] for design in without])
-        others = np.vstack([slopes, block_diag(*(design[:-1] for design in without))])
-        features = block_diag(*((a - b)[:-1] for a, b in zip(with_features, without, strict=True)))
-        factor = np.linalg.cholesky(np.eye(len(excess)) + others.T @ others)
-        white = solve_triangular(factor, np.c_[features.T, excess], lower=True)
-        directions, strengths, _ = np.linalg.svd(white[:, :-1], full_matrices=False)
-        return cls(strengths**2, white[:, -1] @ directions)
+    def of(cls, smooth: Linearised, amplitudes: Collection[str]) -> "FeatureScores":
+        """From a posterior in which these `feature_amplitude` are held at zero."""
+        features = []
+        for term in smooth.posterior.clustering:
+            without, with_features = (
+                np.hstack([*term.designs(params).values()])
+                for params in (smooth.best, smooth.best | dict.fromkeys(amplitudes, 1.0))
+            )
+            added = (with_features - without)[:-1]
+            features.append(smooth.placed(term, added[added.any(axis=1)]))
+        lengths, scores = smooth.scores(np.vstack(features))
+        return cls(lengths**2, scores)
 
     @property
     def p_value(self) -> float:
@@ -71,11 +68,64 @@ class FeatureScores(NamedTuple):
 class ShapeTest:
     """Of any fit whose basis has a block for features, whether or not that fit used it.
 
-    Each answer is for the tracer with a `prefix` and those fitted jointly with it, or for all.
+    Each answer is for the tracer with a `prefix`, or for all.
     """
 
     def __init__(self, spec: Spec) -> None:
-        changes: dict[str, dict[str, Any]] = {}
+        self._spec = spec
+        self._linearised: dict[Posterior, Linearised] = {}
+
+    def p_value(self, prefix: str | None = None, is_alone: bool = False) -> float | None:
+        """The chance that a smooth shape looks as much like features. None without such a block.
+
+        A shape that is free in a cosmology is tested there, where other data may say where its
+        feature must lie, unless it `is_alone`.
+        """
+        amplitudes: dict[Posterior, set[str]] = {}
+        for name in self._spec.source_of if prefix is None else [prefix]:
+            smooth = None if is_alone else self._in_cosmology.get(name)
+            smooth = smooth or next(iter(self._parts(name).values()), None)
+            if smooth and (amplitude := smooth.tracers[name].shape.feature_name):
+                amplitudes.setdefault(smooth, set()).add(amplitude)
+        self._linearised |= {s: Linearised(s) for s in amplitudes if s not in self._linearised}
+        scores = [FeatureScores.of(self._linearised[s], names) for s, names in amplitudes.items()]
+        return FeatureScores(*np.hstack(scores)).p_value if scores else None
+
+    def is_unusual(self, prefix: str) -> bool:
+        """Whether a sample's own data need features."""
+        return is_unusual(self.p_value(prefix, is_alone=True))
+
+    def log_bayes_factor(self, prefix: str | None = None) -> float | None:
+        """For features against none, with the distances free. It counts the tracers that are
+        fitted jointly with this one. None also where an evidence is beyond the sampler."""
+        parts = self._parts(prefix)
+        return _log_ratio(parts.keys(), parts.values()) if parts else None
+
+    def _parts(self, prefix: str | None) -> dict[Posterior, Posterior]:
+        pairs = self._without_features.items()
+        return {part: smooth for part, smooth in pairs if prefix is None or prefix in part.tracers}
+
+    @cached_property
+    def _in_cosmology(self) -> dict[str, Posterior]:
+        """The fit itself without features, by the prefix of each tracer that has some there."""
+        smooth: dict[str, Posterior] = {}
+        for part in (
+            self._spec.posterior_for_checks.independent_parts if self._spec.emulation else ()
+        ):
+            names = {
+                prefix: tracer.shape.feature_name
+                for prefix, tracer in part.tracers.items()
+                if tracer.has_cosmology and tracer.shape.n_free and tracer.shape.feature_name
+            }
+            if names:
+                without = part.with_fixed(dict.fromkeys(names.values(), 0.0), is_near=True)
+                smooth |= dict.fromkeys(names, without)
+        return smooth
+
+    @cached_property
+    def _without_features(self) -> dict[Posterior, Posterior]:
+        """Each part of the fit with free shapes and distances, and the same without features."""
+        spec, changes = self._spec, dict[str, dict[str, Any]]()
         for name, model in spec.models_with_data.items():
             # A template has no smooth block of its own to be judged by.
             width = model.options.weight_prior or None
@@ -87,28 +137,15 @@ class ShapeTest:
         if held := [name for name in names if not featured.priors.sampled_dependencies(name)]:
             featured = featured.keeping_data(params={n: featured.defaults[n] for n in held})
         parts = featured.posterior_for_checks.independent_parts if names else []
-        self._without_features = {
+        return {
             part: part.with_fixed(dict.fromkeys(amplitudes, 0.0), is_near=featured is spec)
             for part in parts
             if (amplitudes := names & part.priors.names)
         }
-        self._scores: dict[Posterior, FeatureScores] = {}
 
-    def p_value(self, prefix: str | None = None) -> float | None:
-        """The chance that a smooth shape looks as much like features. None without such a block."""
-        parts = self._parts(prefix).values()
-        self._scores |= {part: FeatureScores.of(part) for part in parts if part not in self._scores}
-        scores = [self._scores[part] for part in parts]
-        return FeatureScores(*np.hstack(scores)).p_value if scores else None
 
-    def log_bayes_factor(self, prefix: str | None = None) -> float | None:
-        """For features against none. None also where an evidence is beyond the sampler."""
-        parts = self._parts(prefix)
-        return _log_ratio(parts.keys(), parts.values()) if parts else None
-
-    def _parts(self, prefix: str | None) -> dict[Posterior, Posterior]:
-        pairs = self._without_features.items()
-        return {part: smooth for part, smooth in pairs if prefix is None or prefix in part.tracers}
+def is_unusual(p_value: float | None) -> bool:
+    return p_value is not None and p_value < _UNUSUAL
 
 
 class Comparison(NamedTuple):

@@ -61,6 +61,7 @@ def report(given: Namespace) -> None:
         action="append",
         metavar="RHO",
     ),
+    switch("--independent", "your word that samples at one redshift share no galaxies"),
     switch("--xi", "write the linear correlation function, as CHAIN.xi"),
     *_OPENING,
 )
@@ -69,12 +70,15 @@ def export(given: Namespace) -> None:
     import yaml
 
     from cobaya_bisq.analysis.export import export, export_correlation
+    from cobaya_bisq.inference.holding import MADE_FROM
 
     chains = _opened(given)
     name = "+".join([*(chain.name for chain in chains), *(given.samples or ())])
     kind = "xi" if given.xi else "bao" if given.ruler == "sound_horizon" else "lp"
     where = given.output or chains[0].prefix.folder / f"{name}.{kind}", given.samples, given.force
-    errors = {name: getattr(given, name) for name in ("systematic", "common_systematic")}
+    errors = {
+        name: getattr(given, name) for name in ("systematic", "common_systematic", "independent")
+    }
     errors["correlation"] = _correlation(given.correlation)
     if given.xi:
         if len(chains) > 1 or given.correlation or any(errors.values()):
@@ -85,7 +89,7 @@ def export(given: Namespace) -> None:
     # All but the block is a comment, so that the whole can be pasted.
     for path in [path for path in paths if not path.name.endswith("cov.txt")]:
         for line in path.read_text(encoding="utf-8").splitlines()[1:]:
-            if line.startswith("#") or path.name.endswith("mean.txt"):
+            if (line.startswith("#") or path.name.endswith("mean.txt")) and MADE_FROM not in line:
                 print("#", line.removeprefix("# "))
     print(yaml.safe_dump({"likelihood": likelihood}, allow_unicode=True, sort_keys=False))
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -10,18 +10,22 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from pydantic import model_validator
 from scipy.interpolate import CubicSpline, RectBivariateSpline, RegularGridInterpolator
+from scipy.optimize import minimize
 
 from cobaya_bisq.arrays import Array, Batched
 from cobaya_bisq.cosmology.term import CosmologyOptions, CosmologyTerm, Needs
 from cobaya_bisq.errors import BisqError
+from cobaya_bisq.inference.holding import INDEPENDENT, Holding, in_comments, marks_of
 from cobaya_bisq.measurement.sources import read_table
+from cobaya_bisq.measurement.text import Table
 from cobaya_bisq.options import Positive, Text, option
 from cobaya_bisq.physics.background import HUBBLE_LENGTH, Universe
 from cobaya_bisq.reduced_basis.algebra import Metric
 
+OUR_GROWTH = "f_sigma8_r40"  # see physics/growth.py
 QUANTITIES = (
     *(f"{kind}_over_{ruler}" for ruler in ("rs", "rlp") for kind in ("DV", "DM", "DH", "DA")),
-    *("rs_over_DV", "Hz_rs", "F_AP", "f_sigma8"),
+    *("rs_over_DV", "Hz_rs", "F_AP", "f_sigma8", OUR_GROWTH),
 )
 EXPORT = "cobaya_bisq export"  # how the mark of our own files begins
 _ROLES = {"z": 0, "z_eff": 0, "redshift": 0, "value": 1, "error": 2, "err": 2, "sigma": 2}
@@ -46,29 +50,33 @@ class Quantity(NamedTuple):
 
 
 class GaussianDistances:
-    """`is_ours` says that any f_sigma8 has the convention of our own fits."""
+    """`whitening` takes a change of the quantities to one of the residuals."""
 
-    def __init__(
-        self, quantities: Sequence[Quantity], values: Array, covariance: Array, is_ours: bool
-    ) -> None:
+    least_chi2, significance = 0.0, math.inf
+
+    def __init__(self, quantities: Sequence[Quantity], values: Array, covariance: Array) -> None:
         self.quantities, self.values, self.covariance = quantities, values, covariance
-        self.is_ours = is_ours
-        self._whitening = Metric(covariance).whiten(np.eye(len(values)))
+        self.whitening = Metric(covariance).whiten(np.eye(len(values)))
 
     def residuals(self, predictions: Array) -> Array:
         """Whitened, for predictions along the last axis."""
-        return (predictions - self.values) @ self._whitening
+        return (predictions - self.values) @ self.whitening
+
+    def log_likelihood(self, predictions: Array) -> Array:
+        residuals = self.residuals(predictions)
+        return -0.5 * np.vecdot(residuals, residuals)
 
 
-class GriddedDistances:
-    """A likelihood on the product of `axes`, which is zero outside them."""
+class GriddedDistances(GaussianDistances):
+    """A likelihood on the product of `axes`, which is zero outside them. `values` are its peak.
 
-    is_ours = False
+    Its `significance` is the root of the χ² by which it falls towards the ends of its distances.
+    """
 
     def __init__(
         self, quantities: Sequence[Quantity], axes: Sequence[Array], log_likelihood: Array
     ) -> None:
-        self.quantities, self._ends = quantities, np.array([axis[[0, -1]] for axis in axes]).T
+        self._ends = np.array([axis[[0, -1]] for axis in axes]).T
         self._interpolate: Any
         # A spline would ring about a zero.
         if len(axes) > 2 or log_likelihood.min() <= math.log(_LEAST_LIKELIHOOD):
@@ -77,6 +85,26 @@ class GriddedDistances:
             self._interpolate = partial(_on_surface, RectBivariateSpline(*axes, log_likelihood))
         else:
             self._interpolate = CubicSpline(axes[0], log_likelihood)
+        nodes = np.reshape(np.meshgrid(*axes, indexing="ij"), (len(axes), -1))
+        start = nodes[:, log_likelihood.argmax()]
+        peak = minimize(lambda at: -self.log_likelihood(at), start, method="Nelder-Mead", tol=1e-8)
+        spread = np.cov(nodes, aweights=np.exp(log_likelihood + peak.fun).ravel(), bias=True)
+        cell = np.diag([np.diff(axis).min() ** 2 / 12 for axis in axes])
+        super().__init__(quantities, peak.x, spread + cell)
+        faces = [
+            log_likelihood.take([0, -1], axis).max()
+            for axis, (_, name) in enumerate(quantities)
+            if not name.startswith("f_sigma8")
+        ]
+        self.least_chi2 = 2 * float(peak.fun)
+        self.significance = math.sqrt(max(-2 * max(faces, default=-math.inf) - self.least_chi2, 0))
+
+    def residuals(self, predictions: Array) -> Array:
+        """They point from the peak, and their length is the root of the χ² above its least."""
+        inside = predictions.clip(*self._ends)
+        offsets, chi2 = super().residuals(inside), -2 * self.log_likelihood(inside)
+        squared = (chi2 - self.least_chi2).clip(0) / np.vecdot(offsets, offsets).clip(1e-30)
+        return offsets * np.sqrt(squared)[..., None]
 
     def log_likelihood(self, predictions: Array) -> Array:
         inside = np.nan_to_num(predictions).clip(*self._ends)
@@ -94,7 +122,7 @@ class DistanceRows(NamedTuple):
     quantities: list[Quantity]
     values: Array
     errors: Array | None
-    is_ours: bool = False
+    exported: Sequence[Holding] = ()
 
     @classmethod
     def read(cls, path: Path) -> "DistanceRows":
@@ -110,8 +138,10 @@ class DistanceRows(NamedTuple):
             raise BisqError(f"{path} must have the columns: z, value, perhaps error, and quantity.")
         numbers = np.transpose([table.column(index) for index in columns])
         places = [table.place(row) for row in range(len(table.numbers))]
-        is_ours = table.comments.lstrip('# "').startswith(EXPORT)
-        return cls._of(numbers, named[0], places)._replace(is_ours=is_ours)
+        kinds = named[0]
+        if table.comments.lstrip('# "').startswith(EXPORT):  # 0.2.0 gave ours the usual name
+            kinds = [OUR_GROWTH if str(kind).strip() == "f_sigma8" else kind for kind in kinds]
+        return cls._of(numbers, kinds, places)._replace(exported=in_comments(table.comments, path))
 
     @classmethod
     def typed(cls, data: Sequence[Any]) -> "DistanceRows":
@@ -137,7 +167,7 @@ class DistanceRows(NamedTuple):
         if path is None:
             if self.errors is None:
                 raise BisqError("These distances have no errors. Give `cov_file` or `invcov_file`.")
-            return GaussianDistances(self.quantities, self.values, np.diag(self.errors**2), False)
+            return GaussianDistances(self.quantities, self.values, np.diag(self.errors**2))
         size = len(self.values)
         table = read_table(path, "cov_file")
         matrix = table.columns(table.body)
@@ -158,13 +188,12 @@ class DistanceRows(NamedTuple):
                 f"{path} gives errors of over 100%. Check that it belongs to these values, and "
                 "that an inverse is given as `invcov_file` and a covariance as `cov_file`."
             )
-        return GaussianDistances(self.quantities, self.values, matrix, self.is_ours)
+        return GaussianDistances(self.quantities, self.values, matrix)
 
 
-def read_grid(path: Path, quantities: Sequence[Quantity]) -> GriddedDistances:
+def grid_in(table: Table, quantities: Sequence[Quantity]) -> GriddedDistances:
     """A column for each quantity, and then the likelihood, in any order of the rows."""
-    table = read_table(path, "grid_file", _MOST_GRID_ROWS)
-    rows = table.columns(table.body)
+    path, rows = table.name, table.columns(table.body)
     if rows.shape[1] != len(quantities) + 1:
         raise BisqError(
             f"{path} has {rows.shape[1]} columns. It needs one for each of `observable_1` and so "
@@ -175,7 +204,7 @@ def read_grid(path: Path, quantities: Sequence[Quantity]) -> GriddedDistances:
     if math.prod(shape) != len(rows) or min(shape) < 4 or not np.isfinite(rows).all():
         raise BisqError(f"{path} is not a whole grid of finite numbers. Is it cut off?")
     for axis, (_, name) in zip(axes, quantities, strict=True):
-        if name != "f_sigma8" and not axis[-1] < 5 * axis[0]:
+        if not name.startswith("f_sigma8") and not axis[-1] < 5 * axis[0]:
             raise BisqError(
                 f"In {path}, {name} runs from {axis[0]:g} to {axis[-1]:g}, which no distance does. "
                 "Put the observables first, in their order, and the likelihood last."
@@ -217,6 +246,7 @@ class DistanceOptions(CosmologyOptions):
         None, "a fiducial sound horizon in Mpc, if the data's ruler is the true one over it"
     )
     rs_rescale: Positive | None = option(None, "or any factor on the true sound horizon")
+    independent: bool | None = option(None, INDEPENDENT)
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
@@ -242,59 +272,94 @@ class MeasuredDistances(CosmologyTerm):
     likelihood, Options, type = "DistanceLikelihood", DistanceOptions, "BAO"
 
     def read(self, options: DistanceOptions) -> None:
-        self.data = _data_of(options)
+        self.data, exported = _data_of(options)
         # The data's sound horizon is the universe's times this.
         self.rescaling = options.rs_rescale or 1 / (options.rs_fid or 1)
-        self.needs = needs_of(self.data.quantities, self.data.is_ours)
-        self.size = len(self.data.values) if isinstance(self.data, GaussianDistances) else 0
+        self.needs, self.size = needs_of(self.data.quantities), len(self.data.values)
+        self.holdings = [*self._holdings(exported, bool(options.independent))]
+        weak = [h.significance for h in self.holdings if h.significance is not None]
+        self.least_chi2, self.significance = (
+            self.data.least_chi2,
+            min(weak or [self.data.significance]),
+        )
 
     def predictions(self, universe: Universe) -> Array:
-        return predicted(self.data.quantities, universe, self.rescaling, self.data.is_ours)
+        return predicted(self.data.quantities, universe, self.rescaling)
 
     def residuals(self, universe: Universe) -> Array:
-        assert isinstance(self.data, GaussianDistances)
         return self.data.residuals(self.predictions(universe))
 
     def log_likelihood(self, universe: Universe) -> Array:
-        if isinstance(self.data, GriddedDistances):
-            return self.data.log_likelihood(self.predictions(universe))
-        return super().log_likelihood(universe)
+        return self.data.log_likelihood(self.predictions(universe))
+
+    @property
+    def pieces(self) -> dict[str, Array]:
+        whitening = self.data.whitening
+        back = np.linalg.inv(whitening)
+        return {name: back[:, rows] @ whitening[rows] for name, rows in self._by_redshift().items()}
+
+    def _by_redshift(self) -> dict[str, list[int]]:
+        """The rows of each measurement. Where a quantity recurs, another begins."""
+        quantities, groups = self.data.quantities, dict[str, list[int]]()
+        for row, quantity in enumerate(quantities):
+            repeats = quantities[:row].count(quantity)
+            name = f"{self.name} at z = {quantity.z:g}" + f" (number {repeats + 1})" * bool(repeats)
+            groups.setdefault(name, []).append(row)
+        return groups
+
+    def _holdings(self, exported: list[Holding], is_independent: bool) -> Iterator[Holding]:
+        """Those that an export names, or else one for each measurement."""
+        seen = set()
+        for name, rows in self._by_redshift().items():
+            z = self.data.quantities[rows[0]].z
+            marks = marks_of(self.data.values[rows], salt=f"{z:g}")
+            # One covariance vouches for all its rows, but for those that it merely repeats.
+            covariance = None if marks in seen else self.name
+            seen.add(marks)
+            for holding in [h for h in exported if h.z == z] or [Holding(name, z, marks)]:
+                yield holding._replace(
+                    name=name,
+                    marks=holding.marks | marks,
+                    is_independent=holding.is_independent or is_independent,
+                    covariance=covariance,
+                )
 
 
-def _data_of(options: DistanceOptions) -> GaussianDistances | GriddedDistances:
+def _data_of(options: DistanceOptions) -> tuple[GaussianDistances, list[Holding]]:
+    """And what they were made from, if they are an export."""
     paths = options.paths
     if options.grid_file and options.redshift:
         names = filter(None, (options.observable_1, options.observable_2, options.observable_3))
         quantities = [Quantity.of(options.redshift, name, "`observable`") for name in names]
-        return read_grid(paths["grid_file"], quantities)
+        table = read_table(paths["grid_file"], "grid_file", _MOST_GRID_ROWS)
+        exported = [h._replace(z=options.redshift) for h in in_comments(table.comments, table.name)]
+        return grid_in(table, quantities), exported
     if options.data:
         rows = DistanceRows.typed(options.data)
     else:
         rows = DistanceRows.read(paths["measurements_file"])
     if options.prob_dist_bounds:
-        return read_chi2(paths["prob_dist"], rows.quantities, options.prob_dist_bounds)
-    return rows.gaussian(paths.get("cov_file") or paths.get("invcov_file"), "invcov_file" in paths)
+        return read_chi2(paths["prob_dist"], rows.quantities, options.prob_dist_bounds), []
+    matrix = paths.get("cov_file") or paths.get("invcov_file")
+    return rows.gaussian(matrix, "invcov_file" in paths), [*rows.exported]
 
 
-def needs_of(quantities: Sequence[Quantity], is_ours: bool = False) -> Needs:
-    growth = {z for z, name in quantities if name == "f_sigma8"}
-    spectra = {z for z, name in quantities if name.endswith("rlp")} | (growth if is_ours else set())
+def needs_of(quantities: Sequence[Quantity]) -> Needs:
+    growth = {z for z, name in quantities if name.startswith("f_sigma8")}
+    spectra = {z for z, name in quantities if name.endswith("rlp") or name == OUR_GROWTH}
     return Needs({z for z, _ in quantities}, spectra, growth)
 
 
-def predicted(
-    quantities: Sequence[Quantity],
-    universe: Universe,
-    rescaling: float = 1.0,
-    is_ours: bool = False,
-) -> Array:
+def predicted(quantities: Sequence[Quantity], universe: Universe, rescaling: float = 1.0) -> Array:
     """Along the last axis. `rescaling` multiplies the sound horizon."""
     distances = {z: universe.distances(z) for z in {z for z, _ in quantities}}
 
     def value(z: float, name: str) -> Batched:
         d_m, d_h, d_v = distances[z]
         if name == "f_sigma8":
-            return universe.growth(z, is_ours)
+            return universe.f_sigma8(z)
+        if name == OUR_GROWTH:
+            return universe.f_sigma8_r40(z)
         if name == "F_AP":
             return d_m / d_h
         ruler = universe.linear_point(z) if name.endswith("rlp") else universe.r_drag * rescaling

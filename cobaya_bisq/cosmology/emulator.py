@@ -52,11 +52,13 @@ class EmulatedUniverse:
         scales = self._basis.scales(self._emulated[0])
         return scales.linear_point * self.r_drag / self._basis.reference.r_drag
 
-    def growth(self, z: float, is_ours: bool) -> Batched:
+    def f_sigma8(self, z: float) -> Batched:
         raise BisqError(
             "f_sigma8 needs the spectrum's amplitude, which the emulator lacks. Add camb or "
             "classy to `theory`, or leave those rows out."
         )
+
+    f_sigma8_r40 = f_sigma8
 
     def weights(self, z: float, basis: Basis) -> Array:
         return self._emulated[0]

@@ -1,7 +1,8 @@
 """A term that depends on the cosmology alone, be that the emulator's or a Boltzmann code's."""
 
+import math
 from abc import abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.cosmology.emulator import Emulation
+from cobaya_bisq.inference.holding import Holding
 from cobaya_bisq.inference.term import Evaluation, Term
 from cobaya_bisq.model.priors import Params
 from cobaya_bisq.options import Options, Text, option
@@ -58,7 +60,10 @@ class CosmologyTerm(Term):
     Options: ClassVar[type[CosmologyOptions]]
     type: ClassVar[str | None] = None
     needs = Needs()
-    size = 0  # how many residuals it has; none if it is not Gaussian
+    size: int  # how many residuals it has
+    least_chi2 = 0.0  # what −2 ln L is where they vanish
+    significance = math.inf  # of the acoustic feature, if its data may hold none
+    holdings: Sequence[Holding] = ()  # the samples of galaxies behind it
     inputs = Emulation.inputs
 
     def __init_subclass__(cls) -> None:
@@ -74,7 +79,12 @@ class CosmologyTerm(Term):
 
     @abstractmethod
     def residuals(self, universe: Universe) -> Array:
-        """Of unit variance, along the last axis."""
+        """Of unit variance, along the last axis. Their squares make up −2 ln L."""
+
+    @property
+    def pieces(self) -> dict[str, Array]:
+        """Parts to test apart. Each matrix keeps a part's share of a change in the residuals."""
+        return {self.name: np.eye(self.size)}
 
     def log_likelihood(self, universe: Universe) -> Array:
         residuals = self.residuals(universe)
@@ -98,5 +108,5 @@ class CosmologyTerm(Term):
         assert self.emulation is not None
         with np.errstate(all="ignore"):
             universe = self.emulation(params)
-            residuals = [self.residuals(universe)] if self.size else []
+            residuals = [self.residuals(universe)]
         return Evaluation({self.name: self.in_universe(universe)}, {}), residuals

@@ -12,6 +12,7 @@ from scipy.linalg import orth
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.inference.marginal import Conditional
+from cobaya_bisq.inference.model_error import model_errors
 from cobaya_bisq.inference.observation import (
     Observation,
     against_smooth_shape,
@@ -26,8 +27,6 @@ from cobaya_bisq.model.shape import Shape
 from cobaya_bisq.model.tracer import Tracer
 from cobaya_bisq.observables import remembered
 from cobaya_bisq.physics.power import Multipoles
-
-_MOST_UNMODELLED = 0.5  # a length in the data's metric, which bounds any bias in σ
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +100,8 @@ class Clustering(Term):
             for tracer in measured:
                 multipoles |= _projected(tracer, observation, priors)
             inflation = observation.percival(count_parameters(measured, priors))
-            data[name] = WhitenedData.of(observation, multipoles, inflation)
+            errors = np.vstack([model_errors(tracer, observation, priors) for tracer in measured])
+            data[name] = WhitenedData.of(observation.with_errors(errors), multipoles, inflation)
         return cls({key.sample: tracers[key.sample] for key in multipoles}, multipoles, data)
 
     @property
@@ -166,6 +166,17 @@ class Clustering(Term):
         """What each function of a shape adds through one statistic: (..., n_functions, n_data)."""
         distortion = self.tracers[key.sample].distortion(params)
         return self.multipoles[key].power(distortion, data.responses[key])
+
+    def images_of(self, prefix: str, params: Params) -> Array:
+        """What each function adds through one tracer, to the data of all sets in turn."""
+        data, sizes = self.data[self.name_of(prefix)], [len(d.values) for d in self.data.values()]
+        keys, place = (
+            [k for k in data.responses if k.sample == prefix],
+            [*self.data.values()].index(data),
+        )
+        images = reduce(np.add, (self.images(data, key, params) for key in keys))
+        margins = sum(sizes[:place]), sum(sizes[place + 1 :])
+        return np.pad(images, [(0, 0)] * (images.ndim - 1) + [margins])
 
     def conditional(self, designs: Mapping[str, Array], params: Params) -> Conditional:
         first, *others = designs.values()
@@ -252,23 +263,8 @@ def _projected(
             f"since {cause}. It needs ξ before reconstruction, above 50 Mpc/h, with at most a "
             "constant as its broadband."
         )
-    span, multipoles = tracer.span(priors), {}
-    typical = tracer.distortion(tracer.free_priors(priors).centre)
-    undilated = typical._replace(q=1.0, alpha_ap=1.0, amplitude=1.0)
-    for key, (observable, points, window) in binnings(measurement, prefix).items():
-        multipoles[key] = remembered(observable.multipoles, prior, points, window, span)
-        if not prior.n_modes:
-            continue
-        still = span._replace(dilations=(1, 1), margin=1)
-        missed = observable.unmodelled(prior, measurement, key, still, undilated)
-        length = np.linalg.norm(observation.whiten(observation.placed({key: missed})))
-        if length > _MOST_UNMODELLED:
-            raise BisqError(
-                f"These bins of {observable.symbol}({observable.scale}), through any window, "
-                f"measure ξ_lin outside the basis's range of {prior.basis.r_range[0]:g} to "
-                f"{prior.basis.r_range[1]:g} Mpc/h, which could move a result by up to "
-                f"{length:.1f}σ. Narrow `{observable.range_option}`, as to "
-                f"{[*observable.usual_range]}; use `broadband: spline`; or use the default basis "
-                "and its prior."
-            )
-    return multipoles
+    span = tracer.span(priors)
+    return {
+        key: remembered(observable.multipoles, prior, points, window, span)
+        for key, (observable, points, window) in binnings(measurement, prefix).items()
+    }

@@ -80,10 +80,11 @@ class Reduction:
         size, n_params = len(data.values), count_parameters(tracers, self._posterior.priors)
         inflation = percival_factor(len(mocks), size, n_params)
         noise = hartlap_factor(len(mocks), size) * inflation
-        white = data.observation.whiten(mocks)
+        white = data.observation.whiten(np.vstack([mocks, data.observation.model_errors]))
         if data.rows is not None:
             white = white @ data.rows.T
-        metric = Metric(noise * np.atleast_2d(np.cov(white.T)))
+        scatter, errors = np.split(white, [len(mocks)])
+        metric = Metric(noise * np.atleast_2d(np.cov(scatter.T)) + errors.T @ errors)
         return replace(data.transformed(metric.whiten(np.eye(size)).T), inflation=inflation)
 
     def distortion(self, size: int) -> tuple[float, float, str]:

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, PositiveInt, model_validator
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
+from cobaya_bisq.inference.holding import INDEPENDENT
 from cobaya_bisq.measurement import Measurement, Points, Statistic, Window
 from cobaya_bisq.model.options import Identifier, TracerOptions
 from cobaya_bisq.observables import OBSERVABLES, Broadband, Observable
@@ -60,12 +61,13 @@ class ComparisonOptions(Options):
     broadband: Annotated[Broadband | None, BeforeValidator(_listed), Keyed] = option(
         None,
         "the terms that are marginalised in each multipole: a list of powers of s or k, [] for "
-        "none, spline, or desi, which is spline with DESI's Fingers of God "
-        "(default: [0, -1, -2] for ξ, and spline for P(k))",
+        "none, offset for a constant in the monopole, spline, or desi, which is spline with "
+        "DESI's Fingers of God (default: [0, -1, -2] for ξ, and spline for P(k))",
     )
     n_mocks: PositiveInt | None = option(
         None, "the number of mocks behind the covariance, for the Hartlap and Percival corrections"
     )
+    independent: Annotated[bool | None, Keyed] = option(None, INDEPENDENT)
     reduce: Annotated[ReduceOptions | None, BeforeValidator(_reduction)] = option(
         None, "compress the data: auto, or {size, seeds, select, tolerance, mocks, mocks_options}"
     )
@@ -125,18 +127,25 @@ def against_smooth_shape(
         return "reconstruction changes the smooth shape"
     if options.has_fingers or options.desi_tracer:
         return "DESI's model does not dilate the smooth shape"
-    for key, (observable, points, _) in binnings(measurement, prefix).items():
+    for observable, points, _ in binnings(measurement, prefix).values():
         if cause := observable.against_smooth_shape(points):
             return cause
-        if broadband_of(broadband, key) not in ((), (0,)):
-            return "`broadband` is neither [] nor [0]"
+    if not leaves_smooth_shape(measurement, prefix, broadband):
+        return "`broadband` is none of [], offset and [0]"
     return None
+
+
+def leaves_smooth_shape(measurement: Measurement, prefix: str, broadband: Any) -> bool:
+    """Whether a sample's broadband is at most a constant."""
+    kinds = [broadband_of(broadband, key) for key in binnings(measurement, prefix)]
+    return all(kind in ((), (0,), "offset") for kind in kinds)
 
 
 class Observation:
     """A measurement whose samples are named by their prefixes.
 
-    Broadband terms have flat priors, so marginalising them is a projection.
+    Broadband terms have flat priors, so marginalising them is a projection. `model_errors` are
+    rows whose factors have unit normal priors, so marginalising them adds to the covariance.
     """
 
     def __init__(
@@ -146,6 +155,7 @@ class Observation:
         n_mocks: int | None = None,
         reduce: ReduceOptions | None = None,
         compression_mocks: Array | None = None,
+        model_errors: Array | None = None,
     ) -> None:
         self.measurement, self.prefixes = measurement, measurement.samples
         self.values, self.covariance = measurement.values, measurement.covariance
@@ -153,14 +163,17 @@ class Observation:
         self.broadband, self.reduce, self.compression_mocks = broadband, reduce, compression_mocks
         self.n_mocks = self._count_mocks(n_mocks)
         self.hartlap = hartlap_factor(self.n_mocks, len(self.values)) if self.n_mocks else 1.0
-        self._metric = Metric(self.covariance * self.hartlap)
+        self.model_errors = errors = (
+            np.zeros((0, len(self.values))) if model_errors is None else model_errors
+        )
+        self.metric = Metric(self.covariance * self.hartlap + errors.T @ errors)
 
         rows = [
             self.placed({key: observable.broadband(broadband_of(broadband, key), points, window)})
             for key, (observable, points, window) in binnings(measurement).items()
         ]
         terms = np.vstack(rows)
-        white = self._metric.whiten(terms)
+        white = self.metric.whiten(terms)
         lengths = np.linalg.norm(white, axis=1, keepdims=True)
         terms, white = terms / lengths, white / lengths
         transform, kept = orthonormal_transform(white)
@@ -176,7 +189,13 @@ class Observation:
         """Some tracers' measurements, under their own block of the covariance."""
         if set(prefixes) == set(self.prefixes):
             return self
-        return Observation(self.measurement.only(prefixes), self.broadband, self.n_mocks)
+        errors = self.model_errors[:, np.isin(self.measurement.points.sample, list(prefixes))]
+        measurement = self.measurement.only(prefixes)
+        return Observation(measurement, self.broadband, self.n_mocks, model_errors=errors)
+
+    def with_errors(self, model_errors: Array) -> "Observation":
+        options = self.broadband, self.n_mocks, self.reduce, self.compression_mocks
+        return Observation(self.measurement, *options, model_errors) if len(model_errors) else self
 
     def placed(self, parts: Mapping[Statistic, Array]) -> Array:
         """Rows like `values`, from some statistics' own. They are zero in the others."""
@@ -187,12 +206,14 @@ class Observation:
 
     def whiten(self, rows: Array) -> Array:
         """A vector or rows like `values`, with unit noise and no broadband left in them."""
-        white = self._metric.whiten(rows)
+        return self.without_broadband(self.metric.whiten(rows))
+
+    def without_broadband(self, white: Array) -> Array:
         return white - white @ self._white_terms.T @ self._white_terms
 
     def best_broadband(self, residuals: Array) -> Array:
         """The broadband that best fits a residual, or each row of them."""
-        return self._metric.whiten(residuals) @ self._white_terms.T @ self._terms
+        return self.metric.whiten(residuals) @ self._white_terms.T @ self._terms
 
     def percival(self, n_params: int) -> float:
         """The factor on the covariance for a fit of `n_params` beside the broadband."""

@@ -75,6 +75,12 @@ class TracerOptions(Options):
         True, "whether mode coupling shifts the feature more along the line of sight than across it"
     )
 
+    smooth_error: bool | None = option(
+        None,
+        "whether the errors hold what the model lacks of the smooth shape before reconstruction "
+        "(default: true if the `broadband` is at most a constant)",
+    )
+
     growth: bool = option(False, "whether to measure f_sigma8, from data before reconstruction")
     full_shape: bool | None = option(
         None,
@@ -241,6 +247,10 @@ class ModelOptions(TracerOptions):
             "bias": (
                 lambda t: t.is_nonlinear,
                 "`reconstruction: none`, and not with `model: paper` or `desi_tracer`",
+            ),
+            "smooth_error": (
+                lambda t: t.has_density_bias,
+                "`reconstruction: none`, and not with `model: paper` or Fingers of God",
             ),
             "growth": (lambda t: t.has_growth, "`reconstruction: none` and a quadrupole"),
             "full_shape": (lambda _: self.has_cosmology, "`spectrum: emulator` or `boltzmann`"),

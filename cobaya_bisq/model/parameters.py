@@ -28,7 +28,7 @@ class Parameter(NamedTuple):
     """An input of a tracer has a `prior`, and takes the value `absent` in a model that lacks it.
 
     A cosmological parameter has a `default`, in Cobaya's form. The rest are derived. Those of the
-    shape are numbered from 0, and may serve several tracers.
+    shape are numbered from 0, and may serve several tracers. Tables print a `note` with the name.
     """
 
     latex: str
@@ -37,6 +37,7 @@ class Parameter(NamedTuple):
     prior: Callable[[TracerOptions, WeightPrior], DefaultPrior] | None = None
     absent: float | None = None
     default: dict[str, Any] | None = None
+    note: str = ""
 
 
 def flat(low: float, high: float) -> dict[str, Any]:
@@ -167,7 +168,7 @@ PARAMETERS = {
     ),
     "B_1": _nuisance("B_1", "has_density_bias", normal(0, 2)),
     "B_v": _nuisance("B_v", "has_velocity_bias", normal(0, 2)),
-    "f_sigma8": Parameter(r"f\sigma_8", "tracer"),
+    "f_sigma8": Parameter(r"f\sigma_{8|40}", "tracer", note="from σ(40)"),
     "feature_amplitude": Parameter(r"A_\mathrm{feat}", "shape"),
     "mode": Parameter("u", "shape"),
     "w": Parameter("w", "shape"),
@@ -180,7 +181,7 @@ PARAMETERS = {
     "w0": _cosmological("w_0", value=-1.0),
     "wa": _cosmological("w_a", value=0.0),
     "Omega_k": _cosmological(r"\Omega_k", value=0.0),
-    "m_nu": _cosmological(r"m_\nu", "eV", value=0.0),
+    "m_nu": _cosmological(r"m_\nu", "eV", value=0.06),
     "N_eff": _cosmological(r"N_\mathrm{eff}", value=3.044),
     "rdrag": _cosmological(r"r_\mathrm{drag}", "Mpc", derived=True),
     "h_rdrag": _cosmological(r"h\,r_\mathrm{drag}", "Mpc", derived=True),

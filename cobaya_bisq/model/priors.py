@@ -27,6 +27,7 @@ class Distribution:
         self.kind, self._loc, self._scale, self._shape = dist, loc, scale, shape
         self.is_normal = dist in ("norm", "truncnorm")
         self._is_log_uniform = dist == "loguniform" and not loc
+        self.is_flat = dist in ("uniform", "loguniform")
         if dist == "uniform" or self.is_normal or self._is_log_uniform:
             a, b = (shape["a"], shape["b"]) if shape else (-np.inf, np.inf)
             a, b = (0, 1) if dist == "uniform" else (a, b)
@@ -162,6 +163,11 @@ class Priors:
     def centre(self) -> dict[str, float]:
         """Every parameter, with each sampled one at its median."""
         return self.point_at(np.zeros(len(self)))
+
+    def coordinates(self, point: Mapping[str, float]) -> Array:
+        """Roughly the x of a point, or of the nearest within 6σ."""
+        x = np.linspace(-6, 6, 481)
+        return np.array([np.interp(point[n], d.quantile(x), x) for n, d in self.sampled.items()])
 
     def quantiles(self, x: Array) -> Columns:
         """The sampled parameters alone."""

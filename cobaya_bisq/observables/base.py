@@ -18,8 +18,9 @@ from cobaya_bisq.physics.power import Distortion, Multipoles
 from cobaya_bisq.physics.spectrum import Spectrum, fiducial_spectrum
 from cobaya_bisq.physics.weight_prior import WeightPrior
 
-# The smooth terms that a fit marginalises: powers of the scale, or DESI's splines.
-Broadband = tuple[float, ...] | Literal["spline", "desi"]
+# The smooth terms that a fit marginalises: powers of the scale, a constant in the monopole alone,
+# or DESI's splines.
+Broadband = tuple[float, ...] | Literal["offset", "spline", "desi"]
 OBSERVABLES: dict[str, "Observable"] = {}
 
 
@@ -74,8 +75,6 @@ class Observable(ABC):
     # What `robustness` tries: steps of either end of the range, and broadbands with their names.
     other_cuts: ClassVar[tuple[tuple[str, float], ...]] = ()
     other_broadbands: ClassVar[tuple[tuple[str, Any], ...]] = ()
-    # The prior width of a detection's smooth spectra, over the amplitude that the data allow.
-    null_amplitude: ClassVar[float] = 1e4
     without_window: ClassVar[str] = ""  # what `bisq inspect` says then
 
     def __init_subclass__(cls) -> None:
@@ -110,13 +109,29 @@ class Observable(ABC):
 
     def broadband(self, kind: Broadband, points: Points, window: Window | None) -> Array:
         """A row for each term."""
+        if kind == "offset":
+            return 1.0 * (points.ell == np.c_[[ell for ell in points.ells if not ell]])
         return self.splines(points, window) if isinstance(kind, str) else power_terms(kind, points)
+
+    def smooth_terms(self, kind: Broadband, points: Points, window: Window | None) -> Array:
+        """What a detection's null holds beside smooth spectra. None may ripple like the BAO."""
+        return self.broadband(kind, points, window)
 
     def splines(self, points: Points, window: Window | None) -> Array:
         """The terms of DESI's broadband (Chen et al. 2024, arXiv:2402.14070)."""
         raise BisqError(f"{self.symbol} has no spline. Give `broadband` as powers of {self.scale}.")
 
-    def unmodelled(
+    def amplitude(self, data: Measurement, key: Statistic, model: Array) -> float:
+        """Roughly the factor on a `model` of one statistic that the data ask for."""
+        rows = data.points.statistics[key]
+        weights = model / data.errors[rows] ** 2 * self.trust(data.points[rows])
+        return abs(float(weights @ data.values[rows] / (weights @ model)))
+
+    def trust(self, points: Points) -> Array:
+        """How far each point follows linear theory without any broadband, from 0 to 1."""
+        return np.ones(len(points))
+
+    def outside_basis(
         self, prior: WeightPrior, data: Measurement, key: Statistic, span: Span, d: Distortion
     ) -> Array:
         """A typical error of the prediction of one statistic, from ξ_lin outside the basis."""

@@ -18,13 +18,20 @@ from cobaya_bisq.measurement import (
     WindowMatrix,
     WindowMultipoles,
 )
-from cobaya_bisq.observables.base import USUAL_SPAN, Observable, Span, knot_spacing, theory_points
+from cobaya_bisq.observables.base import (
+    USUAL_SPAN,
+    Broadband,
+    Observable,
+    Span,
+    knot_spacing,
+    theory_points,
+)
 from cobaya_bisq.physics import exact as mock
 from cobaya_bisq.physics.exact import Galaxies
 from cobaya_bisq.physics.functions import LinearSpectra
 from cobaya_bisq.physics.power import Distortion, Multipoles, PowerMultipoles
 from cobaya_bisq.physics.quadrature import gauss_legendre, gauss_panels, over_shells
-from cobaya_bisq.physics.spectrum import Spectrum
+from cobaya_bisq.physics.spectrum import Spectrum, fiducial_spectrum, without_wiggles
 from cobaya_bisq.physics.weight_prior import WeightPrior
 
 _LARGEST_K = 1.0  # h/Mpc, of any data
@@ -57,9 +64,6 @@ class Power(Observable):
         ("six-term", [-2, -1, 0, 1, 2, 3]),
         ("spline", "spline"),
     )
-    # What splines leave of a smooth P(k) is tiny, but it ripples at the BAO's own frequency, and a
-    # free amplitude would let it swallow the wiggles.
-    null_amplitude = 2.0
     without_window = "none, as for a periodic box"
 
     def project(
@@ -79,16 +83,32 @@ class Power(Observable):
             terms.append(splines.T @ matrix[:, ells.index(ell)])
         return np.vstack(terms)
 
-    def unmodelled(
+    def smooth_terms(self, kind: Broadband, points: Points, window: Window | None) -> Array:
+        """Splines less a smooth P(k) ripple at the BAO's own frequency, and would swallow it."""
+        if kind not in ("spline", "desi"):
+            return super().smooth_terms(kind, points, window)
+        (k, ells, matrix), terms = _projection(points, window), []
+        for ell in sorted({*points.ells} & {*ells}):
+            centres = points.centre[points.ell == ell]
+            at = k.clip(centres.min() / 2, centres.max() + knot_spacing())
+            bent = without_wiggles(fiducial_spectrum()).power_at(k) * np.log(at) ** np.c_[0:4]
+            # Their analytic stand-ins, the most needed first, are fewer than the splines.
+            functions = np.insert(bent, [1, 2, 3], at ** np.c_[0:3], axis=0)
+            count = 3 + int(np.ptp(centres) / knot_spacing())
+            terms.append(functions[:count] @ matrix[:, ells.index(ell)])
+        return np.vstack(terms)
+
+    def trust(self, points: Points) -> Array:
+        """Neither smearing nor shot noise matters much at small k."""
+        return np.exp(-((points.edges.mean(axis=1) / 0.08) ** 2))
+
+    def outside_basis(
         self, prior: WeightPrior, data: Measurement, key: Statistic, span: Span, d: Distortion
     ) -> Array:
-        points = data.points[rows := data.points.statistics[key]]
+        points = data.points[data.points.statistics[key]]
         beyond, whole = self.project(prior.beyond_basis, points, data.windows.get(key), span)(d)
-        k = points.edges.mean(axis=1)
-        # The amplitude is judged at small k, where neither smearing nor shot noise matters much.
-        weights = whole / data.errors[rows] ** 2 * np.exp(-((k / 0.08) ** 2))
-        amplitude = abs(weights @ data.values[rows] / (weights @ whole))
-        return amplitude * beyond * (1 if prior.is_flat else np.interp(k, *_SCATTER))
+        scatter = 1 if prior.is_flat else np.interp(points.edges.mean(axis=1), *_SCATTER)
+        return self.amplitude(data, key, whole) * beyond * scatter
 
     def exact_in_bins(self, spectrum: Spectrum, galaxies: Galaxies, points: Points) -> Array:
         power = partial(mock.exact_power, spectrum, galaxies)

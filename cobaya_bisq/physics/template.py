@@ -13,7 +13,7 @@ from cobaya_bisq.basis import Basis
 from cobaya_bisq.basis.scales import ScaleFinder
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.measurement.sources import read_table
-from cobaya_bisq.physics.alignment import Alignment
+from cobaya_bisq.physics.alignment import Alignment, without_broadband
 from cobaya_bisq.physics.quadrature import RadialFunctions
 from cobaya_bisq.physics.spectrum import Spectrum, reference_spectrum
 from cobaya_bisq.physics.weight_prior import WeightPrior
@@ -21,8 +21,11 @@ from cobaya_bisq.physics.weight_prior import WeightPrior
 _STATED = re.compile(r"(?i)\br_?(?:drag|d)\s*[=:]\s*(\d+\.?\d*(?:e[-+]?\d+)?)")
 _MOST_ROWS = 10**6
 _FAR = 600.0
-# The feature's height over ξ at the first of these separations, as a share of the reference's.
-_PROBES, _FAINTEST_FEATURE = np.array([25.0, 70.0]), 0.15
+# Two ranges of r, each wide enough for an oscillation to average out.
+_PROBES = np.geomspace([22.0, 45.0], [45.0, 80.0], 60)
+# The feature's height over ξ in the first of those, as a share of the reference's.
+_FAINTEST_FEATURE = 0.15
+_STRONG_FEATURES, _MISFIT = 3.0, 0.1  # as `feature_amplitude`; and as a share of the wiggle
 # What a table must cover, and its widest step there, at the reference's sound horizon.
 _NEEDED = {"k": (0.015, 0.4, 0.016), "r": (22.0, 180.0, 5.5)}
 
@@ -37,7 +40,7 @@ class TabulatedTemplate(WeightPrior):
         super().__init__(basis, 0)
         usual = reference_spectrum(basis)
         x, y, r_drag = _read(path, r_drag)
-        stretch = r_drag / usual.r_drag
+        self.stated_r_drag, stretch = r_drag, r_drag / usual.r_drag
         # ξ turns negative beyond the peak, and P(k) never does.
         is_power = bool(y.min() > 0 and x[0] < 1)
         whole = usual
@@ -52,7 +55,9 @@ class TabulatedTemplate(WeightPrior):
             self.r_range = basis.r_range[0], min(1.3 * x[-1] / stretch, _FAR)
         alignment = Alignment(basis, usual)
         height = float(alignment.height(shape(alignment.r)))
-        near, far = shape(_PROBES) / usual.xi(_PROBES)
+        near, far = np.mean(shape(_PROBES) / usual.xi(_PROBES), axis=0)
+        if not height > _FAINTEST_FEATURE * near:  # an oscillation may cancel the peak
+            height = _height_among_features(basis, alignment.r, shape(alignment.r))
         if not (near > 0 and height / near > _FAINTEST_FEATURE and abs(far / near) < 6):
             raise BisqError(
                 f"{path} is no linear spectrum with an acoustic feature at {r_drag:g}. Give the "
@@ -71,6 +76,17 @@ class TabulatedTemplate(WeightPrior):
         self.functions = RadialFunctions.tabulate(xi, 0, _FAR)
         self._reference = whole
         self._departures = RadialFunctions.tabulate(lambda r: xi(r) - whole.xi(r), 0, _FAR)
+
+
+def _height_among_features(basis: Basis, r: Array, xi: Array) -> float:
+    """That of the reference's wiggle, in a fit that allows strong features beside it."""
+    prior = WeightPrior(basis, None)
+    curves = prior.directions[:, : basis.size] @ basis(r)
+    modes, (mean,) = np.split(r * without_broadband(r, curves), [-1])
+    modes = modes * np.where(prior.is_feature[:-1, None], _STRONG_FEATURES, 1)
+    noise = (_MISFIT * np.abs(mean).max()) ** 2 * np.eye(len(r))
+    weights = np.linalg.solve(modes.T @ modes + noise, mean)
+    return float(weights @ (r * without_broadband(r, xi)) / (weights @ mean))
 
 
 def _read(path: Path, r_drag: float | None) -> tuple[Array, Array, float]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from cobaya.model import get_model
 from cobaya.theory import Provider
+from scipy.interpolate import make_interp_spline
 
 from cobaya_bisq.arrays import Array, Columns
 from cobaya_bisq.basis import Basis
@@ -64,17 +65,21 @@ class BoltzmannUniverse:
         """The most of r²ξ that the weights leave out, over its maximum."""
         return _projected(self._spectrum(z), basis)[1]
 
-    def growth(self, z: float, is_ours: bool) -> float:
-        """fσ8, in the convention of our fits or in the usual one."""
-        usual = self._provider.get_fsigma8(z).item()
-        if not is_ours:
-            return usual
-        return usual / self._provider.get_sigma8_z(z).item() * quoted_sigma8(self._spectrum(z))
+    def f_sigma8(self, z: float) -> float:
+        return self._provider.get_fsigma8(z).item()
+
+    def f_sigma8_r40(self, z: float) -> float:
+        rate = self.f_sigma8(z) / self._provider.get_sigma8_z(z).item()
+        return rate * quoted_sigma8(self._spectrum(z))
 
     def _spectrum(self, z: float) -> Spectrum:
         k, redshifts, power = self._provider.get_Pk_grid(_COLD, nonlinear=False)
-        row = power[np.abs(redshifts - z).argmin()]
-        return _spectrum(k.tobytes(), row.tobytes(), self.r_drag)
+        # CAMB gives the redshifts that were asked for, but CLASS gives a grid of its own.
+        order = redshifts.argsort()
+        log_power = make_interp_spline(
+            np.log1p(redshifts[order]), np.log(power[order]), k=min(3, len(order) - 1)
+        )
+        return _spectrum(k.tobytes(), np.exp(log_power(np.log1p(z))).tobytes(), self.r_drag)
 
 
 # A fast step leaves the spectrum as it was, and so all that follows from it.

@@ -15,7 +15,7 @@ from cobaya_bisq.spec.kinds import kinds
 
 
 class CosmologyLikelihood(Component, Likelihood):
-    _at_resume_prefer_new = [*Likelihood._at_resume_prefer_new, "path"]  # noqa: RUF012
+    _at_resume_prefer_new = [*Likelihood._at_resume_prefer_new, "path", "independent"]  # noqa: RUF012
 
     def initialize(self) -> None:
         with logged(self.log):

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.cosmology.distances import (
-    GaussianDistances,
+    GriddedDistances,
     MeasuredDistances,
     Quantity,
     needs_of,
@@ -90,7 +90,9 @@ class Expansion(NamedTuple):
 
 def _given(result: Result) -> Iterator[_Measured]:
     for term in result.configuration.cosmology_terms.values():
-        if isinstance(term, MeasuredDistances) and isinstance(data := term.data, GaussianDistances):
+        if isinstance(term, MeasuredDistances) and not isinstance(
+            data := term.data, GriddedDistances
+        ):
             rows = zip(data.quantities, data.values, data.covariance.diagonal() ** 0.5, strict=True)
             yield from (
                 _Measured(*row, term.rescaling) for row in rows if row[0].name[:2] in _MEASURES

@@ -150,6 +150,7 @@ def _as_json(results: Sequence[Result], columns: Mapping[str, CheckedSummary]) -
             for result in results
             if (cosmology := result.cosmology)
         },
+        "tensions": {str(result.prefix): result.tensions for result in results},
         "table_against": {
             str(result.prefix): {
                 name: test._asdict() for name, test in result.template_test.items()

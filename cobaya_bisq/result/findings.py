@@ -2,13 +2,14 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from cobaya_bisq.checks import problems
-from cobaya_bisq.checks.detection import Detection, Detector
-from cobaya_bisq.checks.goodness import Goodness, goodness_of_fit
+from cobaya_bisq.checks.agreement import Agreement, agreements
+from cobaya_bisq.checks.detection import Detection, Detector, sharing_r_d
+from cobaya_bisq.checks.goodness import Goodness
 from cobaya_bisq.checks.policy import COSMOLOGY, DETECTION, SHAPE_TEST, Policy, Problem
 from cobaya_bisq.checks.priors import (
     half_width,
@@ -17,17 +18,16 @@ from cobaya_bisq.checks.priors import (
     problems_of_derived_priors,
     problems_of_tracer,
 )
-from cobaya_bisq.checks.problems import of_cosmology_term
-from cobaya_bisq.checks.shape import Comparison, against_others
+from cobaya_bisq.checks.settings import of_settings
+from cobaya_bisq.checks.shape import Comparison, against_others, is_unusual
 from cobaya_bisq.inference.sampling import prior_draws
 from cobaya_bisq.mocks.survey import stored_truth
 from cobaya_bisq.model.parameters import ANISOTROPIC, QUOTED, RULERS
 from cobaya_bisq.model.tracer import Tracer
 from cobaya_bisq.parallel import one_thread, progress
-from cobaya_bisq.result.sampled import Constraint, Sampled
+from cobaya_bisq.result.sampled import DRAWS, Constraint, Sampled
 
-DRAWS = 4000  # of equal weight, on which the priors are judged
-_UNUSUAL = 0.00135  # 3σ
+_SHARED = ("bad_fit", "overlap", "tension")
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,22 +48,22 @@ class Summary:
     shape_p_value: float | None
     truth: dict[str, float]
     correlation: float | None  # of D_M and D_H
+    shared: list[Problem]  # those of its problems that bear alike on all that it is fitted with
 
     @classmethod
-    def of(cls, result: Sampled, tracer: Tracer) -> "Summary":
+    def of(cls, result: "Findings", tracer: Tracer) -> "Summary":
         spec, columns, prefix = result.configuration, result.columns, tracer.prefix
         policy, truth = result.policy.of_part(), {}
         detection = goodness = shape_p_value = None
         if source := spec.source_of.get(prefix):
-            posterior = spec.posterior_for_checks
-            detector = Detector(posterior, prefix)
-            detection, goodness = detector(), goodness_of_fit(posterior.part_of(prefix))
+            agreement = next(each for each in result.agreements if prefix in each.alone)
+            (detection, elsewhere), goodness = result.detection(prefix), agreement.goodness[prefix]
             if goodness.p_value >= problems.WORST_P_VALUE:
                 shape_p_value = result.shape_test.p_value(prefix)
-            policy = policy.adding(problems.of_settings(source, tracer))
-            if posterior.priors.sampled_dependencies(tracer.name("r_d")):
-                policy = policy.adding(problems.of_position(tracer, detector.r_d_elsewhere()))
-            policy = policy.adding(problems.of_fit(goodness, _is_unusual(shape_p_value)))
+            policy = policy.adding(of_settings(spec, agreement.alone[prefix]))
+            if spec.posterior_for_checks.priors.sampled_dependencies(tracer.name("r_d")):
+                policy = policy.adding(problems.of_position(tracer, elsewhere))
+            policy = _with_shared(policy, result, agreement)
             if source.files and len(source.measurement.samples) == 1:
                 truth = stored_truth(next(iter(source.files)))
         without = 1 - float(
@@ -73,7 +73,9 @@ class Summary:
         after = result.draws(DRAWS)
         # A problem that a graver one explains would only mislead.
         of_feature = problems.of_detection(detection, without, result.threshold)
-        of_priors = problems_of_tracer(tracer, spec.posterior.priors, after)
+        of_priors = result.settled(
+            partial(problems_of_tracer, tracer, spec.posterior.priors), tracer.inputs
+        )
         of_derived = problems_of_derived_priors(tracer, spec.posterior) if source else iter(())
         checks = [of_priors, of_feature] if detected else [of_feature, of_priors]
         for check in [*checks, of_derived]:
@@ -106,6 +108,7 @@ class Summary:
             None if policy.withholds(SHAPE_TEST) else shape_p_value,
             truth,
             correlation,
+            [problem for problem in policy.own if problem.name in _SHARED],
         )
 
     @property
@@ -122,9 +125,7 @@ class Summary:
                 "χ² = {:.1f} for {:.1f} degrees of freedom (p = {:.2g}).".format(*self.goodness)
             )
         if (p_value := self.shape_p_value) is not None:
-            verdict = (
-                "unusual features at over 3σ" if _is_unusual(p_value) else "no unusual feature"
-            )
+            verdict = "unusual features at over 3σ" if is_unusual(p_value) else "no unusual feature"
             notes.append(f"The shape shows {verdict} (p = {p_value:.2g}).")
         return notes
 
@@ -154,8 +155,12 @@ class Summary:
         return f"{test}. {self.without_feature:.1%} of draws have no dip and peak."
 
 
-def _is_unusual(shape_p_value: float | None) -> bool:
-    return shape_p_value is not None and shape_p_value < _UNUSUAL
+def _with_shared(policy: Policy, result: "Findings", agreement: Agreement) -> Policy:
+    """With the problems of all that is fitted together. A graver one would explain a tension."""
+    for problem in [*result.problems_of_all_fits, *agreement.problems]:
+        if problem.name != "tension" or not Policy(policy.allow, policy.own).withholds("r_d"):
+            policy = policy.adding([problem])
+    return policy
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,21 +173,21 @@ class CosmologySummary:
     problems: list[Problem]
 
     @classmethod
-    def of(cls, result: Sampled, summaries: Collection[Summary]) -> "CosmologySummary":
+    def of(cls, result: "Findings", summaries: Collection[Summary]) -> "CosmologySummary":
         spec, summaries = result.configuration, [s for s in summaries if s.tracer.has_cosmology]
         inherited = [problem for summary in summaries for problem in summary.problems]
-        # Data without a feature do no harm beside data that have one.
-        if not (spec.cosmology_terms or any(summary.detected for summary in summaries)):
-            inherited += [
-                p._replace(withholds=(COSMOLOGY,)) for p in inherited if p.name == "no_detection"
-            ]
         policy = result.policy.of_part(inherited)
-        is_sound = not policy.withholds(COSMOLOGY)
-        for name, term in spec.cosmology_terms.items():
-            best = float(result.columns[f"chi2__{name}"].min())
-            policy = policy.adding(of_cosmology_term(name, best, term.size))
-        if spec.emulation and is_sound:
-            policy = policy.adding(problems_of_cosmology(spec.priors, result.draws(DRAWS)))
+        if not any(summary.goodness for summary in summaries):  # or they have listed these
+            agreement = next(each for each in result.agreements if each.has_cosmology)
+            policy = _with_shared(policy, result, agreement)
+        # Data without a feature do no harm beside data that have one.
+        if not (policy.withholds(COSMOLOGY) or any(summary.detected for summary in summaries)):
+            weak = _significance(result, summaries)
+            policy = policy.adding(problems.of_weak_features(weak, result.threshold))
+        if spec.emulation and not policy.withholds(COSMOLOGY):
+            policy = policy.adding(
+                result.settled(partial(problems_of_cosmology, spec.priors), spec.emulation.inputs)
+            )
 
         names = [] if policy.withholds(COSMOLOGY) else spec.cosmological
         constraints = {name: value for name in names if (value := result.constraint(name))}
@@ -201,7 +206,45 @@ class CosmologySummary:
         )
 
 
+def _significance(result: Sampled, summaries: Collection[Summary]) -> float:
+    """Of all features together. A grid's counts as far as the best fit lies on its peak."""
+    best, columns = result.columns["minuslogpost"].argmin(), result.columns
+    squares = [
+        max(term.significance**2 - (columns[f"chi2__{name}"][best] - term.least_chi2), 0)
+        for name, term in result.configuration.cosmology_terms.items()
+    ]
+    squares += [d.significance**2 for d in {summary.detection for summary in summaries} if d]
+    return float(np.sqrt(sum(squares)))
+
+
 class Findings(Sampled):
+    @cached_property
+    def agreements(self) -> list[Agreement]:
+        with one_thread():
+            return agreements(self.configuration, self.columns, self.shape_test)
+
+    @property
+    def tensions(self) -> dict[str, float]:
+        """Of each sample, term and informative prior against the rest, in σ, the largest first."""
+        every = [(name, t.sigma) for each in self.agreements for name, t in each.tensions.items()]
+        return dict(sorted(every, key=lambda pair: -pair[1]))
+
+    @cached_property
+    def problems_of_all_fits(self) -> list[Problem]:
+        return [*problems.of_all_fits([g for each in self.agreements for g in each.of_terms])]
+
+    def detection(self, prefix: str) -> tuple[Detection, float | None]:
+        """Which tracers that share r_d share too, and the r_d of any feature outside its prior."""
+        posterior = self.configuration.posterior_for_checks
+        if (lead := sharing_r_d(posterior, prefix)[0].prefix) not in self._detections:
+            detector = Detector(posterior, lead)
+            self._detections[lead] = detector(), detector.r_d_elsewhere()
+        return self._detections[lead]
+
+    @cached_property
+    def _detections(self) -> dict[str, tuple[Detection, float | None]]:
+        return {}
+
     @cached_property
     def summaries(self) -> dict[str, Summary]:
         """Each tracer's constraints, detection and goodness of fit, by its prefix."""
@@ -236,8 +279,9 @@ class Findings(Sampled):
     def problems(self) -> list[str]:
         """Why this result may not be quoted, each with its remedy. It is empty if it may."""
         sentences = [*map(str, self.policy.own)]
+        owners: dict[Problem, list[str]] = {}
         for prefix, summary in self.summaries.items():
-            sentences += [
-                f"{prefix}: " * bool(prefix) + str(problem) for problem in summary.problems
-            ]
+            for problem in summary.problems:
+                owners.setdefault(problem, []).extend([prefix] * bool(prefix))
+        sentences += [f"{', '.join(names)}: " * bool(names) + str(p) for p, names in owners.items()]
         return [*sentences, *map(str, self.cosmology.problems if self.cosmology else ())]

@@ -1,8 +1,8 @@
 """The rows of a posterior, with the fit that they came from."""
 
 import re
-from collections.abc import Collection, Mapping
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,10 +11,12 @@ import numpy as np
 from cobaya_bisq.arrays import Array, Columns, rows_of
 from cobaya_bisq.checks import THRESHOLD
 from cobaya_bisq.checks.policy import EVIDENCE, POSTERIOR, Policy, Problem
+from cobaya_bisq.checks.priors import noise_margin
 from cobaya_bisq.checks.shape import ShapeTest
 from cobaya_bisq.files import Prefix
 from cobaya_bisq.inference.convergence import Convergence, ImportanceConvergence
-from cobaya_bisq.inference.sampling import mean_and_std, quantiles
+from cobaya_bisq.inference.posterior import Posterior
+from cobaya_bisq.inference.sampling import Samples, mean_and_std, quantiles, refit
 from cobaya_bisq.model.parameters import flag_of
 from cobaya_bisq.model.tracer import Tracer
 from cobaya_bisq.result.storage import quietly
@@ -23,6 +25,8 @@ from cobaya_bisq.spec import Spec
 if TYPE_CHECKING:
     from getdist import MCSamples
     from pandas import DataFrame
+
+DRAWS = 4000  # of equal weight, on which the priors are judged
 
 
 class Constraint(NamedTuple):
@@ -134,11 +138,23 @@ class Sampled:
 
     def draws(self, count: int) -> Columns:
         """Every column and every input of the model, at rows of equal weight, evenly spread."""
-        total = self.columns["weight"].cumsum()
-        rows = rows_of(
-            self.columns, np.searchsorted(total, (np.arange(count) + 0.5) / count * total[-1])
-        )
+        rows = _evenly(self.columns, self.columns["weight"], count)
         return rows | self.configuration.inputs_at(rows)
+
+    def settled(
+        self, check: Callable[[Columns, float], Iterable[Problem]], names: Collection[str]
+    ) -> list[Problem]:
+        """What a `check` of the draws of some parameters finds. It takes a factor on its limits.
+
+        Where Monte Carlo errors could change that, draws from one fixed seed decide.
+        """
+        spec, draws, margin = self.configuration, self.draws(DRAWS), noise_margin(self.n_effective)
+        lenient, strict = ([p.name for p in check(draws, m)] for m in (margin, 1 / margin))
+        if lenient != strict and self.convergence.converged and not spec.unbatched:
+            for part in spec.posterior.independent_parts:
+                if part.priors.sampled_dependencies(*names) and (samples := _fixed_seed(part)):
+                    draws |= _evenly(samples.params, samples.weights, DRAWS)
+        return [*check(draws, 1.0)] if lenient or strict else []
 
     def constraint(self, name: str, tracer: Tracer | None = None) -> Constraint | None:
         """Of a column, or of a tracer's parameter in the rows that have it. None if it is constant.
@@ -154,6 +170,16 @@ class Sampled:
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "samples"}
+
+
+@lru_cache(maxsize=1)  # which the samples of a part ask for in turn
+def _fixed_seed(part: Posterior) -> Samples | None:
+    return refit(part, DRAWS)
+
+
+def _evenly(columns: Columns, weights: Array, count: int) -> Columns:
+    total = weights.cumsum()
+    return rows_of(columns, np.searchsorted(total, (np.arange(count) + 0.5) / count * total[-1]))
 
 
 def sampler_type(spec: Spec) -> str:

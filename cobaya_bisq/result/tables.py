@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from cobaya_bisq.checks.goodness import together
 from cobaya_bisq.checks.policy import EVIDENCE
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.model.parameters import PARAMETERS, QUOTED
@@ -18,6 +19,7 @@ Named = TypeVar("Named", bound=Findings)
 Summaries = Mapping[str, Summary]
 Rows = Sequence[str] | None  # of ROWS; None stands for all
 
+_NOTABLE, _MOST_TENSIONS = 3.0, 4  # in σ, and how many are listed
 LEGEND = "Medians and 68% intervals. * marks a value that is mostly its prior."
 _LATEX = str.maketrans(
     {char: "\\" + char for char in "#$%&_{}"}
@@ -187,23 +189,40 @@ def sampling_notes(result: Findings) -> list[str]:
 
 
 def model_notes(result: Findings) -> list[str]:
-    """How a table compares with other shapes, and the problems of a cosmology."""
+    """The tensions, how a table compares with other shapes, and the problems of a cosmology."""
     rivals = {"reference": "the reference template", "free": "the free shape"}
     notes = [
         f"The table against {rivals[name]}: Δχ² = {delta_chi2:+.1f}"
         + ("." if log_ratio is None else f", and ln of the Bayes factor is {log_ratio:+.1f}.")
         for name, (delta_chi2, log_ratio) in result.template_test.items()
     ]
-    return notes + [str(problem) for problem in getattr(result.cosmology, "problems", ())]
+    problems = [str(problem) for problem in getattr(result.cosmology, "problems", ())]
+    return _tension_notes(result) + notes + problems
+
+
+def _tension_notes(result: Findings) -> list[str]:
+    """Those that are notable. A cosmology always has its largest."""
+    tensions, notes = result.tensions, []
+    of_terms = [goodness for each in result.agreements for goodness in each.of_terms]
+    if len(result.configuration.source_of) > 1:
+        form = "All samples have χ² = {:.1f} for {:.1f} degrees of freedom (p = {:.2g})."
+        notes.append(form.format(*together(of_terms)))
+    names = [name for name, sigma in tensions.items() if sigma > _NOTABLE][:_MOST_TENSIONS]
+    if names := names or [*tensions][: result.configuration.has_cosmology]:
+        listed = "; ".join(f"{name}, {tensions[name]:.1f}σ" for name in names)
+        notes.append(f"The largest of {len(tensions)} tensions with the rest of the fit: {listed}.")
+    return notes
 
 
 def notes(results: Sequence[Findings], columns: Summaries) -> list[str]:
     lines = [f"{result.prefix}: {note}" for result in results for note in sampling_notes(result)]
     said = set()
     for name, summary in columns.items():
-        # Samples that share a geometry have one detection.
-        keys = [(summary.tracer.shape, summary.tracer.geometry, note) for note in summary.notes]
-        lines += [f"{name}: {key[-1]}" for key in keys if key not in said]
+        # Samples that share a geometry have one detection, and some problems name all they bear on.
+        owner, shared = (summary.tracer.shape, summary.tracer.geometry), map(str, summary.shared)
+        owners = dict.fromkeys(shared, name.removesuffix(f" ({summary.tracer.prefix})"))
+        keys = [(owners.get(note, owner), note) for note in summary.notes]
+        lines += [f"{owners.get(key[1], name)}: {key[1]}" for key in keys if key not in said]
         said.update(keys)
     return lines
 
@@ -230,7 +249,8 @@ def of_cosmologies(results: Sequence[Findings], latex: bool = False) -> Table:
 
 
 def _unit(name: str) -> str:
-    return f" [{PARAMETERS[name].unit}]" if name in PARAMETERS and PARAMETERS[name].unit else ""
+    row = PARAMETERS.get(name)
+    return f" [{row.unit or row.note}]" if row and (row.unit or row.note) else ""
 
 
 def paragraphs(lines: Sequence[str]) -> str:

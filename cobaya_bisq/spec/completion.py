@@ -18,6 +18,7 @@ from cobaya_bisq.inference.observation import (
     binnings,
     broadband_of,
     distances_in,
+    leaves_smooth_shape,
 )
 from cobaya_bisq.measurement import input_files
 from cobaya_bisq.model.bao import BaoModel, load_basis, load_table
@@ -32,7 +33,7 @@ _FILLED_IN = (
     *("checksums", "record", "mode_format", "sample_features", "params"),
     *("input_params", "output_params", "version", "fingerprint"),
 )
-_DECIDED = ("broadband", "full_shape", "model", "fingers_of_god", "n_mocks")
+_DECIDED = ("broadband", "full_shape", "model", "fingers_of_god", "n_mocks", "smooth_error")
 
 
 @dataclass(frozen=True, eq=False)
@@ -195,7 +196,10 @@ def implied_by(source: Source, prefix: str) -> Block:
 def _use_smooth_shape(
     options: ModelOptions, blocks: Mapping[str, Block], data: Mapping[str, Source]
 ) -> None:
-    """A cosmology sets the shape wherever that is unbiased. The broadband then has to go."""
+    """A cosmology sets the shape wherever that is unbiased. The broadband then has to go.
+
+    Without one, the errors must hold what the model lacks of the smooth shape.
+    """
     tracers = options.by_tracer()
     typed = {prefix: source.comparison.broadband for prefix, source in data.items()}
     is_safe = {
@@ -210,13 +214,18 @@ def _use_smooth_shape(
             blocks[prefix]["full_shape"] = is_set
         if (is_set or tracer.has_growth) and typed.get(prefix, ()) is None:
             # A constant guards a cosmology against a survey's large-scale systematics. Free
-            # weights can mimic one, and with both, fσ8 would follow its prior.
-            source, powers = data[prefix], [0] if is_set else []
+            # weights can mimic one, and so can growth in the quadrupole.
+            source = data[prefix]
+            powers = ("offset" if tracer.has_growth else [0]) if is_set else []
             if len(samples := source.measurement.samples) == 1:
                 source.options["broadband"] = powers
             else:
                 keyed = source.options.get("broadband") or dict.fromkeys(samples)
                 source.options["broadband"] = keyed | {prefix: powers}
+        if prefix in data and tracer.has_density_bias and tracer.smooth_error is None:
+            source = data[prefix]
+            if leaves_smooth_shape(source.measurement, prefix, source.comparison.broadband):
+                blocks[prefix]["smooth_error"] = True
 
 
 def contradictions(dataset: Dataset, options: TracerOptions, n_mocks: int | None) -> Iterator[str]:

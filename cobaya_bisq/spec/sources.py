@@ -10,9 +10,10 @@ from typing import Any, Self
 import numpy as np
 
 from cobaya_bisq.basis import SHIPPED
-from cobaya_bisq.datasets import DATASETS, dataset_files
+from cobaya_bisq.datasets import DATASETS, dataset_files, known_bin
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import Prefix, with_checksums
+from cobaya_bisq.inference.holding import Holding, marks_of
 from cobaya_bisq.inference.observation import ComparisonOptions, Observation
 from cobaya_bisq.measurement import (
     Measurement,
@@ -24,8 +25,9 @@ from cobaya_bisq.measurement import (
 )
 from cobaya_bisq.measurement.options import StoredReadOptions
 from cobaya_bisq.measurement.sources import is_paths
+from cobaya_bisq.model.tracer import Tracer
 from cobaya_bisq.observables import OBSERVABLES
-from cobaya_bisq.options import refuse_unknown
+from cobaya_bisq.options import entry, refuse_unknown
 from cobaya_bisq.spec.kinds import Kind, SourceOptions
 from cobaya_bisq.spec.typed import Block
 
@@ -72,13 +74,14 @@ class Source:
         given = {name: value for name, value in self.options.items() if value is not None}
         comparison = ComparisonOptions.pick(self.kind.defaults | given)
         paths = {"window", "window_bins"} if is_paths(given.get("window_bins")) else {"window"}
+        idle: Any = {"reduce": {"mocks"}, "independent": True}
         return repr([
             self.kind.name,
             self.sample,
             [*self._data] if isinstance(self._data, Mapping) else None,
             [*self.files.values()],
             self._reading.typed(exclude=paths, exclude_defaults=True),
-            comparison.typed(exclude={"reduce": {"mocks"}}, exclude_defaults=True),
+            comparison.typed(exclude=idle, exclude_defaults=True),
         ])  # fmt: skip
 
     @cached_property
@@ -97,6 +100,26 @@ class Source:
             mocks = mocks * math.sqrt(self._reading.covariance_scale)
         return Observation(
             self.measurement, options.broadband, options.n_mocks, options.reduce, mocks
+        )
+
+    def holding(self, tracer: Tracer) -> Holding:
+        """What it holds of a tracer. Samples of one kind that share a geometry are its halves."""
+        values, options = self.measurement.values, tracer.options
+        statistics = self.measurement.points.statistics
+        keys = [key for key in statistics if key.sample == tracer.prefix]
+        return Holding(
+            tracer.prefix or "the sample",
+            options.z_eff,
+            marks_of(np.concatenate([values[statistics[key]] for key in keys])),
+            known_bin(self.files.values()),
+            bool(entry(self.comparison.independent, "independent", tracer.prefix)),
+            covariance=self,
+            halves=(
+                tracer.shape,
+                tracer.geometry,
+                options.reconstruction,
+                *(k.observable for k in keys),
+            ),
         )
 
     def with_measurement(self, measurement: Measurement) -> Self:

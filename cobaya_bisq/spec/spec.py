@@ -12,6 +12,7 @@ from cobaya_bisq.cosmology.emulator import COSMOLOGY, HORIZONS, Emulation, emula
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.inference.clustering import Clustering
 from cobaya_bisq.inference.compression import compressed
+from cobaya_bisq.inference.holding import Holding
 from cobaya_bisq.inference.importance import require_few_parameters
 from cobaya_bisq.inference.posterior import Posterior, linked
 from cobaya_bisq.inference.sampling import SamplerOptions
@@ -196,6 +197,12 @@ class Spec(Components):
                 "P(k) of one sample, use JointLikelihood with their covariance."
             )
         return dict(pairs)
+
+    @cached_property
+    def holdings(self) -> dict[str, Holding]:
+        """The data of each sample that has some, by its prefix."""
+        sources = self.source_of
+        return {t.prefix: sources[t.prefix].holding(t) for t in self.tracers if t.prefix in sources}
 
     @cached_property
     def posterior(self) -> Posterior:

@@ -24,7 +24,8 @@ FIDUCIAL: Cosmology = {
     "A_s": 1e-10 * math.exp(3.045),
     "n_s": 0.9649,
     "omega_b": 0.02237,
-    **STANDARD,  # any m_nu is in one massive state
+    **STANDARD,
+    "m_nu": 0.0,  # as in the paper; any mass is in one state
     "alpha_s": 0.0,  # the running, d n_s / d ln k
 }
 # A cosmology may give Omega_b in the place of omega_b = Omega_b h².

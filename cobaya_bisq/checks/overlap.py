@@ -1,0 +1,56 @@
+"""Data that would count twice, be they combined in a fit or in an export."""
+
+import itertools
+from collections.abc import Collection, Iterable, Iterator
+
+from cobaya_bisq.checks.policy import POSTERIOR, Problem
+from cobaya_bisq.inference.holding import Holding
+
+SAME_REDSHIFT = 0.0051  # which rounding to two decimals can span
+
+
+def of_overlap(
+    holdings: Iterable[Holding], word: str, correlated: Collection[frozenset[str]] = ()
+) -> Iterator[Problem]:
+    """One problem for each cause. `word` is how a user says that samples are independent.
+
+    `correlated` are the pairs of names whose correlation the user has given.
+    """
+    causes = {
+        _are_same: "hold the same data, which would count twice. Leave one out",
+        _share_galaxies: "are bins of one survey that share galaxies. Leave one out, or export "
+        "them with their --correlation",
+        _may_share_galaxies: "lie at one redshift with no joint covariance, so they may be the "
+        "same galaxies, as before and after reconstruction, or in ξ and P(k). Leave one out, give "
+        f"their covariance, or say with {word} that they share none",
+    }
+    pairs: dict[str, list[str]] = {}
+    for first, second in itertools.combinations(holdings, 2):
+        if first.covariance is not None and first.covariance == second.covariance:
+            continue
+        is_known = frozenset([first.name, second.name]) in correlated
+        tests = [_are_same] if is_known else causes
+        if test := next((test for test in tests if test(first, second)), None):
+            pairs.setdefault(causes[test], []).append(f"{first.name} and {second.name}")
+    for cause, (pair, *others) in pairs.items():
+        more = f" So do {len(others)} more pairs." if len(others) > 1 else ""
+        more = f" So do {others[0]}." if len(others) == 1 else more
+        yield Problem("overlap", f"OVERLAP: {pair} {cause}.{more}", POSTERIOR)
+
+
+def _are_same(first: Holding, second: Holding) -> bool:
+    return len(first.marks & second.marks) > min(len(first.marks), len(second.marks)) / 4
+
+
+def _share_galaxies(first: Holding, second: Holding) -> bool:
+    if not (first.bin and second.bin):
+        return False
+    (survey, low, high), (other, other_low, other_high) = first.bin, second.bin
+    return survey == other and low < other_high and other_low < high
+
+
+def _may_share_galaxies(first: Holding, second: Holding) -> bool:
+    are_halves = first.halves is not None and first.halves == second.halves
+    if first.is_independent or second.is_independent or are_halves or not (first.z and second.z):
+        return False
+    return abs(first.z - second.z) < SAME_REDSHIFT

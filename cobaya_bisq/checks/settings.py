@@ -1,0 +1,99 @@
+"""Settings that the data, or a table, show to be wrong."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from cobaya_bisq.checks import MOST_TENSION
+from cobaya_bisq.checks.goodness import goodness_of_fit, set_free
+from cobaya_bisq.checks.policy import COSMOLOGY, POSTERIOR, Problem
+from cobaya_bisq.inference.posterior import Posterior
+from cobaya_bisq.mocks.survey import Survey, make_mock
+from cobaya_bisq.model.parameters import RULERS, SCALES
+from cobaya_bisq.model.tracer import Tracer
+from cobaya_bisq.observables import USUAL, Span
+from cobaya_bisq.physics.background import growth
+from cobaya_bisq.physics.power import Distortion
+from cobaya_bisq.physics.spectrum import fiducial_spectrum
+from cobaya_bisq.physics.template import TabulatedTemplate
+from cobaya_bisq.spec import Spec, resolve
+from cobaya_bisq.spec.completion import contradictions
+
+_USUAL_SMOOTHING = 15.0  # Mpc/h
+_LATEST = 2.5  # the redshift that stands for one that is not given, where flows are slowest
+_SOME_EVIDENCE = 1.0  # in ln Z, which counts it no fault that a model lacks flows
+_MISFIT = 3.0  # in χ², without noise
+# So precise that the prior of the shape, and not the noise, limits where a table's feature lies.
+_PRECISE = Survey(volume=100, reconstruction="recsym", ells=(0,), s_range=(50, 150), noise=False)
+
+
+def of_settings(spec: Spec, alone: Posterior) -> Iterator[Problem]:
+    """Of the one sample that a posterior holds."""
+    ((prefix, tracer),) = alone.tracers.items()
+    if dataset := (source := spec.source_of[prefix]).dataset:  # a stored chain may contradict it
+        for sentence in contradictions(dataset, tracer.options, source.observation.n_mocks):
+            yield Problem("wrong_settings", f"WRONG SETTINGS: {sentence} Fit it again.", POSTERIOR)
+    if _lacks_flows(alone, tracer) and (gain := _gain_of_reciso(spec, alone)) > _SOME_EVIDENCE:
+        yield Problem(
+            "wrong_settings",
+            f"WRONG SETTINGS: these data lack the quadrupole of `reconstruction: "
+            f"{tracer.options.reconstruction}`, and reciso fits them better (ln of the Bayes "
+            f"factor is {gain:.1f}). Check how they were reconstructed.",
+            POSTERIOR,
+        )
+    if isinstance(table := tracer.shape.prior, TabulatedTemplate):
+        (ratio, error), stated = _horizon_of(table), table.stated_r_drag
+        if abs(ratio - 1) > MOST_TENSION * error:
+            yield Problem(
+                "wrong_settings",
+                "WRONG SETTINGS: the feature in the table `spectrum` is that of a sound horizon of "
+                f"{ratio * stated:.4g} ± {error * stated:.2g}, and not of {stated:g}. Give r_drag "
+                "as a Boltzmann code finds it, and not r* or a fitting formula. Allow this only if "
+                "your model itself moves the feature.",
+                (
+                    *(base for base in RULERS if base not in (*SCALES, "DV_over_rlp", "alpha_ap")),
+                    COSMOLOGY,
+                ),
+            )
+
+
+def _lacks_flows(alone: Posterior, tracer: Tracer) -> bool:
+    """Whether β √amplitude, which is f D, lies 2σ below half of what gravity gives."""
+    beta = tracer.name("beta")
+    if tracer.smoothing or beta not in alone.priors.sampled or not tracer.has("amplitude"):
+        return False
+    peak, axis = alone.peaks[0], [*alone.priors.sampled].index(beta)
+    upper = alone.priors.point_at(
+        peak.x + 2 * peak.covariance[axis] / peak.covariance[axis, axis] ** 0.5
+    )
+    usual = np.prod(growth(fiducial_spectrum().parameters["Omega_m"], tracer.z or _LATEST))
+    return bool(upper[beta] * tracer.value(upper, "amplitude") ** 0.5 < usual / 2)
+
+
+def _gain_of_reciso(spec: Spec, alone: Posterior) -> float:
+    """ln of the Bayes factor, in Laplace's approximation."""
+    (prefix,) = alone.tracers
+    changes = {"reconstruction": "reciso", "smoothing": _USUAL_SMOOTHING}
+    changes |= {"spectrum": "free"} if alone.tracers[prefix].has_cosmology else {}
+    name = next(name for name, model in spec.models.items() if prefix in model.tracers)
+    part = spec.keeping_data(theory={name: changes}).posterior_for_checks.part_of(prefix)
+    rival = set_free(part, part.term_of(prefix).alone(prefix))
+    return rival.peaks[0].log_evidence - alone.peaks[0].log_evidence
+
+
+def _horizon_of(table: TabulatedTemplate) -> tuple[float, float]:
+    """The r_d that a free shape finds in a table, over the one that it states, and the error.
+
+    That is infinite for a table beyond the prior of the shape, whose feature could lie anywhere.
+    """
+    mock = make_mock(_PRECISE).measurement
+    multipoles = USUAL.project(table.spectra, mock.points, None, Span(is_isotropic=True))
+    (values,) = multipoles(Distortion(sigma_perp=4.0, sigma_par=4.0))
+    data = replace(mock, values=values * np.linalg.norm(mock.values) / np.linalg.norm(values))
+    free = resolve(None, {"data": data, "reconstruction": "recsym"}).posterior
+    peak, axis = free.peaks[0], [*free.priors.sampled].index("r_d")
+    step = peak.covariance[axis] / peak.covariance[axis, axis] ** 0.5
+    best, upper = free.priors.at(np.array([peak.x, peak.x + step]))["r_d"] / table.r_drag
+    is_described = goodness_of_fit(free).chi2 < _MISFIT and free.best_fit["feature_amplitude"] < 1
+    return float(best), float(upper - best) if is_described else np.inf
