@@ -9,12 +9,14 @@ github.com/ashleyjross/BAOfit: ξ0 and ξ2 after RecIso reconstruction with 15 M
 
 import logging
 import os
+import shutil
 from collections.abc import Collection
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.files import sha256
+from cobaya_bisq.files import atomic_path, sha256
 
 MIRROR_VARIABLE = "BISQ_DATA_MIRROR"
 
@@ -151,8 +153,14 @@ def download(file: RemoteFile, folder: Path) -> None:
     import pooch  # only the installer pays for this import
 
     url = f"{(os.environ.get(MIRROR_VARIABLE) or file.folder_url).rstrip('/')}/{file.name}"
+    if _is_intact(file, folder):
+        return
     try:
-        pooch.retrieve(url, f"sha256:{file.sha256}", file.name, folder)
+        # pooch makes a file that only its owner may read, so ours is a copy under the umask.
+        with TemporaryDirectory() as cache:
+            fetched = pooch.retrieve(url, f"sha256:{file.sha256}", file.name, cache)
+            with atomic_path(folder / file.name) as scratch:
+                shutil.copyfile(fetched, scratch)
     except (OSError, ValueError) as error:
         raise BisqError(
             f"{url} could not be fetched ({error}). Run cobaya-install again, name a mirror in "

@@ -13,6 +13,7 @@ import yaml
 
 from cobaya_bisq import BisqError, datasets
 from cobaya_bisq.datasets import Dataset, InstallsDatasets, RemoteFile, dataset_files
+from cobaya_bisq.files import write_text
 
 CONTENT = {"xi.txt": b"52.5 0.01\n57.5 0.02\n", "cov.txt": b"1e-6 0\n0 1e-6\n"}
 
@@ -94,6 +95,17 @@ def test_a_failed_download_leaves_no_file(spoil, message, server, toy, tmp_path,
     assert message in caplog.text
     assert "/files/cov.txt" in caplog.text
     assert files_under(tmp_path) == ["xi.txt"]
+
+
+@pytest.mark.parametrize(("umask", "mode"), [(0o022, 0o644), (0o002, 0o664), (0o077, 0o600)])
+def test_downloads_and_other_files_follow_the_umask(umask, mode, toy, tmp_path):
+    before = os.umask(umask)
+    try:
+        assert InstallsDatasets.install(path=str(tmp_path))
+        write_text(tmp_path / "report.txt", "")
+    finally:
+        os.umask(before)
+    assert [path.stat().st_mode & 0o777 for path in tmp_path.rglob("*.txt")] == [mode] * 3
 
 
 def test_a_forced_install_keeps_the_good_files(server, toy, tmp_path):
