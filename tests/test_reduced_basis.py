@@ -197,3 +197,25 @@ def test_fidelity_is_the_chi2_error_of_each_prefix():
 def test_a_basis_that_cannot_be_built_says_why(arguments, cause):
     with pytest.raises(BisqError, match=cause):
         ReducedBasis(**{"covariance": np.ones(3)} | arguments)
+
+
+WAVE = np.exp(1j * np.arange(3))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda _: ReducedBasis(np.ones(3), bank=np.array([WAVE, WAVE**2])),
+        lambda _: ReducedBasis(np.ones(3), bank=[WAVE.tolist()]),
+        lambda _: ReducedBasis(np.ones(3), {"a": WAVE}),
+        lambda _: ReducedBasis(np.eye(3) + 0.1 * np.outer(WAVE, WAVE.conj()), bank=np.eye(3)),
+        lambda basis: basis.project(WAVE),
+        lambda basis: basis.expand(WAVE),
+        lambda basis: basis.fidelity(WAVE),
+        lambda basis: basis.fidelity(np.eye(3), data=WAVE),
+        lambda basis: basis.fidelity(np.eye(3), scores={"a": WAVE}),
+    ],
+)
+def test_no_imaginary_part_is_dropped(call):
+    with pytest.raises(BisqError, match=r"must be real\. Stack"):
+        call(ReducedBasis(np.ones(3), bank=np.eye(3)))

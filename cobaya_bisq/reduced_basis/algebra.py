@@ -15,6 +15,16 @@ from cobaya_bisq.errors import BisqError
 RANK_CUT = float(np.sqrt(np.finfo(np.float64).eps))
 
 
+def as_real(values: ArrayLike, name: str) -> Array:
+    """NumPy would drop an imaginary part, with no more than a warning."""
+    if np.iscomplexobj(values):
+        raise BisqError(
+            f"{name} must be real. Stack real and imaginary parts side by side, and give the "
+            "covariance of that vector."
+        )
+    return np.asarray(values, dtype=np.float64)
+
+
 class Metric:
     """Whitens by a dense covariance, or by a vector of variances.
 
@@ -23,7 +33,7 @@ class Metric:
     """
 
     def __init__(self, covariance: ArrayLike, mask: ArrayLike | None = None) -> None:
-        matrix = np.asarray(covariance, dtype=np.float64)
+        matrix = as_real(covariance, "covariance")
         if matrix.ndim not in (1, 2) or len(set(matrix.shape)) != 1:
             raise BisqError(
                 f"covariance must be square or a vector of variances, not of shape {matrix.shape}."
@@ -52,7 +62,7 @@ class Metric:
 
     def whiten(self, rows: ArrayLike) -> Array:
         """Whiten one vector or each row of a matrix."""
-        values = np.asarray(rows, dtype=np.float64)
+        values = as_real(rows, "Every vector")
         if values.ndim not in (1, 2) or values.shape[-1] != self.size:
             raise BisqError(
                 f"Expected rows of {self.size} samples, as in the covariance, "
@@ -70,9 +80,7 @@ class Metric:
 
 def _as_rows(values: ArrayLike, name: str) -> Array:
     """`values` as a finite float64 matrix."""
-    if np.iscomplexobj(values):
-        raise BisqError(f"{name} must be real. Stack real and imaginary parts side by side.")
-    rows = np.asarray(values, dtype=np.float64)
+    rows = as_real(values, name)
     if rows.ndim != 2:
         raise BisqError(f"{name} must be 2-D, one direction a row, but has shape {rows.shape}.")
     if not np.isfinite(rows).all():

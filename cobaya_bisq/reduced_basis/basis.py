@@ -13,6 +13,7 @@ from cobaya_bisq.errors import BisqError
 from cobaya_bisq.reduced_basis.algebra import (
     RANK_CUT,
     Metric,
+    as_real,
     greedy_order,
     orthonormal_transform,
     select_svd,
@@ -65,14 +66,14 @@ class ReducedBasis:
         if select not in ("svd", "greedy"):
             raise BisqError(f"select must be svd or greedy, not {select!r}.")
         self.metric = Metric(covariance, mask)
-        self.scores = {name: np.asarray(row, float) for name, row in (scores or {}).items()}
+        self.scores = {n: as_real(row, f"The score of {n}") for n, row in (scores or {}).items()}
         if size is not None and size < len(self.scores):
             raise BisqError(f"size {size} cannot hold {len(self.scores)} seeds. Raise it.")
         self.raw = self.whitened = np.empty((0, self.metric.size))
         self._add_seeds()
         if bank is not None:
             room = (self.metric.size if size is None else size) - len(self)
-            self._append(self._picks(np.atleast_2d(np.asarray(bank, float)), room, select))
+            self._append(self._picks(np.atleast_2d(as_real(bank, "bank")), room, select))
         if len(self) == 0:
             raise BisqError("The basis is empty. Give scores, or a bank that is not zero.")
 
@@ -85,7 +86,7 @@ class ReducedBasis:
 
     def expand(self, coefficients: ArrayLike) -> Array:
         """The unwhitened vector, or vectors, with these coefficients."""
-        return np.asarray(coefficients, float) @ self.raw
+        return as_real(coefficients, "coefficients") @ self.raw
 
     def truncated(self, size: int) -> Self:
         """The basis of the first `size` rows."""
