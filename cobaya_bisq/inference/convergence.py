@@ -1,7 +1,7 @@
 """Whether a set of samples is good enough to quote, and its Monte Carlo errors."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import eigvalsh
@@ -35,7 +35,15 @@ class Draws(NamedTuple):
         return pareto_shape(self.weights)
 
     def passes(self, n_effective: float) -> bool:
-        return self.n_effective >= n_effective and self.pareto_shape < HEAVIEST_TAIL
+        return not _importance_failures(self.n_effective, n_effective, self.pareto_shape)
+
+
+def _importance_failures(size: float, target: float, tail: float) -> list[str]:
+    criteria = {
+        "there are too few effective samples": size >= target,
+        "a few weights dominate": tail < HEAVIEST_TAIL,
+    }
+    return [failure for failure, is_met in criteria.items() if not is_met]
 
 
 def effective_size(weights: Array) -> float:
@@ -62,14 +70,22 @@ def pareto_shape(weights: Array) -> float:
 
 @dataclass(frozen=True)
 class Convergence:
-    converged: bool
+    converged: bool = field(init=False)
     n_rows: int
     n_effective: float
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "converged", not self.failures)
 
     def __str__(self) -> str:
         if self.converged:
             return f"Converged: {self.figures}."
-        return f"NOT CONVERGED: {self.figures}. {self.remedy}"
+        return f"NOT CONVERGED: {' and '.join(self.failures)}; {self.figures}. {self.remedy}"
+
+    @property
+    def failures(self) -> list[str]:
+        """The criteria that are not met."""
+        raise NotImplementedError
 
     @property
     def figures(self) -> str:
@@ -106,7 +122,11 @@ class ImportanceConvergence(Convergence):
             for t in tables
         ]
         size, tail = min(map(effective_size, merged or [weights])), pareto_shape(weights)
-        return cls(size >= target and tail < HEAVIEST_TAIL, len(weights), size, target, tail)
+        return cls(len(weights), size, target, tail)
+
+    @property
+    def failures(self) -> list[str]:
+        return _importance_failures(self.n_effective, self.target, self.pareto_shape)
 
     @property
     def figures(self) -> str:
@@ -128,15 +148,17 @@ class ImportanceConvergence(Convergence):
 
 @dataclass(frozen=True)
 class MarkovConvergence(Convergence):
-    """`target` is the R−1 that was asked for."""
+    """`target` is the R−1 that was asked for. The sampler's checkpoint gives the last two."""
 
     target: float
     r_minus_1: float | None
     n_chains: int
+    n_started: int
+    has_finished: bool
 
     @classmethod
     def of(
-        cls, chains: list[Columns], rows: Columns, names: list[str], target: float
+        cls, chains: list[Columns], rows: Columns, names: list[str], target: float, state: Any
     ) -> "MarkovConvergence":
         """From the whole `chains` as Cobaya judges them, and the `rows` left after the burn-in."""
         tables = [np.column_stack([chain[name] for name in ["weight", *names]]) for chain in chains]
@@ -149,9 +171,21 @@ class MarkovConvergence(Convergence):
             np.cov(values, aweights=weights) / max(cls.error_of_mean(values, weights) ** 2, 1e-300)
             for values in (rows[name] for name in names)
         )
-        # Cobaya's own cuts fall a few rows away from these.
-        converged = r_minus_1 is not None and r_minus_1 < 1.2 * target
-        return cls(converged, len(weights), float(size), target, r_minus_1, len(chains))
+        checkpoint = state.get("mpi_size") or len(chains), bool(state.get("converged", True))
+        return cls(len(weights), float(size), target, r_minus_1, len(chains), *checkpoint)
+
+    @property
+    def failures(self) -> list[str]:
+        # Cobaya's own cuts fall a few rows away from ours.
+        if self.r_minus_1 is None or not self.r_minus_1 < 1.2 * self.target:
+            return ["R−1 has not reached its target"]
+        if self.n_chains < self.n_started:
+            return [f"only {self.n_chains} of its {self.n_started} chains are there"]
+        unfinished = (
+            "its checkpoint says that `mcmc` has not finished, which also takes R−1 to be under "
+            "the target twice in a row and the intervals' bounds to meet `Rminus1_cl_stop`"
+        )
+        return [] if self.has_finished else [unfinished]
 
     @property
     def figures(self) -> str:

@@ -10,7 +10,6 @@ from scipy.special import ndtri
 
 from cobaya_bisq.arrays import Array, Columns, Indices, rows_of
 from cobaya_bisq.inference.convergence import (
-    HEAVIEST_TAIL,
     Draws,
     ImportanceConvergence,
     effective_size,
@@ -94,7 +93,6 @@ def sample(posterior: Posterior, options: SamplerOptions, salt: Sequence[int] = 
         params |= derived_in_batches(tracers, params, coefficients)
     tail = max(draws.pareto_shape for draws in drawn)
     convergence = ImportanceConvergence(
-        size >= options.n_effective and tail < HEAVIEST_TAIL,
         len(weights),
         size,
         options.n_effective,

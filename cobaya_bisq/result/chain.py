@@ -82,16 +82,13 @@ class Chain(Result):
             parts = [[*part.priors.sampled] for part in spec.posterior.independent_parts]
             convergence = ImportanceConvergence.of(columns, parts, target)
             if state.get("diagnostics", {}).get("n_rows") == convergence.n_rows:
+                state["diagnostics"].pop("converged", None)  # which follows from the rest
                 stored = ImportanceConvergence(**state["diagnostics"])
                 is_honest = stored.n_effective < 1.01 * convergence.n_effective
                 convergence = stored if is_honest else convergence
         else:
             target = options.get("Rminus1_stop", 0.05) if state else 0.05
-            convergence = MarkovConvergence.of(whole, columns, names, target)
-            is_complete = state.get("converged", True) and state.get("mpi_size", 0) <= len(whole)
-            convergence = dataclasses.replace(
-                convergence, converged=convergence.converged and is_complete
-            )
+            convergence = MarkovConvergence.of(whole, columns, names, target, state)
         super().__init__(spec, columns, convergence, sampler, prefix.name, threshold, allow)
         self.prefix = prefix
         if not is_verified:

@@ -222,7 +222,7 @@ def test_the_monte_carlo_errors_cover_the_scatter_between_seeds():
 def test_a_run_that_is_cut_short_is_not_called_converged():
     result = make_fit(max_draws=1500)
     assert result.n_effective < 3000
-    assert "NOT CONVERGED" in result.problems[0]
+    assert "NOT CONVERGED: there are too few effective samples" in result.problems[0]
     assert "max_draws" in result.problems[0]
 
 
