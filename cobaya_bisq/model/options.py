@@ -33,8 +33,10 @@ def _fiducial(value: Any) -> Fiducial:
 
 
 def _without_bin(tracer: Any) -> Any:
-    """LRG2 is LRG, and LRG3+ELG1 is LRG+ELG."""
-    return re.sub(r"[\d ]", "", tracer).upper() if isinstance(tracer, str) else tracer
+    """LRG2 is LRG, BGS_BRIGHT-21.5 is BGS, and LRG3+ELG1 and LRG+ELG_LOPnotqso are LRG+ELG."""
+    name = str(tracer).upper().replace("NOTQSO", "").replace("PLUS", "+")
+    # A suffix ends at another tracer's name, so that a cross-correlation is refused.
+    return re.sub(r"[\d ]|_((?!BGS|LRG|ELG|QSO|LYA)[^+])*", "", name)
 
 
 DesiTracer = Annotated[
