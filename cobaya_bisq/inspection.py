@@ -78,6 +78,8 @@ def describe(measurement: Measurement) -> str:
         elif window:
             names = ", ".join(f"Q_{ell}" for ell in window.ells)
             lines.append(("window", f"{names} from s = {window.s[0]:g} to {window.s[-1]:g} Mpc/h"))
+        elif observable.without_window and measurement.lacks_window:
+            lines.append(("window", "not stated; a fit needs one, or `box` for a periodic box"))
         elif observable.without_window:
             lines.append(("window", observable.without_window))
     lines.append(("values", str(len(measurement.values))))
@@ -161,7 +163,7 @@ def starter(
     for prefix, options in reads.items():
         measurement = read(options)
         options = {
-            key: absolute(value) if key in PATHS else value for key, value in options.items()
+            key: absolute(value, key) if key in PATHS else value for key, value in options.items()
         }
         options["observables"] = [*measurement.observables]
         model = {"model": "isotropic"} if measurement.ells == (0,) else {}

@@ -19,7 +19,7 @@ _SURVEY = {
 @command(
     argument("data", "the measurement's files; for several samples, each as NAME=FILE", nargs="+"),
     argument("-c --covariance", "its covariance or a set of mocks; or each NAME=FILE", nargs="+"),
-    argument("-w --window", "its window; or each NAME=FILE", nargs="+"),
+    argument("-w --window", "its window, or box for a periodic box; or each NAME=FILE", nargs="+"),
     argument("--observables", "xi, pk or both (default: xi, if the files hold it)", nargs="+"),
     argument("--ells", "multipoles to keep", nargs="+", type=int, metavar="ELL"),
     argument("--s-range", "in Mpc/h", **_RANGE),

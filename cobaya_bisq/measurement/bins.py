@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from cobaya_bisq.arrays import Array, Flags, Indices
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.measurement.options import ReadOptions
 from cobaya_bisq.measurement.points import SCALE, Points
+from cobaya_bisq.options import entry
 
 # Two positions are the same if they differ by less than this share of a bin's width.
 SAME = 0.02
@@ -67,7 +69,10 @@ def with_edges(points: Points, options: ReadOptions, place: Place) -> tuple[Poin
     """With the options' edges, the file's, or those that centres imply; and whether guessed."""
     require_distinct(points, place)
     centre, edges, any_rough = points.centre.copy(), points.edges.copy(), False
+    modes = np.full(len(points), points.modes if options.rebin_weights != "volume" else np.nan)
     for (_, observable, _), rows in points.multipoles.items():
+        if not np.all(modes[rows] >= 0) or np.isin(modes[rows], (0, 1)).all():
+            modes[rows] = np.nan  # a writer that has no counts fills in ones or zeros
         x, option, is_rough = centre[rows], f"{SCALE[observable]}_edges", False
         if getattr(options, option):
             stated = pairs(np.array(getattr(options, option)))
@@ -95,7 +100,7 @@ def with_edges(points: Points, options: ReadOptions, place: Place) -> tuple[Poin
                 f"{edges[row, 1]:g} is impossible: bins hold their centres, start at 0 or above, "
                 f"and do not overlap. If the file lists edges and not centres, give `{option}`."
             )
-    return replace(points, centre=centre, edges=edges.clip(0)), any_rough
+    return replace(points, centre=centre, edges=edges.clip(0), modes=modes), any_rough
 
 
 def _implied_edges(x: Array) -> tuple[Array, bool]:
@@ -155,18 +160,38 @@ def match(points: Points, other: Points, by_edges: bool = True) -> Indices:
     return rows
 
 
-def merged(points: Points, factor: Callable[[str, str, int], int]) -> Points:
-    """Each `factor` touching bins as one, from the lowest up. Those left over make a last bin."""
+def widened(points: Points, other: Points) -> Points:
+    """Where several of the points fill one bin of `other`, each gets the whole of that bin."""
+    centre, edges = points.centre.copy(), points.edges.copy()
+    for key in points.multipoles.keys() & other.multipoles.keys():
+        rows, held = points.multipoles[key], other.multipoles[key]
+        wide = other.edges[held]
+        if np.isnan(wide).any() and len(held) > 1:
+            wide, _ = _implied_edges(other.centre[held])
+        firsts, ends = np.searchsorted(points.edges[rows].mean(axis=1), wide.T)
+        for index in np.flatnonzero(ends - firsts > 1):
+            parts, slack = rows[firsts[index] : ends[index]], SAME * np.ptp(wide[index])
+            low, high = points.edges[parts].T
+            if np.allclose(np.r_[low, wide[index, 1]], np.r_[wide[index, 0], high], 0, slack):
+                centre[parts], edges[parts] = (low[0] + high[-1]) / 2, (low[0], high[-1])
+    return replace(points, centre=centre, edges=edges)
+
+
+def merged(points: Points, rebin: Any) -> Points:
+    """Each `rebin` touching bins as one, from the lowest up. Those left over make a last bin."""
     groups = []
     for key, rows in points.multipoles.items():
         low, high = points.edges[rows].T
         gaps = 1 + np.flatnonzero(low[1:] - high[:-1] > 0.25 * (high - low)[1:])
+        factor = entry(rebin, "rebin", *key) or 1
         for run in np.split(rows, gaps):
-            groups += np.split(run, range(factor(*key), len(run), factor(*key)))
+            groups += np.split(run, range(factor, len(run), factor))
     first, last = (np.array([group[end] for group in groups]) for end in (0, -1))
     edges = np.c_[points.edges[first, 0], points.edges[last, 1]]
     centre = np.where(first == last, points.centre[first], edges.mean(axis=1))
-    return replace(points[first], centre=centre, edges=edges)
+    counts = np.full(len(points), points.modes)
+    modes = np.array([counts[group].sum() for group in groups])
+    return replace(points[first], centre=centre, edges=edges, modes=modes)
 
 
 def first_parts(fine: Points, coarse: Points) -> Indices:
@@ -178,8 +203,11 @@ def first_parts(fine: Points, coarse: Points) -> Indices:
 
 
 def mean(values: Array, fine: Points, coarse: Points) -> Array:
-    """From the `fine` bins along the last axis to the `coarse` ones, weighted by their volumes."""
+    """From the `fine` bins along the last axis to the `coarse` ones. Empty bins may hold NaN."""
     if len(fine) == len(coarse):
         return values
     starts, volume = first_parts(fine, coarse), np.diff(fine.edges**3)[:, 0]
-    return np.add.reduceat(values * volume, starts, axis=-1) / np.add.reduceat(volume, starts)
+    weights = np.where(np.isnan(fine.modes), volume, fine.modes)
+    sums = np.add.reduceat(np.where(weights > 0, values, 0) * weights, starts, axis=-1)
+    totals = np.add.reduceat(weights, starts)
+    return sums / np.where(totals > 0, totals, np.nan)

@@ -80,9 +80,14 @@ class Content:
     def describe(self, row: int) -> str:
         return self.points.describe(row) if self.points else f"row {row + 1}"
 
-    def rows_for(self, data: Self, kept: Indices) -> Indices:
-        """Its rows that are the same bins as the `kept` points of the data."""
-        rows = bins.match(data.points[kept], self.points, not data.is_rough)
+    def rows_for(self, data: Self, kept: Indices, merged: Points) -> Indices:
+        """Its row for each of the `kept` points of the data, which are to become the `merged` bins.
+
+        Points that fill a wider bin all get that bin's row, so their mean has it too.
+        """
+        points = data.points[kept]
+        wide = bins.widened(points, self.points)
+        rows = bins.match(wide, self.points, not data.is_rough)
         if (worst := rows.min()) < 0:
             cause = "has other bins at" if worst == bins.DIFFERENT else "does not cover"
             raise BisqError(
@@ -90,7 +95,19 @@ class Content:
                 f"{self.points.summary()}, while {data.name} holds {data.points.summary()}. Give "
                 "files of the same bins and unit, and keep the cuts to what both hold."
             )
+        low, high = (wide.edges - bins.widened(points, merged).edges).T
+        for row in np.flatnonzero((low < 0) | (high > 0))[:1]:
+            count = np.count_nonzero(rows == rows[row])
+            raise BisqError(
+                f"{self.name} has one bin for {count} of {data.name}, at {wide.describe(row)}. "
+                f"Merge the data to its bins with `rebin: {count}`, or a multiple of that."
+            )
         return rows
+
+
+def answers_to(label: str, name: str | None) -> bool:
+    """A label with several parts, such as "correlation-BGS_BRIGHT-21.5", answers to any run."""
+    return f"-{name}-".replace("/", "-") in f"-{label}-".replace("/", "-")
 
 
 def in_sample(points: Points, sample: str, side: VectorOptions, name: str) -> Flags:
@@ -99,11 +116,8 @@ def in_sample(points: Points, sample: str, side: VectorOptions, name: str) -> Fl
     for observable in OBSERVABLES:
         labels = [held.sample for held in points.statistics if held.observable == observable]
         wanted = side.key or (sample if len(labels) > 1 else None)
-        # A label with several parts, such as "correlation-LRG", answers to each of them.
         matches = [label for label in labels if label == wanted] or [
-            label
-            for label in labels
-            if not (wanted and label) or wanted in label.replace("/", "-").split("-")
+            label for label in labels if not (wanted and label) or answers_to(label, wanted)
         ]
         if len(labels) > 1 and len(matches) != 1:
             raise BisqError(

@@ -11,7 +11,14 @@ import numpy as np
 
 from cobaya_bisq.arrays import Array, Indices
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.measurement.bins import SAME, around, in_range, require_distinct, unnamed_ells
+from cobaya_bisq.measurement.bins import (
+    SAME,
+    around,
+    in_range,
+    merged,
+    require_distinct,
+    unnamed_ells,
+)
 from cobaya_bisq.measurement.content import Content, in_sample
 from cobaya_bisq.measurement.options import ReadOptions
 from cobaya_bisq.measurement.points import MAX_POINTS, SCALE, Points, Statistic, usual_ells
@@ -80,7 +87,9 @@ def _observables(variances: Array, data: Points) -> np.ndarray:
                 return order
     is_power = variances[known] > 1
     for end in known[1:][np.diff(is_power)] if np.count_nonzero(np.diff(is_power)) == 1 else ():
-        if abs(np.log10(variances[known[0]] / variances[known[-1]])) > 5 and end >= 3:
+        # A precise P(k) alone takes its variance through 1 too, but smoothly.
+        is_leap = np.ptp(np.log10(variances[known[known <= end][-2:]])) > 1
+        if is_leap and np.ptp(np.log10(variances[known[[0, -1]]])) > 5 and end >= 3:
             return np.where((np.arange(len(variances)) < end) == is_power[0], "pk", "xi")
     return np.full(len(variances), max(held))
 
@@ -101,8 +110,8 @@ def _statistic(
 
     def ells_of(count: int) -> tuple[int, ...]:
         likely = tuple(sorted(held.ells)) if len(held.ells) == count else usual_ells(count)
-        if len(stated or likely) != count or (count > MOST_MULTIPOLES and not stated):
-            raise _wrong_size(matrix, data, observable)
+        if len(stated or likely) != count or count > max(MOST_MULTIPOLES, len(stated or held.ells)):
+            raise _wrong_size(matrix, data, observable, stated)
         return stated or likely
 
     if bins:
@@ -120,9 +129,12 @@ def _statistic(
             whole = whole if is_rising else whole[whole.centre.argsort(stable=True)]
             points = Points.join([whole[whole.ell == ell] for ell in ells_of(len(held.ells))])
         else:
+            if grid and grid is not matrix.grid and stated and options.rebin:
+                # Its size tells how many of the data's bins make one of its own.
+                grid = merged(grid, len(grid) * len(stated) // len(rows))
             count, rest = divmod(len(rows), len(widest := grid or widest))
             if rest or not (grid or stated or steps == count):
-                raise _wrong_size(matrix, data, observable, len(grid or ()))
+                raise _wrong_size(matrix, data, observable, stated, len(grid or ()))
             points = Points.grid(observable, ells_of(count), widest.edges, widest.centre)
         if steps and steps != len(points.ells) and not (stated and grid):
             raise BisqError(
@@ -172,8 +184,17 @@ def _remedy(observable: str) -> str:
     return f"say what it covers with `covariance_{SCALE[observable]}_range` and `covariance_ells`"
 
 
-def _wrong_size(matrix: Content, data: Content, observable: str, bins: int = 0) -> BisqError:
-    said = f", and its name or options give it {bins} bins" if bins else ""
+def _wrong_size(
+    matrix: Content, data: Content, observable: str, ells: Sequence[int] | None = (), bins: int = 0
+) -> BisqError:
+    claims = [f"{bins} bins"] * bool(bins) + ([f"the multipoles {[*ells]}"] if ells else [])
+    if len(matrix.variances) == len(data.points) and claims:
+        return BisqError(
+            f"{matrix.name} fits {data.name} ({data.points.summary()}), but has the wrong size for "
+            f"{' and '.join(claims)}, which its name or options give it. Correct those: "
+            f"{_remedy(observable)}, and not what to fit."
+        )
+    said = f", and its name or options give it {' and '.join(claims)}" if claims else ""
     is_guess = data.error_kind == "assumed" and bool(np.any(data.errors > 0))
     return BisqError(
         f"{matrix.name} has the wrong size: it covers {len(matrix.variances)} values without "

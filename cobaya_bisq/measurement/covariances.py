@@ -103,7 +103,7 @@ def _as_rascalc_names_it(matrix: Content) -> Content:
 def _read(item: Table | Tree, options: ReadOptions) -> Content:
     if isinstance(item, Table):
         return _from_named(item, options) if item.names else _from_numbers(item, options)
-    if not (matrix := item.read("covariance")):
+    if not (matrix := item.read("covariance", options.covariance_key)):
         raise BisqError(f"{item.name} holds no covariance. Give one as `covariance`.")
     return matrix
 

@@ -56,6 +56,7 @@ class DataVector:
     windows: Mapping[Statistic, Window] = field(default_factory=dict, repr=False)
     provenance: Mapping[str, str] = field(default_factory=dict, repr=False)
     unmerged: Points | None = field(default=None, repr=False)
+    lacks_window: bool = field(default=False, repr=False)
 
     def take(self, rows: Indices) -> Self:
         """These points alone. A window matrix keeps the theory's bins that they draw on."""
@@ -83,7 +84,7 @@ class DataVector:
     def merged(self, rebin: Any) -> Self:
         """With as many touching bins averaged into one as the option `rebin` says."""
         fine, windows = self.points, dict(self.windows)
-        coarse = bins.merged(fine, lambda *key: entry(rebin, "rebin", *key) or 1)
+        coarse = bins.merged(fine, rebin)
         if len(coarse) == len(fine):
             return self
         for key, window in windows.items():

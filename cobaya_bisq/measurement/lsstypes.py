@@ -7,6 +7,7 @@ their labels, make up the data vector. Shot noise is already taken out of their 
 import re
 from collections.abc import Iterator
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,13 +15,14 @@ import numpy as np
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.measurement.content import Content
+from cobaya_bisq.measurement.content import Content, answers_to
 from cobaya_bisq.measurement.points import MAX_POINTS, SCALE, Points, require_within_limit
 from cobaya_bisq.measurement.text import as_numbers, refusing_damage
 
 # Versions differ in where these names have underscores.
 _LEAVES = {"count2correlationpole": "xi", "mesh2correlationpole": "xi", "mesh2spectrumpole": "pk"}
 _ROLES = {"covariancematrix": "covariance", "windowmatrix": "window"}
+_ORDERS = ("ells", "wa_orders")  # labels of a multipole and its wide-angle order, not of a sample
 
 
 class Tree(NamedTuple):
@@ -28,8 +30,8 @@ class Tree(NamedTuple):
 
     name: str
 
-    def read(self, role: str) -> Content | None:
-        """Its "observable", "covariance" or "window", if it has one."""
+    def read(self, role: str, key: str | None) -> Content | None:
+        """Its "observable", "covariance" or "window", if it has one. Of several, `key`'s."""
         import h5py
 
         name, path = self.name, Path(self.name)
@@ -39,55 +41,111 @@ class Tree(NamedTuple):
         ):
             if "name" not in root:
                 raise BisqError(f"{name} is HDF5, but lsstypes did not write it. Save it as .npz.")
-            is_likelihood = _kind(root) == "gaussianlikelihood"
-            groups: Any = root if is_likelihood else {_ROLES.get(_kind(root), "observable"): root}
-            if role not in groups:
-                return None
-            if role == "observable":
-                return self._vector(groups[role])
-            group = groups[role]
-            points = self._vector(group["observable"]).points
-            if role == "covariance":
-                matrix = self._array(group, "value", (len(points), len(points)))
-                return Content(name, "lsstypes", matrix, points, "covariance")
-            theory = self._vector(group["theory"], is_theory=True).points
-            matrix = self._array(group, "value", (len(points), len(theory)))
-            return Content(name, "lsstypes", matrix, points, theory=theory)
+            try:
+                groups = dict(_members(root, role))
+                chosen = [label for label in groups if len(groups) == 1 or answers_to(label, key)]
+                if groups and len(chosen) != 1:
+                    raise BisqError(
+                        f"{name} has more than one {role}: {', '.join(groups)}. Choose one with "
+                        f"`{'covariance' if role == 'covariance' else 'data'}_key`."
+                    )
+                return self._content(groups[chosen[0]], role) if groups else None
+            except BisqError:
+                raise
+            except (AttributeError, LookupError, TypeError, ValueError) as error:
+                raise BisqError(
+                    f"{name} is not laid out like any {role} of lsstypes that is known here "
+                    f"({error}). If lsstypes reads it, save its arrays with numpy.savez."
+                ) from None
+
+    def _content(self, group: Any, role: str) -> Content:
+        if role == "observable":
+            return self._vector(group)
+        points = self._vector(group["observable"]).points
+        if role == "covariance":
+            matrix = self._array(group, "value", (len(points), len(points)))
+            return Content(self.name, "lsstypes", matrix, points, "covariance")
+        theory = self._vector(group["theory"], is_theory=True).points
+        matrix = self._array(group, "value", (len(points), len(theory)))
+        return Content(self.name, "lsstypes", matrix, points, theory=theory)
 
     def _array(self, group: Any, key: str, shape: tuple[int, ...] | None = None) -> Array:
         dataset = group[key]
         if dataset.size > (MAX_POINTS if shape is None else MAX_POINTS**2):
             require_within_limit(max(dataset.shape) if shape else dataset.size, self.name)
         if shape not in (None, dataset.shape):
-            raise ValueError(f"a `{key}` has the shape {dataset.shape}, not {shape}")
+            raise BisqError(
+                f"{self.name} is damaged: a `{key}` has the shape {dataset.shape}, but its bins "
+                f"make {shape}. Write it again."
+            )
         return as_numbers(dataset[()], f"{self.name}: {key}")
 
     def _vector(self, group: Any, is_theory: bool = False) -> Content:
-        return Content.join([*self._leaves(group, is_theory)])
+        return Content.join([*self._leaves(group, is_theory, (), {})])
 
-    def _leaves(self, group: Any, is_theory: bool, *labels: str) -> Iterator[Content]:
+    def _leaves(
+        self, group: Any, is_theory: bool, labels: tuple[str, ...], orders: dict[str, str]
+    ) -> Iterator[Content]:
         kind = _kind(group)
-        if re.fullmatch("count2(jackknife)?correlation(wedges?)?", kind):
+        if re.fullmatch("count[23](jackknife)?(correlation(wedges?)?)?", kind):
             raise BisqError(
                 f"{self.name} holds {'wedges' if 'wedge' in kind else 'pair counts'}, not "
                 "multipoles. Write what `project(ells=[0, 2, 4])` of the pair counts returns."
             )
-        if "labels_values" in group:
-            for label in _texts(group["labels_values"]):
-                yield from self._leaves(group[label], is_theory, *labels, label)
+        if "labels_values" not in group:
+            yield self._leaf(group, is_theory, labels, orders)
             return
-        values = self._array(group, "value").ravel()
-        points = Points.of("", 0, values * np.nan)
-        if observable := _LEAVES.get(kind):
-            ell = int(group["meta/ell"][()] if "meta/ell" in group else labels[-1])
-            if is_theory and observable == "pk":  # a window takes P(k) at points
-                edges = np.repeat(self._array(group, "k", values.shape), 2).reshape(-1, 2)
-            else:  # `s` and `k` are weighted means, which vary between files
-                edges = self._array(group, f"{SCALE[observable]}_edges", (len(values), 2))
-            if not np.isfinite(edges).all():
-                raise ValueError(f"its bins in {SCALE[observable]} are not finite")
-            points = Points.of(observable, ell, edges.mean(axis=1), edges, "/".join(labels[:-1]))
-        yield Content(self.name, "lsstypes", values, points)
+        # A branch's labels are joined by hyphens, which a tracer's name may hold too.
+        names = "-".join(_texts(group["labels_names"])).split("-")
+        pattern = "-".join(rf"(?P<{name}>\d+)" if name in _ORDERS else "(.*)" for name in names)
+        for label in _texts(group["labels_values"]):
+            own, numbers = [label], {}
+            if match := re.fullmatch(pattern, label):
+                own = [
+                    part for n, part in zip(names, match.groups(), strict=True) if n not in _ORDERS
+                ]
+                numbers = match.groupdict()
+            yield from self._leaves(group[label], is_theory, (*labels, *own), orders | numbers)
+
+    def _leaf(
+        self, group: Any, is_theory: bool, labels: tuple[str, ...], orders: dict[str, str]
+    ) -> Content:
+        first = _texts(group["values_names"])[0] if "values_names" in group else "value"
+        values = self._array(group, "value" if "value" in group else first).ravel()
+        observable = _LEAVES.get(_kind(group))
+        if _kind(group) == "leafbase" and "ells" in orders:  # a multipole without a class
+            observable = {"s": "xi", "k": "pk"}.get(" ".join(_texts(group["coords_names"])))
+        if not observable:
+            return Content(self.name, "lsstypes", values, Points.of("", 0, values * np.nan))
+        ell = int(group["meta/ell"][()] if "meta/ell" in group else orders.get("ells", -1))
+        if is_theory and ell < 0:
+            raise ValueError("its theory does not say which multipoles it has")
+        scale, edges = SCALE[observable], np.full((len(values), 2), np.nan)
+        # `s` and `k` are weighted means, which vary between files. But a window takes P(k) at them.
+        if f"{scale}_edges" in group and not (is_theory and observable == "pk"):
+            edges = self._array(group, f"{scale}_edges", edges.shape)
+            centre = edges.mean(axis=1)
+        else:
+            centre = self._array(group, scale, values.shape)
+            edges = np.c_[centre, centre] if is_theory else edges
+        if is_theory and not np.isfinite(edges).all():
+            raise ValueError(f"its theory's bins in {scale} are not finite")
+        if int(orders.get("wa_orders", 0)):
+            centre = centre * np.nan
+        sample = "/".join(label for label in labels if label != str(ell) or "ells" in orders)
+        points = Points.of(observable, ell, centre, edges, sample)
+        for counts in [name for name in ("nmodes", "RR0") if name in group]:
+            points = replace(points, modes=self._array(group, counts, values.shape))
+        return Content(self.name, "lsstypes", values, points)
+
+
+def _members(group: Any, role: str, *labels: str) -> Iterator[tuple[str, Any]]:
+    """The groups of this role, through any dictionaries and likelihoods, and their paths."""
+    if (kind := _kind(group)) in ("dict", "gaussianlikelihood"):
+        for key in [key for key in group if not hasattr(group[key], "shape")]:
+            yield from _members(group[key], role, *labels, key)
+    elif _ROLES.get(kind, "observable") == role:
+        yield "/".join(labels), group
 
 
 class _Folder:
@@ -99,12 +157,19 @@ class _Folder:
     def __contains__(self, key: str) -> bool:
         return (self._path / key).is_dir() or (self._path / f"{key}.txt").is_file()
 
+    def __iter__(self) -> Iterator[str]:
+        names = (path.name.removesuffix(".txt") for path in sorted(self._path.glob("[!.]*")))
+        return filter(self.__contains__, names)
+
     def __getitem__(self, key: str) -> Any:
+        if key not in self:
+            raise KeyError(f"{self._path / key} is missing")
         if (self._path / key).is_dir():
             return _Folder(self._path / key)
-        dtype, shape, *cells = (self._path / f"{key}.txt").read_text("utf-8").splitlines()
-        array = np.array(cells) if "U" in dtype else np.loadtxt(cells, dtype.split()[-1])
-        return array.reshape([int(length) for length in re.findall(r"\d+", shape)])
+        with refusing_damage(str(path := self._path / f"{key}.txt")):
+            dtype, shape, *cells = path.read_text("utf-8").splitlines()
+            array = np.array(cells) if "U" in dtype else np.loadtxt(cells, dtype.split()[-1])
+            return array.reshape([int(length) for length in re.findall(r"\d+", shape)])
 
 
 def _texts(dataset: Any) -> list[str]:

@@ -10,7 +10,6 @@ import numpy as np
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import UNREADABLE, atomic_path, load_arrays
-from cobaya_bisq.measurement import bins
 from cobaya_bisq.measurement.covariances import valid_covariance
 
 # Stored chains name the two kinds of window as members of this module.
@@ -31,6 +30,7 @@ class Measurement(DataVector):
         windows: that of each observable of each sample that has one.
         provenance: how the files were read, as headings and sentences.
         unmerged: the files' own points, if bins were merged.
+        lacks_window: whether a P(k) was read with neither a window nor word that it is of a box.
     """
 
     def __post_init__(self) -> None:
@@ -45,6 +45,8 @@ class Measurement(DataVector):
         for name, array in (("values", values), ("covariance", covariance)):
             array.flags.writeable = False
             object.__setattr__(self, name, array)
+        bare = {key.observable for key in self.points.statistics - self.windows.keys()}
+        object.__setattr__(self, "lacks_window", bool(self.lacks_window) and "pk" in bare)
 
     @classmethod
     def read(
@@ -72,6 +74,7 @@ class Measurement(DataVector):
     def save(self, path: str | Path) -> None:
         """Write it whole. As a likelihood's `data`, its name must end in .measurement.npz."""
         arrays = {name: getattr(self, name) for name in ("values", "covariance", "mocks")}
+        arrays |= {"lacks_window": self.lacks_window or None}
         arrays |= {f"points/{i}": column for i, column in enumerate(self.points.columns)}
         for (sample, observable), window in self.windows.items():
             arrays |= {f"{sample}:{observable}/{n}": a for n, a in vars(window).items()}
@@ -158,5 +161,4 @@ def read_mocks(source: Any, like: Measurement, key: str | None = None, **given: 
     `covariance_key`.
     """
     options = ReadOptions.parse({"covariance_key": key, **given, "covariance_kind": "mocks"})
-    fine = like.unmerged or like.points
-    return bins.mean(read_mocks_at(fine.of_sample(""), source, options), fine, like.points)
+    return read_mocks_at(like.unmerged or like.points, like.points, source, options)

@@ -50,7 +50,8 @@ _NAMES = {
         "(?:xi|corr|correlation|correlationfunction|cf|2pcf)",
         "[sr](?:2|sq|squared)",
     ),
-    "pk": _patterns("(?:k|wavenumbers?)", "(?:pk?|power|(?:power)?spectrum)", "k"),
+    "pk": _patterns("(?:k|wavenumbers?)", "(?:pk?|power|(?:power)?spectrum)", "k")
+    | {"modes": "(?:n|num|numberof)?modes?"},
 }
 COORDINATES = ("centre", "mean", "low", "high", "edges")
 

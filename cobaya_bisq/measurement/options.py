@@ -67,8 +67,13 @@ class ReadOptions(Options):
     rebin: Annotated[PositiveInt | None, Keyed] = option(
         None, "how many neighbouring bins to merge into one, after the cuts"
     )
+    rebin_weights: Literal["modes", "volume"] | None = option(
+        None, "what weighs the bins that are merged (default: modes, where the files count them)"
+    )
     window: Any = option(
-        None, "the window: a table of s and Q_0, Q_2, ..., a matrix, or an lsstypes file"
+        None,
+        "the window: a table of s and Q_0, Q_2, ..., a matrix, an lsstypes file, or box for P(k) "
+        "of a periodic box, which has none",
     )
     window_bins: Any = option(None, "the centres or edges of the columns of a plain window matrix")
     window_ells: _Ells | None = option(
@@ -127,7 +132,8 @@ class ReadOptions(Options):
     def _options_go_together(self) -> Self:
         if (self.units == "Mpc") != (self.h is not None):
             raise ValueError("`units: Mpc` and `h` go together: give both, or neither for Mpc/h")
-        if self.window is None and (self.window_bins is not None or self.window_ells):
+        is_absent = self.window is None or (isinstance(self.window, str) and self.window == "box")
+        if is_absent and (self.window_bins is not None or self.window_ells):
             raise ValueError("`window_bins` and `window_ells` have no effect without `window`")
         return self
 
@@ -155,7 +161,10 @@ class ReadOptions(Options):
 
 class StoredReadOptions(ReadOptions):
     """Those of a stored chain. In 0.1.0, comments and names of files could give multipoles, or
-    say that a matrix is an inverse, and a chain of that release must be read as it was."""
+    say that a matrix is an inverse, and a chain of that release must be read as it was. Up to
+    0.2.0, bins were merged by their volumes; later chains say how."""
+
+    rebin_weights: Literal["modes", "volume"] | None = "volume"
 
     @property
     def trusts_words(self) -> bool:

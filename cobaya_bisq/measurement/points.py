@@ -27,13 +27,17 @@ class Statistic(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Points:
     """While a file is read, a row that is no point has a NaN `centre`, unknown `edges` are NaN,
-    and `ell` counts down from −1 over blocks that nothing names."""
+    and `ell` counts down from −1 over blocks that nothing names.
+
+    `modes` counts the modes or random pairs of each bin, and is NaN where no file has told.
+    """
 
     sample: NDArray[np.str_]
     observable: NDArray[np.str_]
     ell: Indices
     centre: Array
     edges: Array
+    modes: Any = np.nan
 
     @classmethod
     def of(
@@ -55,7 +59,8 @@ class Points:
 
     @property
     def columns(self) -> tuple[Any, ...]:
-        return self.sample, self.observable, self.ell, self.centre, self.edges
+        modes = np.full(len(self), self.modes, float)
+        return self.sample, self.observable, self.ell, self.centre, self.edges, modes
 
     def __len__(self) -> int:
         return len(self.centre)
@@ -97,7 +102,7 @@ class Points:
         return tuple(dict.fromkeys(key[2] for key in self.multipoles))
 
     def describe(self, row: int) -> str:
-        sample, observable, ell, centre, _ = (column[row] for column in self.columns)
+        sample, observable, ell, centre, *_ = (column[row] for column in self.columns)
         if np.isnan(centre):
             return f"row {row + 1}"
         return f"{_name(sample, observable, ell)} at {SCALE[observable]} = {centre:g}"

@@ -43,11 +43,16 @@ def read_data_vector(given: Any, covariance: Any, options: ReadOptions) -> DataV
     else:
         matrix = placed(as_read := read_matrix(covariance, options), data, options)
 
-    ours = _rescaled(points, options)
-    kept = select(ours, data.name, options, _rescaled(matrix.points, options))
+    # Where the covariance has wider bins than the data, the cuts keep or drop those whole.
+    ours, wide = _rescaled(points, options), bins.widened(points, matrix.points)
+    kept = select(_rescaled(wide, options), data.name, options, _rescaled(matrix.points, options))
+    kept = kept[np.concatenate([*points[kept].multipoles.values()])]
     plausibility.require_whole(data, kept, matrix, options)
-    rows, fitted = matrix.rows_for(data, kept), data[kept]
-    plausibility.require_sound_values(data, kept, options)
+    merged = bins.merged(points[kept], options.rebin)
+    rows, is_part = matrix.rows_for(data, kept, merged), np.any(wide.edges != points.edges, axis=1)
+    fitted = replace(data, errors=np.where(is_part, np.nan, data.errors))[kept]
+    is_used = ~(is_part & (points.modes == 0))[kept]  # an empty part of a bin may hold anything
+    plausibility.require_sound_values(data, kept[is_used], options)
     if matrix.kind == "mocks":
         mocks = _mocks(matrix, rows, fitted.points, options)
         cut = np.atleast_2d(np.cov(mocks, rowvar=False, ddof=int(len(mocks) > 1)))
@@ -55,13 +60,15 @@ def read_data_vector(given: Any, covariance: Any, options: ReadOptions) -> DataV
         mocks, unit = None, _unit(fitted.points, options)
         cut = matrix.values[np.ix_(rows, rows)] * np.outer(unit, unit)
     by_sample = [(samples[key], item) for key in files for item in files[key]]
+    windows = read_windows(by_sample, data, kept, merged, options)
     vector = DataVector(
         ours[kept],
         _converted(fitted.values, fitted.points, options),
         options.covariance_scale * cut,
         mocks,
-        read_windows(by_sample, data, kept, options),
+        {key: window for key, window in windows.items() if window},
         _provenance(replace(data, points=uncut.points), matrix, bool(as_read.points), options),
+        lacks_window="pk" in {key.observable for key in merged.statistics - windows.keys()},
     ).merged(options.rebin)
     if mocks is not None and len(mocks) <= len(vector.points):
         raise BisqError(
@@ -70,16 +77,18 @@ def read_data_vector(given: Any, covariance: Any, options: ReadOptions) -> DataV
         )
     if not np.isfinite(cut).all() or cut.diagonal().min() <= 0:  # merging has hidden where
         valid_covariance(cut, matrix.name, fitted.describe)
-    plausibility.require_sound_errors(np.sqrt(matrix.variances[rows]), matrix.name, fitted, options)
+    errors = np.sqrt(matrix.variances[rows[is_used]])
+    plausibility.require_sound_errors(errors, matrix.name, fitted[is_used], options)
     return vector
 
 
-def read_mocks_at(points: Points, source: Any, options: ReadOptions) -> Array:
-    """The mocks of `source`, one a row, at these points and in their unit."""
-    points, rows = _rescaled(points, options, -1), np.arange(len(points))
+def read_mocks_at(fine: Points, coarse: Points, source: Any, options: ReadOptions) -> Array:
+    """The mocks of `source`, one a row, in our unit and merged from `fine` to `coarse` bins."""
+    points, merged = (_rescaled(each.of_sample(""), options, -1) for each in (fine, coarse))
     target = Content("the measurement", "", np.zeros(len(points)), points)
     matrix = placed(read_matrix(source, options), target, options)
-    return _mocks(matrix, matrix.rows_for(target, rows), points, options)
+    rows = matrix.rows_for(target, np.arange(len(points)), merged)
+    return bins.mean(_mocks(matrix, rows, points, options), points, merged)
 
 
 def _items(source: Any) -> list[Any]:

@@ -20,6 +20,7 @@ from cobaya_bisq.measurement.points import MAX_POINTS
 from cobaya_bisq.measurement.text import Table, as_numbers, read_text, refusing_damage
 
 MAX_FILE_BYTES = 2**30
+BOX = "box"  # as a `window`, this is no path
 
 
 def is_paths(source: Any) -> bool:
@@ -61,11 +62,21 @@ def input_files(*sources: Any) -> list[Path]:
     return list(dict.fromkeys(files))
 
 
-def absolute(source: Any) -> Any:
-    """The same source, with its paths as absolute strings."""
+def is_box(source: Any, option: str | None = "window") -> bool:
+    return option == "window" and isinstance(source, str) and source == BOX
+
+
+def without_boxes(window: Any) -> Any:
+    if isinstance(window, Mapping):
+        return {name: without_boxes(value) for name, value in window.items()}
+    return None if is_box(window) else window
+
+
+def absolute(source: Any, option: str | None = None) -> Any:
+    """The same source of this `option`, with its paths as absolute strings."""
     if isinstance(source, Mapping):
-        return {name: absolute(value) for name, value in source.items()}
-    if not is_paths(source):
+        return {name: absolute(value, option) for name, value in source.items()}
+    if not is_paths(source) or is_box(source, option):
         return source
     if isinstance(source, list | tuple):
         return [absolute(item) for item in source]
@@ -82,6 +93,8 @@ def _expand(path: Path) -> list[Path]:
         return [path]
     pattern = f"{glob.escape(str(path))}/*" if path.is_dir() else str(path)
     names = glob.glob(pattern)  # noqa: PTH207 (may be absolute)
+    if not names and path.suffix == ".txt":  # lsstypes writes x.txt as the folder x
+        names = [str(Path(name).parent) for name in glob.glob(f"{pattern[:-4]}/name.txt")]  # noqa: PTH207
     # mock9 comes before mock10.
     names.sort(key=lambda name: [x.zfill(20 * x.isdigit()) for x in re.split(r"(\d+)", name)])
     if files := list(filter(is_one, map(Path, names))):

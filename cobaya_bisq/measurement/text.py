@@ -160,7 +160,7 @@ class _Dialect(NamedTuple):
         text = unicodedata.normalize("NFKC", str(cell)).lower().replace("d", "e").replace("−", "-")
         text = text.replace(",", ".") if self.decimal_comma else text
         try:  # pypower writes complex numbers
-            is_complex = "j" in text and re.search(r"[\dn]j\)?$", text)
+            is_complex = "j" in text and re.search(r"[\d.nf]j\)?$", text)
             return complex(text).real if is_complex else float(text)
         except ValueError:
             return None

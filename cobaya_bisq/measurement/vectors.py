@@ -25,7 +25,8 @@ _Roles = dict[int, Role]  # by the index of a column
 def read_vector(table: Table | Tree, side: VectorOptions) -> Content | None:
     """None for an lsstypes file that holds a window alone."""
     if isinstance(table, Tree):
-        if not (vector := table.read("observable")) and table.read("covariance"):
+        vector = table.read("observable", side.key)
+        if not vector and table.read("covariance", side.key):
             raise BisqError(f"{table.name} holds a covariance, not a measurement. Swap the two.")
         return vector
     names.require_unit(table.comments or " ".join(table.names), side.read.units, table.name)
@@ -61,7 +62,7 @@ def _from_rows(table: Table, side: VectorOptions) -> Content:
             f"its columns in `{side.columns_option}`, with s_low, s_high, k_low or k_high for an "
             "edge, and s or k for a centre."
         )
-    is_pycorr = "smid" in table.names and "savg" in table.names
+    is_pycorr = {"smid", "savg"} <= {*table.names} and "nmodes" not in table.names
     used = ", ".join(n if role_of(n).kind else f"{n} (unused)" for n in table.names if n)
     return replace(
         vector,
@@ -147,7 +148,10 @@ def _one_observable(table: Table, roles: _Roles, unclear: Callable[[str], BisqEr
     if len(ells) != count:
         raise unclear(f"the values hold {count} multipoles, and not {ells}")
     sample = next((table.label_column(i).astype(str) for i in _where(roles, "sample")), "")
-    points = Points.join([Points.of(observable, ell, x, edges, sample) for ell in ells])
+    counts = map(table.column, _where(roles, "modes"))
+    modes = next((array for array in counts if array.shape == x.shape), np.nan)
+    poles = [Points.of(observable, ell, x, edges, sample) for ell in ells]
+    points = Points.join([replace(pole, modes=modes) for pole in poles])
     layout = f"arrays {', '.join(table.names[index] for index in indices)}"
     vector = Content(table.name, layout, values.reshape(*values.shape[:-2], -1), points)
     if values.ndim > 2:

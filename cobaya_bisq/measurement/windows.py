@@ -12,44 +12,73 @@ from cobaya_bisq.errors import BisqError
 from cobaya_bisq.measurement.bins import pairs
 from cobaya_bisq.measurement.columns import lies_on_its_side
 from cobaya_bisq.measurement.content import Content, in_sample
-from cobaya_bisq.measurement.data_vector import Window, WindowMatrix, WindowMultipoles
+from cobaya_bisq.measurement.data_vector import DataVector, Window, WindowMatrix, WindowMultipoles
 from cobaya_bisq.measurement.lsstypes import Tree
 from cobaya_bisq.measurement.names import require_unit, role_of
 from cobaya_bisq.measurement.options import ReadOptions
 from cobaya_bisq.measurement.points import SCALE, Points, Statistic, usual_ells
-from cobaya_bisq.measurement.sources import files_of, is_keyed, opened
+from cobaya_bisq.measurement.sources import BOX, files_of, is_box, is_keyed, opened
 from cobaya_bisq.measurement.text import Table
 from cobaya_bisq.options import entry
 
 _MOST_COLUMNS = 12  # of a table of multipoles
 _LEAST_REACH = 250.0  # Mpc/h; such a table must span the separations that hold the signal
+# The headers of `bisq mock`, of a user, and of pypower with no randoms and one line of sight.
+_OF_A_BOX = re.compile(
+    r"(?m)^\W*(A mock from bisq mock:|window *[:=] *box\W*$"
+    r"|randoms_size1 = 0$(?s:.*)los_type = global$)"
+)
 
 
 def read_windows(
-    files: Sequence[tuple[str, Table | Tree]], data: Content, kept: Indices, options: ReadOptions
-) -> dict[Statistic, Window]:
-    """Those of the options, and those in the `files` of each sample, for the `kept` points."""
+    files: Sequence[tuple[str, Table | Tree]],
+    data: Content,
+    kept: Indices,
+    merged: Points,
+    options: ReadOptions,
+) -> dict[Statistic, Window | None]:
+    """Those of the options, and those in the `files` of each sample, for the `kept` points.
+
+    None is that of a periodic box. A statistic of which nothing tells is left out.
+    """
     windows: dict[Statistic, Any] = {}
     points, is_used = data.points[kept], options.window is None
     for key, rows in points.statistics.items():
-        trees = [item for sample, item in files if sample == key.sample and isinstance(item, Tree)]
+        items = [item for sample, item in files if sample == key.sample]
+        trees = [item for item in items if isinstance(item, Tree)]
         trees = trees if options.data_row is None else trees[options.data_row :][:1]
-        read = filter(None, (tree.read("window") for tree in trees))
+        read = filter(None, (tree.read("window", options.data_key) for tree in trees))
         held = [window for window in read if key.observable in window.points.observable]
-        # Beside P(k), a window is that of ξ only where it says so.
-        applies = key.observable == "pk" or "pk" not in points.observable
-        source = options.window if applies or _names_xi(options.window) else None
-        source = entry(source, "window", *key, is_keyed=is_keyed)
+        source = _source_of(options.window, key, points)
         names = [window.name for window in held] + ["`window`"] * (source is not None)
         if len(names) > 1:
             raise BisqError(f"{names[0]} and {names[1]} each hold a window. Give one.")
         is_used |= source is not None
+        if all(isinstance(item, Table) and _OF_A_BOX.search(item.comments) for item in items):
+            source = BOX if source is None else source
         for window in held if source is None else [_read(source, data.points, key, options)]:
             is_matrix = isinstance(window, Content)
-            windows[key] = _cut(window, data, kept[rows], options) if is_matrix else window
+            windows[key] = _cut(window, data, kept[rows], merged, options) if is_matrix else window
     if not is_used:
         raise BisqError("`window` has no effect on what is fitted. Check `observables`.")
     return windows
+
+
+def with_boxes(window: Any, data: DataVector) -> Any:
+    """The `window` with which the data were read, calling each P(k) that has none a box's."""
+    if window is None and not data.windows:
+        return BOX
+    stated: dict[str, dict[str, Any]] = {}
+    for key in data.points.statistics:
+        source = _source_of(window, key, data.points) if key in data.windows else BOX
+        stated.setdefault(key.sample, {})[key.observable] = source
+    return stated.get("", stated)
+
+
+def _source_of(window: Any, key: Statistic, points: Points) -> Any:
+    # Beside P(k), a window is that of ξ only where it says so.
+    applies = key.observable == "pk" or "pk" not in points.observable or _names_xi(window)
+    return entry(window if applies else None, "window", *key, is_keyed=is_keyed)
 
 
 def _names_xi(window: Any) -> bool:
@@ -57,10 +86,12 @@ def _names_xi(window: Any) -> bool:
 
 
 def _read(source: Any, points: Points, key: Statistic, options: ReadOptions) -> Any:
-    """Multipoles Q_ℓ(s), or a matrix. A plain one has a row for each uncut point of `key`."""
+    """Multipoles Q_ℓ(s), a matrix, or None. A plain matrix has a row for each uncut point."""
+    if is_box(source):
+        return None
     table, theory = _opened(source, "window"), entry(options.window_bins, "window_bins", *key)
     if isinstance(table, Tree):
-        if not (window := table.read("window")):
+        if not (window := table.read("window", options.data_key)):
             raise BisqError(f"{table.name} holds no window. Give one as `window`.")
         return window
     values: Any = np.zeros(0)
@@ -173,13 +204,15 @@ def _matrix(name: str, values: Array, theory: Array, ells: Any, data: Points) ->
     return Content(name, "window matrix", values, data, theory=grid)
 
 
-def _cut(window: Content, data: Content, kept: Indices, options: ReadOptions) -> Window:
+def _cut(
+    window: Content, data: Content, kept: Indices, merged: Points, options: ReadOptions
+) -> Window:
     """The window of the `kept` points of one statistic, on the theory's bins that they draw on."""
     name, theory = window.name, window.theory
     sample, observable = str(data.points.sample[kept[0]]), data.points.observable[kept[0]]
     rows = in_sample(window.points, sample, options.data_side(), name)
     window = replace(window, points=window.points[rows].of_sample(sample))
-    matrix = window.values[rows][window.rows_for(data, kept)]
+    matrix = window.values[rows][window.rows_for(data, kept, merged)]
     for row in kept[~np.isfinite(matrix).all(axis=1) | ~matrix.any(axis=1)][:1]:
         raise BisqError(
             f"{name}: the window is zero or not finite for {data.describe(row)}. Cut that bin."
@@ -190,6 +223,7 @@ def _cut(window: Content, data: Content, kept: Indices, options: ReadOptions) ->
             f"{name}: the window draws on theory other than one set of multipoles of the data's "
             "own observable, such as P(k) for ξ, or templates. Give a window without those."
         )
-    used &= theory.ell % 2 == 0  # the model has no odd multipoles
+    # The model has neither odd multipoles nor wide-angle terms.
+    used &= (theory.ell % 2 == 0) & np.isfinite(theory.centre)
     edges = options.scale_of(observable) * theory.edges[used]
     return WindowMatrix(matrix[:, used], theory.ell[used], edges)

@@ -64,8 +64,9 @@ class Component:
         spec, name = present
         input_options.clear()
         input_options |= spec.completed.blocks(cls._kind.role)[name]
-        if cls._kind.role == "clustering" and "samples" not in input_options:
-            del defaults["samples"]  # or Cobaya would not resume a chain that has not stored it
+        for key in ("samples", "rebin_weights") if cls._kind.role == "clustering" else ():
+            if key not in input_options:  # Cobaya would not resume a chain that has not stored it
+                defaults.pop(key, None)
         params = _emulator_params(spec, name) | (
             spec.declared[name].params if name in spec.declared else {}
         )

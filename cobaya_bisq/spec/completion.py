@@ -67,6 +67,11 @@ class Components:
             noted = dict(block) if block.get("dataset") in DATASETS else block
             files |= _note_checksums(noted, [file for part in parts for file in part.files.items()])
             for source in parts if not is_stored else ():
+                if source.measurement.lacks_window:
+                    raise BisqError(
+                        f"{source.name}: P(k) has no `window`, and a survey's would move α_AP. "
+                        "Give the window of each sample, or `window: box` for a periodic box."
+                    )
                 if source.dataset and source.mocks is None and not source.comparison.n_mocks:
                     source.options["n_mocks"] = source.dataset.n_mocks
         for theory in fresh:
@@ -102,6 +107,9 @@ class Components:
                 kept = {*kind.without_defaults(block), "broadband"} - {*_FILLED_IN}
                 for key in block.keys() - kept:
                     del block[key]
+        for source in self.sources.values():
+            block = typed.blocks("clustering")[source.likelihood]
+            (block["samples"][source.sample] if source.sample else block).update(source.unstated)
         of_datasets = [key for s in self.sources.values() if s.dataset for key in s.dataset.theory]
         for key in dict.fromkeys([*_DECIDED, *of_datasets]):
             trial = typed.copy()

@@ -23,7 +23,8 @@ from cobaya_bisq.measurement import (
     read_mocks,
 )
 from cobaya_bisq.measurement.options import StoredReadOptions
-from cobaya_bisq.measurement.sources import is_paths
+from cobaya_bisq.measurement.sources import BOX, is_box, is_paths, without_boxes
+from cobaya_bisq.measurement.windows import with_boxes
 from cobaya_bisq.observables import OBSERVABLES
 from cobaya_bisq.options import refuse_unknown
 from cobaya_bisq.spec.kinds import Kind, SourceOptions
@@ -49,7 +50,9 @@ class Source:
         sample: str | None = None,
     ) -> None:
         # Stored paths are absolute, so that a chain opens from any folder.
-        options |= {name: absolute(options[name]) for name in PATHS if name in options}
+        options |= {name: absolute(options[name], name) for name in PATHS if name in options}
+        if options.get("rebin") and not is_stored:  # a chain that does not say used volumes
+            options["rebin_weights"] = options.get("rebin_weights") or "modes"
         if isinstance(options.get("reduce"), dict) and "mocks" in options["reduce"]:
             options["reduce"] = options["reduce"] | {"mocks": absolute(options["reduce"]["mocks"])}
         self.likelihood, self.kind, self.options, self.sample = likelihood, kind, options, sample
@@ -59,7 +62,8 @@ class Source:
         is_lenient = is_stored and kind.reading is ReadOptions
         self._reading: Any = (StoredReadOptions if is_lenient else kind.reading).pick(options)
         self.mocks = getattr(self.comparison.reduce, "mocks", None)
-        self._inputs = [self._data, self._covariance, self.mocks, *map(options.get, PATHS[2:])]
+        window, bins = without_boxes(options.get("window")), options.get("window_bins")
+        self._inputs = [self._data, self._covariance, self.mocks, window, bins]
         self.files = dict(with_checksums(input_files(*self._inputs)))
 
     @property
@@ -72,6 +76,7 @@ class Source:
         given = {name: value for name, value in self.options.items() if value is not None}
         comparison = ComparisonOptions.pick(self.kind.defaults | given)
         paths = {"window", "window_bins"} if is_paths(given.get("window_bins")) else {"window"}
+        paths |= {"rebin_weights"} if given.get("rebin_weights") == "volume" else set()
         return repr([
             self.kind.name,
             self.sample,
@@ -87,6 +92,14 @@ class Source:
         if (prefix or self.mocks is not None) and measurement.samples != [""]:
             raise BisqError("`data` of named samples take neither `prefix` nor `reduce: {mocks}`.")
         return measurement.of_sample(prefix) if prefix else measurement
+
+    @property
+    def unstated(self) -> Block:
+        """The options that a chain of 0.2.0 was read with, and does not hold."""
+        options, data = self.options, self._unnamed
+        boxes = {"window": with_boxes(options.get("window"), data)} if data.lacks_window else {}
+        is_by_volume = options.get("rebin") and not options.get("rebin_weights")
+        return boxes | ({"rebin_weights": "volume"} if is_by_volume else {})
 
     @cached_property
     def observation(self) -> Observation:
@@ -141,6 +154,10 @@ class Source:
         given = self._reading.typed(exclude_defaults=True)
         scale, wanted = given.pop("covariance_scale", 1.0), given.pop("observables", "all")
         wanted = [self.kind.observable.name] if self.kind.observable else wanted
+        lacks_window = measurement.lacks_window and not is_box(given.get("window"))
+        for name, implied in {"window": BOX, "rebin_weights": "modes"}.items():
+            if str(given.get(name)) == implied:
+                del given[name]
         cuts = ["ells", "rebin", *(observable.range_option for observable in OBSERVABLES.values())]
         if (unused := [name for name in given if name not in cuts]) or self._covariance is not None:
             raise BisqError(
@@ -153,7 +170,8 @@ class Source:
                 f"{' and '.join(wanted)}. Use the likelihood, or the `observables`, for those."
             )
         measurement = measurement.cut(**given) if given else measurement
-        return replace(measurement, covariance=scale * measurement.covariance)
+        covariance = scale * measurement.covariance
+        return replace(measurement, covariance=covariance, lacks_window=lacks_window)
 
 
 def sources_of(name: str, kind: Kind, block: Block, packages_path: Any) -> list[Source]:

@@ -164,6 +164,8 @@ def test_lsstypes_with_a_part_missing_or_wrong(key, replacement, tmp_path):
     path = writers.lsstypes(tmp_path / "poles.h5", TRUTH)
     with h5py.File(path, "a") as root:
         del root[key]
+        if (key, str(replacement)) == ("0/s_edges", "None"):  # edges alone are optional
+            del root["0/s"]
         if replacement is not None and (key, str(replacement)) != ("name", "text"):
             root[key] = replacement
     with pytest.raises(BisqError, match=r"poles\.h5"):

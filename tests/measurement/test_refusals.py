@@ -207,6 +207,37 @@ def test_a_covariance_that_follows_falling_multipoles():
     assert_reads_as(Measurement.read(data, matrix, covariance_ells=[2, 0]), TRUTH)
 
 
+def test_a_precise_covariance_with_the_quadrupole_first():
+    """Its variances end below 1, as those of a block of ξ would."""
+    k = np.arange(0.0025, 0.5, 0.005)
+    data, variances = {"k": k, "P0": 200 / k, "P2": 100 / k}, np.kron([1, 5], 0.03 / k**4)
+    swapped = np.diag(np.roll(variances, 100))
+    with pytest.raises(BisqError, match=r"fall with ℓ.*`covariance_ells`, such as \[2, 0\]"):
+        Measurement.read(data, swapped)
+    read = Measurement.read(data, swapped, covariance_ells=[2, 0])
+    np.testing.assert_array_equal(read.covariance, np.diag(variances))
+
+
+def test_the_covariance_of_abacus_with_the_quadrupole_first(shared):
+    data, path = (shared / "data" / "abacus" / f"pk_recsym_{n}.txt" for n in ("mean", "cov"))
+    covariance = np.loadtxt(path) / 25
+    swapped = np.roll(covariance, 100, axis=(0, 1))
+    with pytest.raises(BisqError, match="fall with ℓ"):
+        Measurement.read(data, swapped)
+    read = Measurement.read(data, swapped, covariance_ells=[2, 0])
+    np.testing.assert_allclose(read.covariance, covariance)
+
+
+def test_a_covariance_of_the_right_size_blames_the_option_that_contradicts_it():
+    with pytest.raises(BisqError, match=r"fits `data`.*for the multipoles \[0\].*not what to fit"):
+        Measurement.read(DATA, COVARIANCE, ells=[0], covariance_ells=[0])
+
+
+def test_a_covariance_of_five_multipoles_that_the_data_name():
+    truth = survey((0, 1, 2, 3, 4))
+    assert_reads_as(Measurement.read(writers.named(truth), truth.covariance), truth.cut([0, 2, 4]))
+
+
 def test_unnamed_files_of_multipoles(tmp_path):
     truth = survey((0, 2, 4)).cut([0, 4])
     files = [
