@@ -42,7 +42,7 @@ def test_xi_with_power_against_dense_algebra():
     covariance = block_diag(xi.covariance, pk.covariance)
     covariance[:40, 40:] = 0.5 * first @ np.eye(40, 56) @ second.T
     covariance[40:, :40] = covariance[:40, 40:].T
-    data = {"data": {"xi": arrays(xi), "pk": arrays(pk)}, "covariance": covariance}
+    data = {"data": {"xi": arrays(xi), "pk": arrays(pk)}, "covariance": covariance, "window": "box"}
     theory, broadband = RECISO | {"features": False}, {"xi": [0, -2], "pk": [0, 1, 2]}
     joint = build(theory, {JOINT: data | {"broadband": broadband}})
 
@@ -181,6 +181,7 @@ def test_before_and_after_reconstruction_under_one_covariance():
         data={"pre": arrays(pre), "post": arrays(post)},
         covariance=block_diag(pre.covariance, post.covariance),
         observables="all",
+        window="box",
         samples=samples,
         shared_geometry=True,
         n_effective=500,
