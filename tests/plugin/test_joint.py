@@ -42,7 +42,7 @@ def test_xi_with_power_against_dense_algebra():
     covariance = block_diag(xi.covariance, pk.covariance)
     covariance[:40, 40:] = 0.5 * first @ np.eye(40, 56) @ second.T
     covariance[40:, :40] = covariance[:40, 40:].T
-    data = {"data": {"xi": arrays(xi), "pk": arrays(pk)}, "covariance": covariance}
+    data = {"data": {"xi": arrays(xi), "pk": arrays(pk)}, "covariance": covariance, "window": "box"}
     theory, broadband = RECISO | {"features": False}, {"xi": [0, -2], "pk": [0, 1, 2]}
     joint = build(theory, {JOINT: data | {"broadband": broadband}})
 
@@ -181,6 +181,7 @@ def test_before_and_after_reconstruction_under_one_covariance():
         data={"pre": arrays(pre), "post": arrays(post)},
         covariance=block_diag(pre.covariance, post.covariance),
         observables="all",
+        window="box",
         samples=samples,
         shared_geometry=True,
         n_effective=500,
@@ -219,6 +220,7 @@ def test_groups_of_samples_and_a_monopole_among_them():
             "one `z_eff`",
         ),
         ({"desi_tracer": "LYA"}, "'BGS', 'LRG'"),
+        ({"desi_tracer": "ELG_LOPnotqso_x_QSO"}, "'BGS', 'LRG'"),
         ({"desi_tracer": "LRG", "weight_prior": "flat"}, "need a weight prior"),
         ({"broadband": "cubic"}, "'spline' or 'desi'"),
         ({"broadband": {"pk": "desi"}}, "no entry for xi"),
@@ -237,6 +239,12 @@ def test_mistakes(options, message):
         ("LRG2", "none", 4.5, 9),
         ("LRG3+ELG1", "recsym", 3, 6),
         ("elg", "none", 4.5, 8.5),
+        ("BGS_BRIGHT-21.5", "none", 6.5, 10),
+        ("BGS_BRIGHT-21.35_GCcomb", "recsym", 3, 8),
+        ("ELG_LOPnotqso", "none", 4.5, 8.5),
+        ("ELGnotqso", "none", 4.5, 8.5),
+        ("LRG+ELG_LOPnotqso_GCcomb_z0.8-1.1", "none", 4.5, 9),
+        ("LRGplusELG", "none", 4.5, 9),
         ("QSO", "none", 3.5, 9),
         ("QSO", "recsym", 3, 6),
     ],
