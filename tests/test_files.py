@@ -41,7 +41,9 @@ def test_a_users_file_is_replaced_only_by_force(in_tmp, capsys, command, name, r
 
 def test_an_export_of_two_chains_leaves_that_of_one(in_tmp):
     make_fit(DISTANCES).save("a")
-    fit(data=make_mock(Survey(volume=5)).measurement, **RECISO, **DISTANCES).save("b")
+    fit(data=make_mock(Survey(volume=5)).measurement, **RECISO, **DISTANCES | {"z_eff": 0.9}).save(
+        "b"
+    )
     assert main(["export", "a"]) == 0
     own = (in_tmp / "a.bao.mean.txt").read_text()
     assert main(["export", "a", "b"]) == 0

@@ -67,11 +67,11 @@ def _agreement(
     misfits: list[Problem] = []
     for prefix in alone:
         whose = f" of {prefix}" * (len(alone) > 1)
-        misfits += problems.of_fit(goodness[prefix], whose, partial(test.is_unusual, prefix))
+        misfits += problems.of_fit(goodness[prefix], whose, partial(test.need_features, prefix))
     for term, posterior in free.items() if not misfits else ():
         whose, unusual = (
             f" of {', '.join(term.tracers)} together",
-            partial(test.is_unusual, min(term.tracers)),
+            partial(test.need_features, *term.tracers),
         )
         misfits += problems.of_fit(judged[posterior], whose, unusual)
     of_terms = [judged[posterior] for posterior in free.values()]
@@ -101,7 +101,7 @@ def _under_boltzmann_code(
     }
     best = np.argmin(columns["minuslogpost"])
     of_terms = {
-        name: Tension(float(columns[f"chi2__{name}"][best]) - term.least_chi2, term.size)
+        name: Tension(float(columns[f"chi2__{name}"][best]) - term.least_chi2, term.size, True)
         for name, term in spec.cosmology_terms.items()
     }
     for name in spec.cosmological:
@@ -109,5 +109,5 @@ def _under_boltzmann_code(
             centre, width = prior.centre_and_width
             found[f"the prior of {name}"] = Tension(((means[name] - centre) / width) ** 2, 1)
     every = [*found.values(), *of_terms.values()]
-    whole = Tension(sum(each.chi2 for each in every), sum(each.dof for each in every))
+    whole = Tension(sum(each.chi2 for each in every), sum(each.dof for each in every), True)
     return found | of_terms | {WHOLE: whole}

@@ -154,5 +154,5 @@ def _is_narrowed(priors: Priors, draws: Columns, name: str, leniency: float) -> 
     log_prior = priors.sampled[name].log_density(values) + sum(external)
     weights = np.exp(np.minimum(np.median(log_prior) - log_prior, _MOST_LOG_WEIGHT))
     mean, width = mean_and_std(values, weights)
-    is_wider = width > _PRIOR_NARROWING**leniency * values.std()
+    is_wider = width > (1 + leniency * (_PRIOR_NARROWING - 1)) * values.std()
     return bool(is_wider or abs(mean - values.mean()) > leniency * _PRIOR_SHIFT * width)

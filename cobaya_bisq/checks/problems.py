@@ -8,7 +8,7 @@ from cobaya_bisq.checks import MOST_TENSION
 from cobaya_bisq.checks.detection import Detection
 from cobaya_bisq.checks.goodness import Goodness, together
 from cobaya_bisq.checks.policy import COSMOLOGY, DETECTION, POSTERIOR, Problem
-from cobaya_bisq.checks.tension import WHOLE, Tension
+from cobaya_bisq.checks.tension import Tension
 from cobaya_bisq.model.parameters import RULERS, SCALES
 from cobaya_bisq.model.tracer import Tracer
 
@@ -42,21 +42,21 @@ def of_all_fits(parts: Collection[Goodness]) -> Iterator[Problem]:
 def of_tensions(tensions: Mapping[str, Tension]) -> Iterator[Problem]:
     worst = sorted(tensions, key=lambda name: -tensions[name].sigma)
     worst = [name for name in worst if tensions[name].sigma > MOST_TENSION]
-    if parts := [f"{name} ({tensions[name].sigma:.1f}σ)" for name in worst if name != WHOLE]:
+    blamed = [name for name in worst if not tensions[name].is_misfit]
+    parts = " and ".join(f"{name} ({tensions[name].sigma:.1f}σ)" for name in (blamed or worst)[:2])
+    if blamed:
         yield Problem(
             "tension",
-            f"TENSION: the rest of the fit contradicts {' and '.join(parts[:2])}, so the joint "
-            "result is no one's answer. Check their files, `z_eff`, `fiducial` and "
-            "`reconstruction`. Widen the prior, free more parameters, or fit them apart.",
+            f"TENSION: the rest of the fit contradicts {parts}, so the joint result suits neither. "
+            "Check the files, `z_eff`, `fiducial` and `reconstruction`. Widen that prior, free "
+            "more parameters, or fit them apart.",
             POSTERIOR,
         )
     elif worst:
-        (chi2, dof), sigma = tensions[WHOLE], tensions[WHOLE].sigma
         yield Problem(
             "bad_fit",
-            f"BAD FIT: the cosmology has χ² = {chi2:.1f} for {dof} degrees of freedom "
-            f"({sigma:.1f}σ), so no error means anything. Check the files, their units and the "
-            "priors, or try another cosmology.",
+            f"BAD FIT: the cosmology misses {parts}, so no error means anything. Check the files, "
+            "their units and the priors, or try another cosmology.",
             POSTERIOR,
         )
 

@@ -21,7 +21,7 @@ from cobaya_bisq.spec import Spec, resolve
 from cobaya_bisq.spec.completion import contradictions
 
 _USUAL_SMOOTHING = 15.0  # Mpc/h
-_LATEST = 2.5  # the redshift that stands for one that is not given, where flows are slowest
+_USUAL_Z = 0.5  # where none is given; up to z = 3, flows are over half as fast as there
 _SOME_EVIDENCE = 1.0  # in ln Z, which counts it no fault that a model lacks flows
 _MISFIT = 3.0  # in χ², without noise
 # So precise that the prior of the shape, and not the noise, limits where a table's feature lies.
@@ -67,7 +67,7 @@ def _lacks_flows(alone: Posterior, tracer: Tracer) -> bool:
     upper = alone.priors.point_at(
         peak.x + 2 * peak.covariance[axis] / peak.covariance[axis, axis] ** 0.5
     )
-    usual = np.prod(growth(fiducial_spectrum().parameters["Omega_m"], tracer.z or _LATEST))
+    usual = np.prod(growth(fiducial_spectrum().parameters["Omega_m"], tracer.z or _USUAL_Z))
     return bool(upper[beta] * tracer.value(upper, "amplitude") ** 0.5 < usual / 2)
 
 

@@ -9,7 +9,7 @@ from scipy.optimize import brentq
 from scipy.special import log_ndtr
 
 from cobaya_bisq.arrays import Array
-from cobaya_bisq.checks.goodness import goodness_of_fit
+from cobaya_bisq.checks.goodness import goodness_of_fit, set_free
 from cobaya_bisq.checks.linear import Linearised
 from cobaya_bisq.inference.posterior import Posterior
 from cobaya_bisq.inference.sampling import refit
@@ -75,25 +75,31 @@ class ShapeTest:
         self._spec = spec
         self._linearised: dict[Posterior, Linearised] = {}
 
-    def p_value(self, prefix: str | None = None, is_alone: bool = False) -> float | None:
+    def p_value(self, prefix: str | None = None) -> float | None:
         """The chance that a smooth shape looks as much like features. None without such a block.
 
         A shape that is free in a cosmology is tested there, where other data may say where its
-        feature must lie, unless it `is_alone`.
+        feature must lie.
         """
         amplitudes: dict[Posterior, set[str]] = {}
         for name in self._spec.source_of if prefix is None else [prefix]:
-            smooth = None if is_alone else self._in_cosmology.get(name)
-            smooth = smooth or next(iter(self._parts(name).values()), None)
+            smooth = self._in_cosmology.get(name) or next(iter(self._parts(name).values()), None)
             if smooth and (amplitude := smooth.tracers[name].shape.feature_name):
                 amplitudes.setdefault(smooth, set()).add(amplitude)
         self._linearised |= {s: Linearised(s) for s in amplitudes if s not in self._linearised}
         scores = [FeatureScores.of(self._linearised[s], names) for s, names in amplitudes.items()]
         return FeatureScores(*np.hstack(scores)).p_value if scores else None
 
-    def is_unusual(self, prefix: str) -> bool:
-        """Whether a sample's own data need features."""
-        return is_unusual(self.p_value(prefix, is_alone=True))
+    def need_features(self, *prefixes: str) -> bool:
+        """Whether the data of one sample, or of all in one term, do so on their own."""
+        for smooth in self._parts(prefixes[0]).values():
+            term = smooth.term_of(prefixes[0])
+            own = set_free(
+                smooth, term if len(term.tracers) == len(prefixes) else term.alone(*prefixes)
+            )
+            names = {tracer.shape.feature_name for tracer in own.tracers.values()} - {""}
+            return is_unusual(FeatureScores.of(Linearised(own), names).p_value)
+        return False
 
     def log_bayes_factor(self, prefix: str | None = None) -> float | None:
         """For features against none, with the distances free. It counts the tracers that are

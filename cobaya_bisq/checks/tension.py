@@ -18,12 +18,16 @@ from cobaya_bisq.model.priors import Params
 from cobaya_bisq.model.tracer import Tracer
 
 WHOLE, _SAMPLES = "all data", "the samples"
+_NOTICEABLE = 0.1  # in σ of the data, for a step of 1σ of the priors
 _LEAST_FREEDOM = 1e-3  # the rest says nothing of a direction that it knows so many times worse
 
 
 class Tension(NamedTuple):
+    """It `is_misfit` if it is of all data, or of some rows of one block, and so blames no block."""
+
     chi2: float
     dof: int
+    is_misfit: bool = False
 
     @property
     def sigma(self) -> float:
@@ -53,18 +57,20 @@ def tensions(
     found: dict[str, Tension] = {}
     every: list[Array] = []  # the departures that test the cosmology
 
-    def test(name: str, departures: Array, is_cosmological: bool, dof: int = 0) -> None:
+    def test(
+        name: str, departures: Array, in_whole: bool = False, dof: int = 0, is_misfit: bool = False
+    ) -> None:
         lengths, scores = linear.scores(spanned(departures))
         if len(scores := scores[lengths > _LEAST_FREEDOM]):
-            found[name] = Tension(float(scores @ scores), max(len(scores), dof))
-        every.extend([departures] * is_cosmological)
+            found[name] = Tension(float(scores @ scores), max(len(scores), dof), is_misfit)
+        every.extend([departures] * in_whole)
 
     pieces = []
     for term in part.clustering:
         for tracer in term.tracers.values():
             geometry, piece, shape = _of_sample(linear, term, tracer)
             test(piece.name, geometry, tracer.has_cosmology)
-            test(f"the shape of {piece.name}", shape, True)
+            test(f"the shape of {piece.name}", _within_priors(shape), True)
             pieces += [piece] * tracer.has_cosmology
             if piece.name in found:
                 # The slopes lose a feature that lies far from where the rest puts it.
@@ -77,8 +83,8 @@ def tensions(
             for name, projector in other.pieces.items()
         ]
         every.append(linear.placed(other, np.eye(slopes.shape[1])))
-    for name, slopes in _runs(pieces):
-        test(name, slopes, False)
+    for name, slopes, is_misfit in _runs(pieces):
+        test(name, _within_priors(slopes), is_misfit=is_misfit)
     cosmological = part.priors.sampled_dependencies(*_set_by_cosmology(part))
     for key in [key for key in linear.rows if isinstance(key, str)]:
         row, external = linear.placed(key, np.eye(1)), key.removeprefix("prior: ")
@@ -89,7 +95,7 @@ def tensions(
             dof = min(len(behind), len(part.priors.external[external].arguments))
             test(f"`{key}`", row, bool(behind & cosmological), dof)
     if pieces:
-        test(WHOLE, np.vstack(every), False)
+        test(WHOLE, np.vstack(every), is_misfit=True)
     return found
 
 
@@ -112,6 +118,12 @@ def against_geometry(alone: Posterior, values: Mapping[str, float]) -> Tension:
 
 def sample_name(tracer: Tracer) -> str:
     return f"the sample {tracer.prefix}".strip()
+
+
+def _within_priors(slopes: Array) -> Array:
+    """The directions in which the priors let the parameters move the data noticeably."""
+    _, lengths, directions = np.linalg.svd(slopes, full_matrices=False)
+    return directions[lengths > _NOTICEABLE]
 
 
 def _geometry(tracer: Tracer) -> list[str]:
@@ -145,7 +157,7 @@ def _of_sample(linear: Linearised, term: Clustering, tracer: Tracer) -> tuple[Ar
     return geometry, _Piece(sample_name(tracer), _SAMPLES, chain @ geometry), shape
 
 
-def _runs(pieces: list[_Piece]) -> Iterator[tuple[str, Array]]:
+def _runs(pieces: list[_Piece]) -> Iterator[tuple[str, Array, bool]]:
     """Every run of neighbours, so that it does not matter how data are cut into blocks."""
     terms = [piece.term for piece in pieces]
     for start, first in enumerate(pieces):
@@ -154,6 +166,8 @@ def _runs(pieces: list[_Piece]) -> Iterator[tuple[str, Array]]:
             slopes = slopes + last.slopes
             if first is last and first.term == _SAMPLES:
                 continue
-            is_term = last.term == first.term and stop - start == terms.count(first.term)
+            is_within = last.term == first.term
+            is_term = is_within and stop - start == terms.count(first.term)
             name = first.name if first is last else f"{first.name} to {last.name}"
-            yield first.term if is_term else name, slopes
+            is_misfit = is_within and not is_term and first.term != _SAMPLES
+            yield first.term if is_term else name, slopes, is_misfit

@@ -58,7 +58,7 @@ class TabulatedTemplate(WeightPrior):
         near, far = np.mean(shape(_PROBES) / usual.xi(_PROBES), axis=0)
         if not height > _FAINTEST_FEATURE * near:  # an oscillation may cancel the peak
             height = _height_among_features(basis, alignment.r, shape(alignment.r))
-        if not (near > 0 and height / near > _FAINTEST_FEATURE and abs(far / near) < 6):
+        if not (near > 0 and height / near > _FAINTEST_FEATURE and abs(far / near) < 3):
             raise BisqError(
                 f"{path} is no linear spectrum with an acoustic feature at {r_drag:g}. Give the "
                 "sound horizon in the table's own unit (Mpc/h or Mpc), and plain P(k) or ξ(r), not "

@@ -23,6 +23,13 @@ stop_at_error: true
 checksums:
 """
 
+# Options that 0.2.0 lacked. Cobaya would not resume its chains if their defaults were filled in.
+_NEWER = {
+    "theory": ("smooth_error",),
+    "clustering": ("samples", "rebin_weights", "independent"),
+    "cosmology": ("independent",),
+}
+
 
 @contextmanager
 def logged(log: logging.Logger) -> Iterator[None]:
@@ -64,9 +71,8 @@ class Component:
         spec, name = present
         input_options.clear()
         input_options |= spec.completed.blocks(cls._kind.role)[name]
-        for key in ("samples", "rebin_weights") if cls._kind.role == "clustering" else ():
-            if key not in input_options:  # Cobaya would not resume a chain that has not stored it
-                defaults.pop(key, None)
+        for key in {*_NEWER.get(cls._kind.role, ())} - input_options.keys():
+            defaults.pop(key, None)
         params = _emulator_params(spec, name) | (
             spec.declared[name].params if name in spec.declared else {}
         )

@@ -26,6 +26,7 @@ from cobaya_bisq.measurement import (
 from cobaya_bisq.measurement.options import StoredReadOptions
 from cobaya_bisq.measurement.sources import BOX, is_box, is_paths, without_boxes
 from cobaya_bisq.measurement.windows import with_boxes
+from cobaya_bisq.model.priors import Priors
 from cobaya_bisq.model.tracer import Tracer
 from cobaya_bisq.observables import OBSERVABLES
 from cobaya_bisq.options import entry, refuse_unknown
@@ -115,8 +116,11 @@ class Source:
             self.measurement, options.broadband, options.n_mocks, options.reduce, mocks
         )
 
-    def holding(self, tracer: Tracer) -> Holding:
-        """What it holds of a tracer. Samples of one kind that share a geometry are its halves."""
+    def holding(self, tracer: Tracer, priors: Priors) -> Holding:
+        """What it holds of a tracer. Samples of one kind that were given one r_d are halves."""
+        r_d = (
+            [] if tracer.has_cosmology else sorted(priors.sampled_dependencies(tracer.name("r_d")))
+        )
         values, options = self.measurement.values, tracer.options
         statistics = self.measurement.points.statistics
         keys = [key for key in statistics if key.sample == tracer.prefix]
@@ -128,10 +132,10 @@ class Source:
             bool(entry(self.comparison.independent, "independent", tracer.prefix)),
             covariance=self,
             halves=(
-                tracer.shape,
-                tracer.geometry,
+                priors,
+                r_d or tracer.geometry,
                 options.reconstruction,
-                *(k.observable for k in keys),
+                [k.observable for k in keys],
             ),
         )
 

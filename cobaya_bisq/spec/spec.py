@@ -201,8 +201,8 @@ class Spec(Components):
     @cached_property
     def holdings(self) -> dict[str, Holding]:
         """The data of each sample that has some, by its prefix."""
-        sources = self.source_of
-        return {t.prefix: sources[t.prefix].holding(t) for t in self.tracers if t.prefix in sources}
+        tracers = [tracer for tracer in self.tracers if tracer.prefix in self.source_of]
+        return {t.prefix: self.source_of[t.prefix].holding(t, self.priors) for t in tracers}
 
     @cached_property
     def posterior(self) -> Posterior:

@@ -43,6 +43,13 @@ def test_a_universe_against_camb(change):
     assert np.abs(error).max() < 0.01 * truth.max()
 
 
+def test_the_neutrinos_have_their_usual_mass():
+    known = {name: KNOWN[name] for name in ("omega_b", "n_s")}
+    row = fit(info("recsym"), params=known, n_effective=100).rows.iloc[0]
+    expected = universes.r_drag(**known, Omega_m=row["Omega_m"], h=row["h"], m_nu=0.06)
+    assert row["rdrag"] == pytest.approx(expected, rel=3e-4)
+
+
 @pytest.mark.parametrize(("reconstruction", "is_set"), [("none", True), ("recsym", False)])
 def test_a_mock_returns_its_cosmology(reconstruction, is_set):
     result = fit(info(reconstruction), params=KNOWN)
@@ -74,7 +81,7 @@ def test_nseries(shared):
     ("theory", "likelihood", "cause"),
     [
         ({"reconstruction": "recsym"}, {}, "reconstruction changes"),
-        ({}, {"broadband": [0, -1, -2]}, "`broadband` is neither"),
+        ({}, {"broadband": [0, -1, -2]}, "`broadband` is none of"),
         ({}, {"s_range": [40, 150]}, "starts below 50"),
         ({"fingers_of_god": True}, {}, "DESI's model"),
     ],

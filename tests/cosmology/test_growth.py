@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 import universes
 from cobaya import get_model
+from cobaya.log import LoggedError
 from universes import DISTANCES, TRUTH, info, with_code
 
 from cobaya_bisq import BisqError, fit
 from cobaya_bisq.analysis.export import export
+from cobaya_bisq.cosmology.distances import DistanceRows
 from cobaya_bisq.physics.growth import quoted_sigma8
 from cobaya_bisq.physics.spectrum import fiducial_spectrum
 from cobaya_bisq.plugin.boltzmann import BoltzmannUniverse
@@ -37,21 +39,48 @@ def test_a_mock_returns_its_growth(source):
     assert found.width < 0.08 * truth
 
 
-def test_it_exports_and_meets_a_boltzmann_code_in_its_own_convention(tmp_path):
+@pytest.mark.parametrize("code", ["camb", "classy"])
+def test_it_exports_and_meets_a_boltzmann_code_in_its_own_convention(code, tmp_path):
     result = fit(info("none", "free", growth=True))
+    assert "f_sigma8 [from σ(40)]" in result.table().index
     exported = export([result], tmp_path / "out")
-    assert exported.paths[0].read_text().splitlines()[-1].endswith("f_sigma8")
+    assert exported.paths[0].read_text().splitlines()[-1].endswith(" f_sigma8_r40")
     columns = result.rows[["DM_over_rd", "DH_over_rd", "f_sigma8"]].T
     expected = np.cov(columns, aweights=result.rows["weight"])
     np.testing.assert_allclose(np.loadtxt(exported.paths[1]), expected, rtol=1e-6)
 
-    model = get_model(with_code("camb", {"likelihood": exported.likelihood, "debug": 40}))
+    model = get_model(with_code(code, {"likelihood": exported.likelihood, "debug": 40}))
     assert -2 * model.loglike([TRUTH["Omega_m"], TRUTH["h"]], return_derived=False) < 0.3
-    ours = BoltzmannUniverse(model.provider).growth(0.6, is_ours=True)
+    ours = BoltzmannUniverse(model.provider).f_sigma8_r40(0.6)
     assert ours == pytest.approx(universes.mock("none").truth["f_sigma8"], rel=5e-3)
-    assert model.likelihood[DISTANCES].term.data.is_ours
     with pytest.raises(BisqError, match="which the emulator lacks"):
         fit({"likelihood": exported.likelihood})
+
+
+def test_class_is_read_between_its_redshifts():
+    rows, found = [[z, 0.45, 0.01, "f_sigma8_r40"] for z in (0.1, 0.23, 0.51, 0.8, 1.4)], []
+    for code in ("camb", "classy"):
+        model = get_model(with_code(code, {"likelihood": {DISTANCES: {"data": rows}}, "debug": 40}))
+        model.loglike([TRUTH["Omega_m"], TRUTH["h"]])
+        found.append(
+            model.likelihood[DISTANCES].term.predictions(BoltzmannUniverse(model.provider))
+        )
+    np.testing.assert_allclose(*found, rtol=3e-3)
+
+
+def test_bao_generic_cannot_take_ours_for_the_usual_one(with_bao_generic, tmp_path):
+    block = export([fit(info("none", "free", growth=True))], tmp_path / "out").likelihood[DISTANCES]
+    whole = {"likelihood": {"bao.generic": block}, "packages_path": with_bao_generic(tmp_path)}
+    with pytest.raises(LoggedError, match="f_sigma8_r40"):
+        get_model(with_code("camb", whole | {"debug": 50}))
+
+
+@pytest.mark.parametrize(
+    ("header", "name"), [("cobaya_bisq export 0123", "f_sigma8_r40"), ("BOSS", "f_sigma8")]
+)
+def test_an_export_of_the_last_release_still_has_our_convention(header, name, tmp_path):
+    (tmp_path / "mean.txt").write_text(f"# {header}\n0.6 15.1 DM_over_rs\n0.6 0.45 f_sigma8\n")
+    assert DistanceRows.read(tmp_path / "mean.txt").quantities[1].name == name
 
 
 def test_it_needs_data_before_reconstruction():

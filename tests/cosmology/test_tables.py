@@ -1,6 +1,7 @@
 """A table of P(k) or ξ(r) as the `spectrum`."""
 
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -75,6 +76,31 @@ def test_what_the_basis_cannot_hold_is_still_fitted(tmp_path):
     assert result.summaries[""].constraints["r_d"].median == pytest.approx(truth["r_d"], abs=0.03)
     assert result.summaries[""].goodness.chi2 < 1
     assert result.template_test["free"].delta_chi2 < -100
+
+
+@pytest.mark.parametrize("kind", ["pk", "xi"])
+@pytest.mark.parametrize("factor", [0.97, 0.982, 1.03])
+def test_a_sound_horizon_that_the_table_contradicts(factor, kind, tmp_path):
+    table = write(tmp_path / "table.txt", USUAL, kind, header=f"r_drag = {factor * USUAL.r_drag}")
+    truth, result = fit_mock(USUAL, table, n_effective=500)
+    (problem,) = result.problems
+    assert problem.endswith("[wrong_settings]")
+    assert float(re.search(r"horizon of ([\d.]+)", problem)[1]) == pytest.approx(
+        USUAL.r_drag, abs=0.1
+    )
+    found = result.summaries[""].constraints
+    assert "r_d" not in found
+    assert found["r_lp"].median == pytest.approx(truth["r_lp"], abs=0.3 * found["r_lp"].width)
+
+
+@pytest.mark.parametrize(("frequency", "phase"), [(5, 0), (8, 3.1), (10, 1.6), (20, 3.1)])
+def test_a_strong_oscillation_in_ln_k_is_a_linear_spectrum(frequency, phase, tmp_path):
+    power = USUAL.power_at(K) * (1 + 0.1 * np.sin(frequency * np.log(K / 0.05) + phase))
+    spectrum = replace(USUAL, computed_k=K, computed_power=power)
+    truth, result = fit_mock(spectrum, write(tmp_path / "table.txt", spectrum), n_effective=500)
+    assert [p.name for p in result.summaries[""].problems if p.name != "no_linear_point"] == []
+    found = result.summaries[""].constraints["r_d"]
+    assert found.median == pytest.approx(truth["r_d"], abs=0.3 * found.width)
 
 
 @pytest.mark.usefixtures("unrendered")

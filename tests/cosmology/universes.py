@@ -11,7 +11,7 @@ from cobaya_bisq.physics.spectrum import Spectrum
 
 DISTANCES = "cobaya_bisq.DistanceLikelihood"
 TRUTH = {"Omega_m": 0.28, "h": 0.72, "omega_b": 0.0215, "n_s": 0.98}
-KNOWN = {name: TRUTH[name] for name in ("omega_b", "n_s")}
+KNOWN = {name: TRUTH[name] for name in ("omega_b", "n_s")} | {"m_nu": 0.0}
 UNIT = 0.6737  # a Spectrum's lengths are in Mpc/h of this h
 
 
@@ -76,7 +76,7 @@ def with_code(code, whole):
         }
     settings = {
         "camb": {"ombh2": KNOWN["omega_b"], "ns": KNOWN["n_s"], "As": 2.1e-9, "mnu": 0},
-        "classy": KNOWN | {"A_s": 2.1e-9},
+        "classy": {"omega_b": KNOWN["omega_b"], "n_s": KNOWN["n_s"], "A_s": 2.1e-9},
     }[code]
     theories = {code: {"path": "global", "extra_args": settings}} | whole.get("theory", {})
     return whole | {"theory": theories, "params": params | whole.get("params", {})}

@@ -10,7 +10,8 @@ pytestmark = pytest.mark.quick
 
 
 def log_likelihoods(**options):
-    theory = {"weights": "marginalised", "reconstruction": "none"}
+    # The error of the smooth shape is stated for each multipole, and does not mix with them.
+    theory = {"weights": "marginalised", "reconstruction": "none", "smooth_error": False}
     info = {
         "theory": {"cobaya_bisq.BasisTheory": theory},
         "likelihood": {"cobaya_bisq.XiLikelihood": options},

@@ -23,6 +23,7 @@ from runs import (
 
 from cobaya_bisq import BasisTheory, BisqError, Chain, XiLikelihood, fit
 from cobaya_bisq.inference.clustering import Clustering
+from cobaya_bisq.mocks.survey import Survey, make_mock
 from cobaya_bisq.model.bao import BaoModel
 from cobaya_bisq.plugin import caller
 from cobaya_bisq.spec import resolve, sources
@@ -175,7 +176,8 @@ def test_cobayas_samplers_take_such_a_prior(in_tmp, prior):
     ],
 )
 def test_a_prior_on_a_derived_parameter_withholds_what_it_sets(theory, name, share, withheld):
-    info = make_info(theory)
+    survey = Survey(reconstruction="none", s_range=(50, 150))
+    info = make_info(theory, {"data": make_mock(survey).measurement} if "growth" in theory else {})
     free = fit(info, n_effective=500).summaries[""].constraints
     known = (
         f"lambda {name}: -0.5 * (({name} - {free[name].median}) / {share * free[name].std}) ** 2"

@@ -76,11 +76,49 @@ def test_the_spline_absorbs_shot_noise_that_was_left_in():
 
 
 @pytest.mark.parametrize(
-    ("k_range", "options"), [((0.02, 0.6), {"broadband": []}), ((0.02, 0.3), {"basis": "bao9"})]
+    ("settings", "options"),
+    [
+        ({"k_range": (0.02, 0.6)}, {"broadband": []}),
+        ({}, {"basis": "bao9"}),
+        ({"volume": 2000}, {}),
+        ({"volume": 2000}, {"weight_prior": 0}),
+    ],
+    ids=str,
 )
-def test_data_that_reach_beyond_the_basis_are_refused(k_range, options):
-    with pytest.raises(BisqError, match=r"outside the basis's range.*`k_range`"):
-        fit(data=mock_of(k_range=k_range)[0], **RECISO, **options)
+def test_what_lies_outside_the_basis_is_integrated_out(settings, options):
+    """A free shape meets a spectrum with a fifth more power on small scales than the reference."""
+    usual, extra = fiducial_spectrum(), 0.2 * ("weight_prior" not in options)
+    power = usual.power_at(K) * (1 + extra * K**2 / (1 + K**2))
+    survey = Survey(
+        observable="pk", **{"k_range": (0.02, 0.3), "volume": 25} | settings, noise=False
+    )
+    mock = make_mock(survey, replace(usual, computed_k=K, computed_power=power))
+    result = fit(data=mock.measurement, **RECISO, **options, n_effective=500)
+    assert result.problems == []
+    for name in ("r_d", "r_lp", "alpha_ap"):
+        found = result.summaries[""].constraints[name]
+        assert found.median == pytest.approx(mock.truth[name], abs=found.width)
+
+
+@pytest.mark.parametrize("volume", [2.5, 200])
+@pytest.mark.parametrize("reconstruction", ["none", "recsym"])
+def test_the_detection_is_as_strong_as_that_of_xi(reconstruction, volume):
+    found = []
+    for observable in ("pk", "xi"):
+        settings = {"k_range": (0.02, 0.3), "s_range": (50, 150), "volume": volume, "noise": False}
+        mock = make_mock(Survey(observable=observable, reconstruction=reconstruction, **settings))
+        spec = resolve(None, {"data": mock.measurement, "reconstruction": reconstruction})
+        found.append(Detector(spec.posterior, "")().significance)
+    assert 0.85 < found[0] / found[1] < 1.25
+
+
+def test_eboss_before_reconstruction_is_a_detection(shared):
+    folder = shared / "data" / "eboss_dr16_lrg_pk"
+    files = {"data": f"{folder}/*prerecon*", "window": f"{folder}/Window*", "n_mocks": 1000}
+    files["covariance"] = f"{shared}/data/eboss_dr16_lrg/ez*"
+    result = fit(**files, ells=[0, 2], k_range=[0.02, 0.3], reconstruction="none", n_effective=500)
+    assert result.problems == []
+    assert result.summaries[""].significance > 4
 
 
 @pytest.mark.parametrize("volume", [2.5, 100])
@@ -94,7 +132,7 @@ def test_detections_without_wiggles_are_no_more_common_than_claimed(volume):
     mocks = np.random.default_rng(0).multivariate_normal(data.values, data.covariance, 4000)
     for share in (0.1, 0.02):
         level = np.quantile(detector.delta_chi2(mocks), 1 - share)
-        assert 0.8 * share < norm.sf(detector.significance(level)) < 2 * share
+        assert 0.8 * share < norm.sf(detector.significance(level)) < 1.25 * share
 
 
 def test_the_covariance_of_a_box_against_gaussian_fields():
