@@ -11,6 +11,7 @@ from scipy.stats import chi2, kstest, norm
 from cobaya_bisq import Chain, fit
 from cobaya_bisq.analysis.export import export
 from cobaya_bisq.checks.goodness import goodness_of_fit
+from cobaya_bisq.checks.tension import tensions
 from cobaya_bisq.mocks.survey import Survey, make_mock
 from cobaya_bisq.physics.background import Background
 from cobaya_bisq.physics.spectrum import fiducial_spectrum
@@ -130,11 +131,14 @@ def test_two_blocks_of_distances_and_the_same_as_one(apart):
 
 def test_tensions_of_sound_data_follow_their_distribution():
     rng, found = np.random.default_rng(0), []
-    for _ in range(60):
+    for _ in range(200):
         noisy = [[z, value + error * rng.normal(), error, n] for z, value, error, n in rows()]
-        found.append(joint(blocks={"a": noisy[:4], "b": noisy[4:]}, n_effective=100).tensions)
+        blocks = {"a": noisy[:4], "b": noisy[4:]}
+        info = {"likelihood": {n: {"class": DISTANCES, "data": b} for n, b in blocks.items()}}
+        posterior = resolve(info, {"params": {"m_nu": 0}}).posterior
+        found.append({name: each.sigma for name, each in tensions(posterior, {}, {}).items()})
     for name in ("b", "a at z = 0.3", "all data"):
-        assert kstest([tensions[name] for tensions in found], "halfnorm").pvalue > 0.02
+        assert kstest([each[name] for each in found], "halfnorm").pvalue > 0.02
 
 
 @pytest.mark.parametrize("factor", [1, 1.08])
