@@ -63,17 +63,23 @@ def quoted_values() -> dict[str, dict[str, list[float]]]:
     """Of each fit, every quoted mean with its Monte Carlo error and its standard deviation."""
     from cobaya import run
 
-    from cobaya_bisq import Chain, fit
+    from cobaya_bisq import BasisTheory, Chain, fit
 
-    values = {}
+    values, is_new = {}, "smooth_error" in BasisTheory.get_defaults()
+    allow = ["overlap", *["tension"] * is_new]  # some of these fits mix real data and mocks
     for name, (how, info) in twenty_fits().items():
+        # The changelog's steps to the numbers of 0.2.0.
+        if "cosmology" in name or "distances" in name:
+            info["params"] = {"m_nu": 0}
+        for theory in info.get("theory", {}).values() if is_new else ():
+            theory["smooth_error"] = False
         with tempfile.TemporaryDirectory() as folder:
             if how == "fit":
-                result = fit(info)
+                result = fit(info, allow=allow)
             else:
                 options = {"seed": 1} | ({"Rminus1_stop": 0.03} if how == "mcmc" else {})
                 run(info | {"sampler": {how: options}, "output": f"{folder}/run"}, no_mpi=True)
-                result = Chain(f"{folder}/run")
+                result = Chain(f"{folder}/run", allow=allow)
             quoted = dict(result.cosmology.constraints if result.cosmology else {})
             for summary in result.summaries.values():
                 quoted |= {summary.tracer.name(n): c for n, c in summary.constraints.items()}

@@ -59,7 +59,7 @@ def fitted(spectrum: Spectrum, reconstruction: str, is_known: bool = True) -> Re
         reconstruction=reconstruction,
         fiducial="boss",
         z_eff=z,
-        params=params,
+        params=params | {"m_nu": 0},
         allow=PROBLEMS,
     )
 
@@ -114,7 +114,7 @@ def as_emulated(spectrum: Spectrum, basis: Basis) -> Spectrum:
 def against(code: str, when: str = "after") -> None:
     """Two BOSS bins: the emulator's posterior, reweighted to the Boltzmann code's likelihood."""
     info = boss_cosmology(is_reconstructed=when == "after")
-    emulated = fit(info)
+    emulated = fit(info, params={"m_nu": 0})
     names = ["Omega_m", "h", "omega_b", *["n_s"] * (when != "after")]
     params: dict[str, Any] = {name: emulated.configuration.params[name] for name in names}
     settings: dict[str, Any] = {"N_ncdm": 0}

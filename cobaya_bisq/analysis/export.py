@@ -17,7 +17,8 @@ from cobaya_bisq.checks.problems import of_all_fits
 from cobaya_bisq.cosmology.distances import MeasuredDistances
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import Prefix, atomic_path, claim
-from cobaya_bisq.inference.holding import Holding, as_comment
+from cobaya_bisq.inference.holding import Holding
+from cobaya_bisq.result import tables
 from cobaya_bisq.result.result import Result
 
 _DISTANCES = f"cobaya_bisq.{MeasuredDistances.likelihood}"
@@ -73,7 +74,8 @@ def export(
     pairs = _pairs(strong, correlation)
     problems = [(str(geometry), problem) for geometry in strong for problem in geometry.problems]
     problems += [(str(g), p) for g in weak for p in g.problems if p.name != "no_detection"]
-    holdings = {geometry: _holdings(geometry, independent) for geometry in chosen}
+    titles = {result: title for title, result in tables.named(results).items()}
+    holdings = {g: _holdings(g, titles[g.result], independent) for g in chosen}
     require_allowed(problems := [*problems, *_of_combining(holdings, pairs)])
 
     files: dict[str, _File | None] = dict.fromkeys(["mean.txt", "cov.txt"])
@@ -84,8 +86,8 @@ def export(
         moments = moments.with_systematic(common_systematic, is_common=True)
         rows = zip(moments.quantities, moments.means, strict=True)
         lines = [f"{z} {mean:.8f} {name}" for (z, name), mean in rows]
-        made_from = as_comment(holding for geometry in strong for holding in holdings[geometry])
-        files["mean.txt"] = _File(lines, "%s", f"{made_from}\nz value quantity")
+        made_from = [holding.comment for geometry in strong for holding in holdings[geometry]]
+        files["mean.txt"] = _File(lines, "%s", "\n".join([*made_from, "z value quantity"]))
         files["cov.txt"] = _File(moments.covariance, "%.8e")
         mean_file, cov_file = (prefix.file(suffix).name for suffix in files)
         blocks.append({"measurements_file": mean_file, "cov_file": cov_file})
@@ -93,7 +95,9 @@ def export(
         (z, name), suffix = geometry.quantity("DV"), f"grid{number}.txt"
         grid = geometry.grid(float(np.linalg.norm([*systematic[:1], *common_systematic[:1]])))
         title = f"{geometry}, a weak detection at redshift {z}\n{name} likelihood"
-        files[suffix] = _File(grid, "%.8e", f"{as_comment(holdings[geometry])}\n{title}")
+        files[suffix] = _File(
+            grid, "%.8e", "\n".join([*(h.comment for h in holdings[geometry]), title])
+        )
         blocks.append({"grid_file": prefix.file(suffix).name, "redshift": z, "observable_1": name})
 
     remarks = [f"{where}: {problem}" for where, problem in problems]
@@ -210,12 +214,12 @@ def _write(
     return [path for path, content in paths.items() if content]
 
 
-def _holdings(geometry: Exported, is_independent: bool) -> list[Holding]:
-    """Those of its samples, each under the name of that sample in its result."""
+def _holdings(geometry: Exported, title: str, is_independent: bool) -> list[Holding]:
+    """Those of its samples, named after the `title` of its result."""
     spec, summaries = geometry.result.configuration, geometry.result.summaries
     return [
         holding._replace(
-            name=str(geometry._replace(tracer=tracer)),
+            name=f"{title} ({tracer.prefix})" if tracer.prefix else title,
             is_independent=holding.is_independent or is_independent,
             significance=summaries[tracer.prefix].significance if geometry.is_weak else None,
         )
@@ -241,7 +245,11 @@ def _of_combining(
     }
     allow = frozenset.intersection(*(geometry.result.policy.allow for geometry in holdings))
     problems = [
-        *of_overlap(itertools.chain(*holdings.values()), "--independent", pairs),
+        *of_overlap(
+            itertools.chain(*holdings.values()),
+            "export with --independent (`independent=True`)",
+            pairs,
+        ),
         *of_all_fits([*itertools.chain(*fits.values())]),
     ]
     yield from (("Together", problem) for problem in Policy(allow).adding(problems).own)

@@ -1,8 +1,8 @@
 """Whether the data of a fit agree with the model and with each other, and count only once."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
+from typing import Self
 
 import numpy as np
 
@@ -12,19 +12,26 @@ from cobaya_bisq.checks.goodness import Goodness, goodness_of_fit, set_free
 from cobaya_bisq.checks.overlap import of_overlap
 from cobaya_bisq.checks.policy import Problem
 from cobaya_bisq.checks.shape import ShapeTest
-from cobaya_bisq.checks.tension import WHOLE, Tension, against_geometry, sample_name, tensions
+from cobaya_bisq.checks.tension import (
+    WHOLE,
+    Tension,
+    against_geometry,
+    in_chain,
+    sample_name,
+    tensions,
+)
 from cobaya_bisq.inference.clustering import Clustering
-from cobaya_bisq.inference.posterior import Posterior, linked
-from cobaya_bisq.inference.sampling import mean_and_std
+from cobaya_bisq.inference.posterior import Posterior
 from cobaya_bisq.spec import Spec
 
 
 @dataclass(frozen=True, eq=False)
 class Agreement:
-    """Of parts that are fitted together, so that a problem of one is a problem of all.
+    """How well some data that are fitted together agree. A problem of one is a problem of all.
 
-    `alone` and `goodness` are of each sample on its own, by its prefix. `of_terms` is the goodness
-    of each set of samples that share a shape or a covariance, with their distances free.
+    Attributes:
+        alone, goodness: each sample's own posterior and its goodness of fit, by its prefix.
+        of_terms: the goodness of each set of samples that share a shape or a covariance.
     """
 
     has_cosmology: bool
@@ -34,80 +41,91 @@ class Agreement:
     tensions: dict[str, Tension]
     problems: list[Problem]
 
+    @classmethod
+    def all_of(cls, spec: Spec, test: ShapeTest, draws: Columns, n_effective: float) -> list[Self]:
+        """One for each independent part of a fit, and one for all that its cosmology joins."""
+        parts = [part for part in spec.posterior_for_checks.independent_parts if part.terms]
+        joined = [part for part in parts if _has_cosmology(part)]
+        groups = [([part], False) for part in parts if part not in joined]
+        groups += [(joined, True)] * spec.has_cosmology
+        agreements = []
+        for group, has_cosmology in groups:
+            free = {term: set_free(part, term) for part in group for term in part.clustering}
+            alone = {p: own for part in group for p, own in _each_alone(part, free)}
+            tested = [pair for part in group for pair in tensions(part, free, alone).items()]
+            if has_cosmology and not spec.emulation:
+                tested += _under_boltzmann_code(spec, draws, n_effective, alone).items()
+            largest = dict(sorted(tested, key=lambda pair: pair[1].sigma))
+            judged = {own: goodness_of_fit(own) for own in {*alone.values(), *free.values()}}
+            holdings = [spec.holdings[prefix] for prefix in alone]
+            if has_cosmology:
+                holdings += [h for term in spec.cosmology_terms.values() for h in term.holdings]
+            # A bad sample explains a bad fit of those that it is joined with.
+            misfits = [*_misfits([*alone.values()], judged, test, is_named=len(alone) > 1)]
+            misfits = misfits or [*_misfits([*free.values()], judged, test, is_named=True)]
+            overlaps = of_overlap(holdings, "give each `independent: true`")
+            agreements.append(
+                cls(
+                    has_cosmology,
+                    alone,
+                    {prefix: judged[own] for prefix, own in alone.items()},
+                    [judged[own] for own in free.values()],
+                    largest,
+                    [*misfits, *overlaps, *problems.of_tensions(largest)],
+                )
+            )
+        return agreements
 
-def agreements(spec: Spec, columns: Columns, shape_test: ShapeTest) -> list[Agreement]:
-    """Those of a whole fit, whose rows are `columns`."""
-    parts = [part for part in spec.posterior_for_checks.independent_parts if part.terms]
-    members: dict[Posterior | None, list[str]] = {
-        part: ["cosmology"] * any(not t.tracers for t in part.terms)
-        + ["cosmology" for tracer in part.tracers.values() if tracer.has_cosmology]
-        for part in parts
-    }
-    members |= {None: ["cosmology"]} if spec.has_cosmology else {}
-    return [
-        _agreement(spec, [part for part in group if part], None in group, columns, shape_test)
-        for group in linked(members)
-    ]
+
+def _has_cosmology(part: Posterior) -> bool:
+    has_distances = len(part.clustering) < len(part.terms)
+    return has_distances or any(tracer.has_cosmology for tracer in part.tracers.values())
 
 
-def _agreement(
-    spec: Spec, parts: list[Posterior], has_cosmology: bool, columns: Columns, test: ShapeTest
-) -> Agreement:
-    alone, free, found = dict[str, Posterior](), dict[Clustering, Posterior](), dict[str, Tension]()
-    for part in parts:
-        for term in part.clustering:
-            free[term] = set_free(part, term)
-            is_one = len(term.tracers) == 1
-            alone |= {
-                p: free[term] if is_one else set_free(part, term.alone(p)) for p in term.tracers
-            }
-        found |= tensions(part, free, alone)
-    judged = {each: goodness_of_fit(each) for each in {*alone.values(), *free.values()}}
-    goodness = {prefix: judged[posterior] for prefix, posterior in alone.items()}
-    misfits: list[Problem] = []
-    for prefix in alone:
-        whose = f" of {prefix}" * (len(alone) > 1)
-        misfits += problems.of_fit(goodness[prefix], whose, partial(test.need_features, prefix))
-    for term, posterior in free.items() if not misfits else ():
-        whose, unusual = (
-            f" of {', '.join(term.tracers)} together",
-            partial(test.need_features, *term.tracers),
+def _each_alone(
+    part: Posterior, free: Mapping[Clustering, Posterior]
+) -> Iterator[tuple[str, Posterior]]:
+    for term in part.clustering:
+        for prefix in term.tracers:
+            is_only = len(term.tracers) == 1
+            yield prefix, free[term] if is_only else set_free(part, term.alone(prefix))
+
+
+def _misfits(
+    fits: list[Posterior], judged: Mapping[Posterior, Goodness], test: ShapeTest, is_named: bool
+) -> Iterator[Problem]:
+    for posterior in fits:
+        goodness, prefixes = judged[posterior], [*posterior.tracers]
+        is_doubtful = (
+            problems.WORST_P_VALUE <= goodness.p_value < problems.WORST_P_VALUE_WITH_FEATURES
         )
-        misfits += problems.of_fit(judged[posterior], whose, unusual)
-    of_terms = [judged[posterior] for posterior in free.values()]
-    if has_cosmology and not spec.emulation:
-        found |= _under_boltzmann_code(spec, columns, alone)
-    holdings = [spec.holdings[prefix] for prefix in alone]
-    holdings += [
-        h for term in spec.cosmology_terms.values() for h in term.holdings if has_cosmology
-    ]
-    overlaps = of_overlap(holdings, "`independent: true`")
-    every = [*misfits, *overlaps, *problems.of_tensions(found)]
-    return Agreement(has_cosmology, alone, goodness, of_terms, found, every)
+        needs_features = is_doubtful and test.has_features_alone(prefixes)
+        yield from problems.of_fit(
+            goodness, f" of {', '.join(prefixes)}" * is_named, needs_features
+        )
 
 
 def _under_boltzmann_code(
-    spec: Spec, columns: Columns, alone: Mapping[str, Posterior]
+    spec: Spec, draws: Columns, n_effective: float, alone: Mapping[str, Posterior]
 ) -> dict[str, Tension]:
-    """That code cannot be called here, so the rest stays at the chain's fit. These are too low
-    by what the rest would gain."""
-    means = {
-        name: float(mean_and_std(columns[name], columns["weight"])[0])
-        for name in [*spec.priors.sampled, *spec.supplied]
-    }
-    found = {
+    """That code cannot be called here, so all comes from the chain's own draws."""
+    means = {name: float(draws[name].mean()) for name in spec.supplied}
+    tested = {
         sample_name(posterior.tracers[prefix]): against_geometry(posterior, means)
         for prefix, posterior in alone.items()
     }
-    best = np.argmin(columns["minuslogpost"])
-    of_terms = {
-        name: Tension(float(columns[f"chi2__{name}"][best]) - term.least_chi2, term.size, True)
-        for name, term in spec.cosmology_terms.items()
-    }
-    for name in spec.cosmological:
-        if (prior := spec.priors.sampled.get(name)) and prior.is_normal:
-            centre, width = prior.centre_and_width
-            found[f"the prior of {name}"] = Tension(((means[name] - centre) / width) ** 2, 1)
-    every = [*found.values(), *of_terms.values()]
-    whole = Tension(sum(each.chi2 for each in every), sum(each.dof for each in every), True)
-    return found | of_terms | {WHOLE: whole}
+    terms, priors = spec.cosmology_terms, spec.priors
+    names = [name for name in spec.cosmological if name in priors.sampled]
+    chi2s = {name: draws[f"chi2__{name}"] - term.least_chi2 for name, term in terms.items()}
+    if chi2s:
+        least = float(np.sum([*chi2s.values()], axis=0).min())
+        tested[WHOLE] = Tension(least, sum(term.size for term in terms.values()), is_misfit=True)
+    for name in [name for name in names if not priors.sampled[name].is_flat]:
+        chi2s[f"the prior of {name}"] = -2 * np.asarray(
+            priors.sampled[name].log_density(draws[name])
+        )
+    for name, prior in priors.external.items():
+        if prior.arguments <= {*spec.cosmological}:
+            chi2s[f"`prior: {name}`"] = 2 * draws[f"minuslogprior__{name}"]
+    parameters = np.transpose([draws[name] for name in names])
+    return tested | (in_chain(parameters, chi2s, n_effective) if names else {})

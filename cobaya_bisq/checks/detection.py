@@ -163,7 +163,7 @@ class Detector:
         return self._as_filters(seen[:, 0] - seen[:, 1])
 
     def _as_filters(self, white: Array) -> Array:
-        """They are blind to the smooth null, and then to what the broadband could add to it."""
+        """Unit filters for these wiggles: blind to the smooth null, and nearly to the broadband."""
         parts = self._by_observation(self._without_smooth(white))
         wiggles = np.concatenate([o.without_broadband(part) for o, part in parts], axis=-1)
         wiggles = self._without_smooth(wiggles)

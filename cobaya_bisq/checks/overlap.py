@@ -4,9 +4,7 @@ import itertools
 from collections.abc import Collection, Iterable, Iterator
 
 from cobaya_bisq.checks.policy import POSTERIOR, Problem
-from cobaya_bisq.inference.holding import Holding
-
-SAME_REDSHIFT = 0.0051  # which rounding to two decimals can span
+from cobaya_bisq.inference.holding import SAME_REDSHIFT, Holding
 
 
 def of_overlap(
@@ -22,7 +20,7 @@ def of_overlap(
         "them with their --correlation",
         _may_share_galaxies: "lie at one redshift with no joint covariance, so they may be the "
         "same galaxies, as before and after reconstruction, or in ξ and P(k). Leave one out, give "
-        f"their covariance, or say with {word} that they share none",
+        f"their covariance, or, if they share none, {word}",
     }
     pairs: dict[str, list[str]] = {}
     for first, second in itertools.combinations(holdings, 2):
@@ -39,6 +37,8 @@ def of_overlap(
 
 
 def _are_same(first: Holding, second: Holding) -> bool:
+    if first.origin is not None and first.origin == second.origin:
+        return True
     return len(first.marks & second.marks) > min(len(first.marks), len(second.marks)) / 4
 
 
@@ -50,7 +50,7 @@ def _share_galaxies(first: Holding, second: Holding) -> bool:
 
 
 def _may_share_galaxies(first: Holding, second: Holding) -> bool:
-    are_halves = first.halves is not None and first.halves == second.halves
-    if first.is_independent or second.is_independent or are_halves or not (first.z and second.z):
+    are_halves = first.sky is not None and first.sky == second.sky
+    if (first.is_independent and second.is_independent) or are_halves or not (first.z and second.z):
         return False
     return abs(first.z - second.z) < SAME_REDSHIFT

@@ -13,6 +13,7 @@ from cobaya_bisq.inference.sampling import Samples, mean_and_std, quantiles, ref
 from cobaya_bisq.model.parameters import ANISOTROPIC, RULERS, SCALES, flag_of
 from cobaya_bisq.model.priors import Priors
 from cobaya_bisq.model.tracer import Tracer
+from cobaya_bisq.spec import Spec
 
 # Either limit lets a prior take about a tenth off an error. A Gaussian that is cut off at 1.5σ
 # loses that much, and has this share within a quarter of a σ of the cut.
@@ -88,8 +89,18 @@ def problems_of_derived_priors(tracer: Tracer, posterior: Posterior) -> Iterator
         )
 
 
-def problems_of_cosmology(priors: Priors, draws: Columns, leniency: float) -> Iterator[Problem]:
+def problems_of_cosmology(spec: Spec, draws: Columns, leniency: float) -> Iterator[Problem]:
     """Of the emulator's parameters. That of the neutrinos' mass is a physical bound."""
+    priors = spec.priors
+    for name, term in spec.cosmology_terms.items():
+        margins = term.margins(term.emulation(draws)) if term.emulation else []
+        if any(np.mean(m < _EDGE_STEP * half_width(m)) > leniency * _EDGE_SHARE for m in margins):
+            yield Problem(
+                "prior_edge",
+                f"AT A GRID'S EDGE: the cosmology is cut off where the grid of {name} ends. Check "
+                "its redshift and its quantity, give a wider one, or leave it out.",
+                (COSMOLOGY,),
+            )
     for name in sorted(priors.sampled_dependencies(*{*Emulation.inputs} - {"m_nu"})):
         below, above = _shares_at_edges(priors, draws, name)
         if max(below, above) > leniency * _EDGE_SHARE:

@@ -1,6 +1,6 @@
 """The problems that a fit's data can have."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 
@@ -17,11 +17,9 @@ WORST_P_VALUE = 1e-3
 WORST_P_VALUE_WITH_FEATURES = 0.05
 
 
-def of_fit(
-    goodness: Goodness, whose: str, needs_features: Callable[[], bool] = bool
-) -> Iterator[Problem]:
+def of_fit(goodness: Goodness, whose: str, needs_features: bool = False) -> Iterator[Problem]:
     p_value = goodness.p_value
-    if p_value < WORST_P_VALUE or (p_value < WORST_P_VALUE_WITH_FEATURES and needs_features()):
+    if p_value < (WORST_P_VALUE_WITH_FEATURES if needs_features else WORST_P_VALUE):
         yield Problem(
             "bad_fit",
             f"BAD FIT{whose}: χ² = {goodness.chi2:.1f} for {goodness.dof:.1f} degrees of freedom "
@@ -43,7 +41,7 @@ def of_tensions(tensions: Mapping[str, Tension]) -> Iterator[Problem]:
     worst = sorted(tensions, key=lambda name: -tensions[name].sigma)
     worst = [name for name in worst if tensions[name].sigma > MOST_TENSION]
     blamed = [name for name in worst if not tensions[name].is_misfit]
-    parts = " and ".join(f"{name} ({tensions[name].sigma:.1f}σ)" for name in (blamed or worst)[:2])
+    parts = "; ".join(f"{name} ({tensions[name].sigma:.1f}σ)" for name in (blamed or worst)[:3])
     if blamed:
         yield Problem(
             "tension",

@@ -22,7 +22,6 @@ from cobaya_bisq.spec.completion import contradictions
 
 _USUAL_SMOOTHING = 15.0  # Mpc/h
 _USUAL_Z = 0.5  # where none is given; up to z = 3, flows are over half as fast as there
-_SOME_EVIDENCE = 1.0  # in ln Z, which counts it no fault that a model lacks flows
 _MISFIT = 3.0  # in χ², without noise
 # So precise that the prior of the shape, and not the noise, limits where a table's feature lies.
 _PRECISE = Survey(volume=100, reconstruction="recsym", ells=(0,), s_range=(50, 150), noise=False)
@@ -34,7 +33,7 @@ def of_settings(spec: Spec, alone: Posterior) -> Iterator[Problem]:
     if dataset := (source := spec.source_of[prefix]).dataset:  # a stored chain may contradict it
         for sentence in contradictions(dataset, tracer.options, source.observation.n_mocks):
             yield Problem("wrong_settings", f"WRONG SETTINGS: {sentence} Fit it again.", POSTERIOR)
-    if _lacks_flows(alone, tracer) and (gain := _gain_of_reciso(spec, alone)) > _SOME_EVIDENCE:
+    if _lacks_flows(alone, tracer) and (gain := _gain_of_reciso(spec, alone)) > 0:
         yield Problem(
             "wrong_settings",
             f"WRONG SETTINGS: these data lack the quadrupole of `reconstruction: "
@@ -59,16 +58,21 @@ def of_settings(spec: Spec, alone: Posterior) -> Iterator[Problem]:
 
 
 def _lacks_flows(alone: Posterior, tracer: Tracer) -> bool:
-    """Whether β √amplitude, which is f D, lies 2σ below half of what gravity gives."""
+    """Whether β √amplitude, which is f D, is under half of what gravity gives, and 3σ under it."""
     beta = tracer.name("beta")
     if tracer.smoothing or beta not in alone.priors.sampled or not tracer.has("amplitude"):
         return False
-    peak, axis = alone.peaks[0], [*alone.priors.sampled].index(beta)
-    upper = alone.priors.point_at(
-        peak.x + 2 * peak.covariance[axis] / peak.covariance[axis, axis] ** 0.5
-    )
+    (value, error), best = _peak_and_error(alone, beta), alone.best_fit
     usual = np.prod(growth(fiducial_spectrum().parameters["Omega_m"], tracer.z or _USUAL_Z))
-    return bool(upper[beta] * tracer.value(upper, "amplitude") ** 0.5 < usual / 2)
+    expected = usual / tracer.value(best, "amplitude") ** 0.5
+    return bool(value < min(expected / 2, expected - 3 * error))
+
+
+def _peak_and_error(posterior: Posterior, name: str) -> tuple[float, float]:
+    peak, axis = posterior.peaks[0], [*posterior.priors.sampled].index(name)
+    step = peak.covariance[axis] / peak.covariance[axis, axis] ** 0.5
+    best, upper = posterior.priors.at(np.array([peak.x, peak.x + step]))[name]
+    return float(best), float(upper - best)
 
 
 def _gain_of_reciso(spec: Spec, alone: Posterior) -> float:
@@ -92,8 +96,6 @@ def _horizon_of(table: TabulatedTemplate) -> tuple[float, float]:
     (values,) = multipoles(Distortion(sigma_perp=4.0, sigma_par=4.0))
     data = replace(mock, values=values * np.linalg.norm(mock.values) / np.linalg.norm(values))
     free = resolve(None, {"data": data, "reconstruction": "recsym"}).posterior
-    peak, axis = free.peaks[0], [*free.priors.sampled].index("r_d")
-    step = peak.covariance[axis] / peak.covariance[axis, axis] ** 0.5
-    best, upper = free.priors.at(np.array([peak.x, peak.x + step]))["r_d"] / table.r_drag
+    r_d, error = _peak_and_error(free, "r_d")
     is_described = goodness_of_fit(free).chi2 < _MISFIT and free.best_fit["feature_amplitude"] < 1
-    return float(best), float(upper - best) if is_described else np.inf
+    return r_d / table.r_drag, error / table.r_drag if is_described else np.inf

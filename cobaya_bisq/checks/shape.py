@@ -90,16 +90,16 @@ class ShapeTest:
         scores = [FeatureScores.of(self._linearised[s], names) for s, names in amplitudes.items()]
         return FeatureScores(*np.hstack(scores)).p_value if scores else None
 
-    def need_features(self, *prefixes: str) -> bool:
-        """Whether the data of one sample, or of all in one term, do so on their own."""
-        for smooth in self._parts(prefixes[0]).values():
-            term = smooth.term_of(prefixes[0])
-            own = set_free(
-                smooth, term if len(term.tracers) == len(prefixes) else term.alone(*prefixes)
-            )
-            names = {tracer.shape.feature_name for tracer in own.tracers.values()} - {""}
-            return is_unusual(FeatureScores.of(Linearised(own), names).p_value)
-        return False
+    def has_features_alone(self, prefixes: list[str]) -> bool:
+        """Whether one sample, or all samples of one term, show unusual features on their own."""
+        if (smooth := next(iter(self._parts(prefixes[0]).values()), None)) is None:
+            return False
+        term = smooth.term_of(prefixes[0])
+        own = set_free(
+            smooth, term if len(term.tracers) == len(prefixes) else term.alone(*prefixes)
+        )
+        names = {tracer.shape.feature_name for tracer in own.tracers.values()} - {""}
+        return is_unusual(FeatureScores.of(Linearised(own), names).p_value)
 
     def log_bayes_factor(self, prefix: str | None = None) -> float | None:
         """For features against none, with the distances free. It counts the tracers that are

@@ -15,7 +15,13 @@ from scipy.optimize import minimize
 from cobaya_bisq.arrays import Array, Batched
 from cobaya_bisq.cosmology.term import CosmologyOptions, CosmologyTerm, Needs
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.inference.holding import INDEPENDENT, Holding, in_comments, marks_of
+from cobaya_bisq.inference.holding import (
+    INDEPENDENT,
+    SAME_REDSHIFT,
+    Holding,
+    exported_holdings,
+    marks_of,
+)
 from cobaya_bisq.measurement.sources import read_table
 from cobaya_bisq.measurement.text import Table
 from cobaya_bisq.options import Positive, Text, option
@@ -76,7 +82,7 @@ class GriddedDistances(GaussianDistances):
     def __init__(
         self, quantities: Sequence[Quantity], axes: Sequence[Array], log_likelihood: Array
     ) -> None:
-        self._ends = np.array([axis[[0, -1]] for axis in axes]).T
+        self.ends = np.array([axis[[0, -1]] for axis in axes]).T
         self._interpolate: Any
         # A spline would ring about a zero.
         if len(axes) > 2 or log_likelihood.min() <= math.log(_LEAST_LIKELIHOOD):
@@ -101,13 +107,13 @@ class GriddedDistances(GaussianDistances):
 
     def residuals(self, predictions: Array) -> Array:
         """They point from the peak, and their length is the root of the χ² above its least."""
-        inside = predictions.clip(*self._ends)
+        inside = predictions.clip(*self.ends)
         offsets, chi2 = super().residuals(inside), -2 * self.log_likelihood(inside)
         squared = (chi2 - self.least_chi2).clip(0) / np.vecdot(offsets, offsets).clip(1e-30)
         return offsets * np.sqrt(squared)[..., None]
 
     def log_likelihood(self, predictions: Array) -> Array:
-        inside = np.nan_to_num(predictions).clip(*self._ends)
+        inside = np.nan_to_num(predictions).clip(*self.ends)
         values = self._interpolate(inside).reshape(predictions.shape[:-1])
         return np.where((inside == predictions).all(axis=-1), values, -np.inf)
 
@@ -141,7 +147,9 @@ class DistanceRows(NamedTuple):
         kinds = named[0]
         if table.comments.lstrip('# "').startswith(EXPORT):  # 0.2.0 gave ours the usual name
             kinds = [OUR_GROWTH if str(kind).strip() == "f_sigma8" else kind for kind in kinds]
-        return cls._of(numbers, kinds, places)._replace(exported=in_comments(table.comments, path))
+        return cls._of(numbers, kinds, places)._replace(
+            exported=exported_holdings(table.comments, path)
+        )
 
     @classmethod
     def typed(cls, data: Sequence[Any]) -> "DistanceRows":
@@ -276,7 +284,7 @@ class MeasuredDistances(CosmologyTerm):
         # The data's sound horizon is the universe's times this.
         self.rescaling = options.rs_rescale or 1 / (options.rs_fid or 1)
         self.needs, self.size = needs_of(self.data.quantities), len(self.data.values)
-        self.holdings = [*self._holdings(exported, bool(options.independent))]
+        self.holdings = [*self._holdings(exported, options)]
         weak = [h.significance for h in self.holdings if h.significance is not None]
         self.least_chi2, self.significance = (
             self.data.least_chi2,
@@ -298,29 +306,38 @@ class MeasuredDistances(CosmologyTerm):
         back = np.linalg.inv(whitening)
         return {name: back[:, rows] @ whitening[rows] for name, rows in self._by_redshift().items()}
 
+    def margins(self, universe: Universe) -> Sequence[Array]:
+        if not isinstance(self.data, GriddedDistances):
+            return []
+        predictions, (low, high) = self.predictions(universe), self.data.ends
+        return [*(predictions - low).T, *(high - predictions).T]
+
     def _by_redshift(self) -> dict[str, list[int]]:
-        """The rows of each measurement. Where a quantity recurs, another begins."""
+        """The rows of each measurement. Another begins with a quantity that adds nothing new."""
         quantities, groups = self.data.quantities, dict[str, list[int]]()
-        for row, quantity in enumerate(quantities):
-            repeats = quantities[:row].count(quantity)
-            name = f"{self.name} at z = {quantity.z:g}" + f" (number {repeats + 1})" * bool(repeats)
-            groups.setdefault(name, []).append(row)
+        for row, (z, name) in enumerate(quantities):
+            earlier = [other for at, other in quantities[:row] if at == z]
+            distances = 0 if name.startswith("f_") else sum(n[:2] != "f_" for n in earlier)
+            repeats = max(earlier.count(name), distances // 2)
+            label = f"z = {z:g}" + f", number {repeats + 1}" * bool(repeats)
+            groups.setdefault(label, []).append(row)
         return groups
 
-    def _holdings(self, exported: list[Holding], is_independent: bool) -> Iterator[Holding]:
+    def _holdings(self, exported: list[Holding], options: DistanceOptions) -> Iterator[Holding]:
         """Those that an export names, or else one for each measurement."""
-        seen = set()
-        for name, rows in self._by_redshift().items():
+        has_matrix, seen = bool(options.cov_file or options.invcov_file), set()
+        for label, rows in self._by_redshift().items():
             z = self.data.quantities[rows[0]].z
             marks = marks_of(self.data.values[rows], salt=f"{z:g}")
-            # One covariance vouches for all its rows, but for those that it merely repeats.
-            covariance = None if marks in seen else self.name
+            # A matrix vouches for all its rows, but for those that it merely repeats.
+            covariance = self.name if has_matrix and marks not in seen else (self.name, label)
             seen.add(marks)
-            for holding in [h for h in exported if h.z == z] or [Holding(name, z, marks)]:
+            named = [h for h in exported if abs((h.z or 0) - z) < SAME_REDSHIFT]
+            for holding in named or [Holding("", z, marks)]:
                 yield holding._replace(
-                    name=name,
+                    name=f"{self.name} ({label})",
                     marks=holding.marks | marks,
-                    is_independent=holding.is_independent or is_independent,
+                    is_independent=holding.is_independent or bool(options.independent),
                     covariance=covariance,
                 )
 
@@ -332,7 +349,9 @@ def _data_of(options: DistanceOptions) -> tuple[GaussianDistances, list[Holding]
         names = filter(None, (options.observable_1, options.observable_2, options.observable_3))
         quantities = [Quantity.of(options.redshift, name, "`observable`") for name in names]
         table = read_table(paths["grid_file"], "grid_file", _MOST_GRID_ROWS)
-        exported = [h._replace(z=options.redshift) for h in in_comments(table.comments, table.name)]
+        exported = [
+            h._replace(z=options.redshift) for h in exported_holdings(table.comments, table.name)
+        ]
         return grid_in(table, quantities), exported
     if options.data:
         rows = DistanceRows.typed(options.data)

@@ -86,6 +86,10 @@ class CosmologyTerm(Term):
         """Parts to test apart. Each matrix keeps a part's share of a change in the residuals."""
         return {self.name: np.eye(self.size)}
 
+    def margins(self, universe: Universe) -> Sequence[Array]:
+        """How far a universe lies inside each bound beyond which there is no likelihood."""
+        return []
+
     def log_likelihood(self, universe: Universe) -> Array:
         residuals = self.residuals(universe)
         return -0.5 * np.vecdot(residuals, residuals)

@@ -1,63 +1,81 @@
 """Which data a term holds, so that none count twice. An export carries this record along."""
 
-import json
-import math
 import re
 import zlib
-from collections.abc import Iterable
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cobaya_bisq.errors import BisqError
 
-MADE_FROM = "Made from: "
-INDEPENDENT = "your word that these data share no galaxies with others at the same redshift"
+MADE_FROM = "Made from:"
+INDEPENDENT = "your word that these data share no galaxies with others that have this option"
+SAME_REDSHIFT = 0.0051  # which rounding to two decimals can span
 _EXPORTED_MARKS = 32
 
 
 class Holding(NamedTuple):
     """One sample, or the distances at one redshift.
 
-    `marks` stand for its values, and `bin` is the survey and the range of redshifts of a public
-    file. It `is_independent` of all other samples on the user's word. Holdings have one label of
-    `covariance` if a matrix gives their correlation, and one of `halves` if they are parts of the
-    sky. `significance` is that of its feature, if that is no detection.
+    Attributes:
+        marks: checksums of its values.
+        origin: a checksum of the files that it was read from, and of its place in them.
+        bin: the survey and the range of redshifts, for a public file that we know.
+        is_independent: the user's word.
+        significance: that of its feature, if that is no detection.
+        covariance: equal for holdings whose correlation a matrix gives.
+        sky: equal for holdings that are parts of one sample's sky.
     """
 
     name: str
     z: float | None
     marks: frozenset[int]
+    origin: int | None = None
     bin: tuple[str, float, float] | None = None
     is_independent: bool = False
     significance: float | None = None
-    covariance: object = None
-    halves: object = None
+    covariance: Hashable = None
+    sky: Hashable = None
+
+    @property
+    def comment(self) -> str:
+        """A line for an export. It has no comma or quote for a spreadsheet to change."""
+        fields = {
+            "z": self.z,
+            "origin": self.origin,
+            "bin": self.bin and "/".join(map(str, self.bin)).replace(" ", "_"),
+            "independent": self.is_independent or None,
+            "significance": self.significance,
+            "marks": "/".join(f"{mark:x}" for mark in sorted(self.marks)[:_EXPORTED_MARKS]) + "/",
+        }
+        return " ".join([MADE_FROM, *(f"{k}={v}" for k, v in fields.items() if v is not None)])
 
 
-def marks_of(values: Iterable[float], salt: str = "") -> frozenset[int]:
+def marks_of(values: ArrayLike, salt: str = "") -> frozenset[int]:
     """They survive being saved with fewer digits, down to seven."""
-    return frozenset(zlib.crc32(v.tobytes() + salt.encode()) for v in np.float32([*values]))  # type: ignore[attr-defined,arg-type]
+    rounded = np.asarray(values, np.float32)
+    return frozenset(zlib.crc32(value.tobytes() + salt.encode()) for value in rounded)
 
 
-def as_comment(holdings: Iterable[Holding]) -> str:
-    """One line of a file."""
-    records = [
-        holding._asdict() | {"marks": sorted(holding.marks)[:_EXPORTED_MARKS]}
-        for holding in holdings
-    ]
-    kept = Holding._fields[: Holding._fields.index("covariance")]
-    return MADE_FROM + json.dumps([{key: record[key] for key in kept} for record in records])
-
-
-def in_comments(comments: str, where: object) -> list[Holding]:
-    """Those that `as_comment` wrote."""
-    lines = re.findall(rf"(?m)^[#\s]*{MADE_FROM}(\[.*\])[\s,;]*$", comments)
-    try:
-        return [
-            Holding(**r | {"marks": frozenset(r["marks"]), "z": math.fabs(r["z"])})
-            for line in lines
-            for r in json.loads(line)
-        ]
-    except (KeyError, TypeError, ValueError):
-        raise BisqError(f"{where}: its line `{MADE_FROM}…` is damaged. Export it again.") from None
+def exported_holdings(comments: str, path: object) -> list[Holding]:
+    """Those whose `comment` stands among the comments of an export. They have no names."""
+    holdings = []
+    for record in re.split(r"Made\W+from:", comments)[1:]:
+        fields = dict(re.findall(r"(\w+)=([\w./+-]+)", record.partition("/\n")[0] + "/"))
+        try:
+            survey, *ends = fields["bin"].split("/") if "bin" in fields else [""]
+            holding = Holding(
+                "",
+                float(fields["z"]),
+                frozenset(int(mark, 16) for mark in fields["marks"].strip("/").split("/")),
+                int(fields["origin"]) if "origin" in fields else None,
+                (survey.replace("_", " "), float(ends[0]), float(ends[1])) if survey else None,
+                "independent" in fields,
+                float(fields["significance"]) if "significance" in fields else None,
+            )
+        except (LookupError, ValueError):
+            raise BisqError(f"{path}: a line `{MADE_FROM} …` is damaged. Export again.") from None
+        holdings.append(holding)
+    return holdings

@@ -10,12 +10,14 @@ from functools import cache
 import numpy as np
 
 from cobaya_bisq.arrays import Array
+from cobaya_bisq.errors import BisqError
 from cobaya_bisq.inference.observation import Observation, binnings
-from cobaya_bisq.measurement import Points
+from cobaya_bisq.measurement import Points, Statistic
 from cobaya_bisq.model.priors import Priors
 from cobaya_bisq.model.tracer import Tracer
-from cobaya_bisq.observables import remembered
+from cobaya_bisq.observables import OBSERVABLES, Span, remembered
 from cobaya_bisq.physics.functions import LinearSpectra
+from cobaya_bisq.physics.power import Distortion
 from cobaya_bisq.physics.spectrum import fiducial_spectrum, without_wiggles
 
 # A long mode smears only what is larger than its wavelength, and the smooth part of ξ lies inside
@@ -26,26 +28,45 @@ _FAINT = 1e-4  # of the variance of the leading function
 
 
 def model_errors(tracer: Tracer, observation: Observation, priors: Priors) -> Array:
-    """A tracer's, as rows like the observation's `values`. There may be none."""
-    prior, data = tracer.shape.prior, observation.measurement
+    """The errors of one tracer's model, as rows like the observation's `values`. Often none."""
     span = tracer.span(priors)._replace(dilations=(1, 1), margin=1)
     typical = tracer.distortion(tracer.free_priors(priors).centre)
     typical = typical._replace(q=1.0, alpha_ap=1.0, amplitude=1.0)
-    unsmeared = typical._replace(sigma_perp=0.0, sigma_par=0.0)
     errors: list[Array] = [np.zeros((0, len(observation.values)))]
-    for key, (observable, points, window) in binnings(data, tracer.prefix).items():
-        envelopes = []
-        if prior.n_modes:
-            outside = observable.outside_basis(prior, data, key, span, typical)
-            if np.linalg.norm(observation.whiten(observation.placed({key: outside}))) > _SEEN:
-                envelopes.append(outside)
-        if tracer.options.smooth_error and tracer.options.has_density_bias:
-            smooth = remembered(observable.project, _smooth_spectrum(), points, window, span)
-            (smeared,), (sharp,) = smooth(typical), smooth(unsmeared)
-            amplitude = observable.amplitude(data, key, smeared)
-            envelopes.append(_GIVEN_BACK * amplitude * (sharp - smeared))
-        errors += [observation.placed({key: e * _slow_functions(points)}) for e in envelopes]
+    for key, binning in binnings(observation.measurement, tracer.prefix).items():
+        for envelope_of in (_outside_basis, _of_smooth_shape):
+            if (envelope := envelope_of(tracer, observation, key, span, typical)) is not None:
+                errors.append(observation.placed({key: envelope * _slow_functions(binning.points)}))
     return np.vstack(errors)
+
+
+def _outside_basis(
+    tracer: Tracer, observation: Observation, key: Statistic, span: Span, typical: Distortion
+) -> Array | None:
+    prior, observable = tracer.shape.prior, OBSERVABLES[key.observable]
+    if not prior.n_modes:
+        return None
+    outside = observable.outside_basis(prior, observation.measurement, key, span, typical)
+    if np.linalg.norm(observation.whiten(observation.placed({key: outside}))) <= _SEEN:
+        return None
+    if prior.is_flat:  # whose volume would then pull α_AP to 1
+        raise BisqError(
+            f"These bins of {observable.symbol}({observable.scale}) measure ξ_lin outside the "
+            "basis's range, where flat weights say nothing. Give `weight_prior` a width."
+        )
+    return outside
+
+
+def _of_smooth_shape(
+    tracer: Tracer, observation: Observation, key: Statistic, span: Span, typical: Distortion
+) -> Array | None:
+    if not (tracer.options.smooth_error and tracer.options.has_density_bias):
+        return None
+    observable, points, window = binnings(observation.measurement, tracer.prefix)[key]
+    smooth = remembered(observable.project, _smooth_spectrum(), points, window, span)
+    (smeared,), (sharp,) = smooth(typical), smooth(typical._replace(sigma_perp=0.0, sigma_par=0.0))
+    amplitude = observable.amplitude(observation.measurement, key, smeared)
+    return _GIVEN_BACK * amplitude * (sharp - smeared)
 
 
 def _slow_functions(points: Points) -> Array:

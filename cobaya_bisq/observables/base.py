@@ -110,7 +110,7 @@ class Observable(ABC):
     def broadband(self, kind: Broadband, points: Points, window: Window | None) -> Array:
         """A row for each term."""
         if kind == "offset":
-            return 1.0 * (points.ell == np.c_[[ell for ell in points.ells if not ell]])
+            return power_terms((0,), points)[np.equal(points.ells, 0)]
         return self.splines(points, window) if isinstance(kind, str) else power_terms(kind, points)
 
     def smooth_terms(self, kind: Broadband, points: Points, window: Window | None) -> Array:

@@ -39,6 +39,8 @@ _LARGEST_K = 1.0  # h/Mpc, of any data
 _STEP = 0.009
 _RATIO = 1.35  # of neighbouring nodes, where that is finer, and beyond the data
 _LOWEST, _HIGHEST = 1e-3, 2.0
+# Of k, in a detection's null. Fewer leave some of a smooth P(k), and more follow the wiggles.
+_TERMS_AN_E_FOLD = 2.85
 _MARGIN = 0.02  # the width of a survey's window in k
 _FFTLOG_K = np.geomspace(2e-5, 20, 2048)
 # Outside its basis, a free shape is held at the reference's. That of other cosmologies differs from
@@ -84,18 +86,21 @@ class Power(Observable):
         return np.vstack(terms)
 
     def smooth_terms(self, kind: Broadband, points: Points, window: Window | None) -> Array:
-        """Splines less a smooth P(k) ripple at the BAO's own frequency, and would swallow it."""
+        """Analytic terms in place of splines: P_nw times powers of ln k, and powers of k.
+
+        Splines less a smooth P(k) ripple at the BAO's own frequency, and would swallow it.
+        """
         if kind not in ("spline", "desi"):
             return super().smooth_terms(kind, points, window)
         (k, ells, matrix), terms = _projection(points, window), []
+        smooth = without_wiggles(fiducial_spectrum()).power_at(k)
         for ell in sorted({*points.ells} & {*ells}):
             centres = points.centre[points.ell == ell]
-            at = k.clip(centres.min() / 2, centres.max() + knot_spacing())
-            bent = without_wiggles(fiducial_spectrum()).power_at(k) * np.log(at) ** np.c_[0:4]
-            # Their analytic stand-ins, the most needed first, are fewer than the splines.
-            functions = np.insert(bent, [1, 2, 3], at ** np.c_[0:3], axis=0)
-            count = 3 + int(np.ptp(centres) / knot_spacing())
-            terms.append(functions[:count] @ matrix[:, ells.index(ell)])
+            x = k.clip(centres.min() / 2, centres.max() + knot_spacing())
+            log = np.log(x)  # the most needed terms come first
+            functions = [smooth, x**0, smooth * log, x, smooth * log**2, x**2, smooth * log**3]
+            count = int(_TERMS_AN_E_FOLD * np.ptp(np.log(centres)))
+            terms.append(functions[: max(count, 1)] @ matrix[:, ells.index(ell)])
         return np.vstack(terms)
 
     def trust(self, points: Points) -> Array:

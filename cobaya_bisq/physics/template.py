@@ -25,6 +25,7 @@ _FAR = 600.0
 _PROBES = np.geomspace([22.0, 45.0], [45.0, 80.0], 60)
 # The feature's height over ξ in the first of those, as a share of the reference's.
 _FAINTEST_FEATURE = 0.15
+_TILTED_AT = (0.02, 0.3)  # h/Mpc; k P(k) gains 15 between these
 _STRONG_FEATURES, _MISFIT = 3.0, 0.1  # as `feature_amplitude`; and as a share of the wiggle
 # What a table must cover, and its widest step there, at the reference's sound horizon.
 _NEEDED = {"k": (0.015, 0.4, 0.016), "r": (22.0, 180.0, 5.5)}
@@ -58,7 +59,9 @@ class TabulatedTemplate(WeightPrior):
         near, far = np.mean(shape(_PROBES) / usual.xi(_PROBES), axis=0)
         if not height > _FAINTEST_FEATURE * near:  # an oscillation may cancel the peak
             height = _height_among_features(basis, alignment.r, shape(alignment.r))
-        if not (near > 0 and height / near > _FAINTEST_FEATURE and abs(far / near) < 3):
+        low, high = whole.power_at(_TILTED_AT) / usual.power_at(_TILTED_AT)
+        is_plain = near > 0 and abs(far / near) < 3 and high / low < 10
+        if not (is_plain and height / near > _FAINTEST_FEATURE):
             raise BisqError(
                 f"{path} is no linear spectrum with an acoustic feature at {r_drag:g}. Give the "
                 "sound horizon in the table's own unit (Mpc/h or Mpc), and plain P(k) or ξ(r), not "

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from cobaya_bisq.checks import problems
-from cobaya_bisq.checks.agreement import Agreement, agreements
+from cobaya_bisq.checks.agreement import Agreement
 from cobaya_bisq.checks.detection import Detection, Detector, sharing_r_d
 from cobaya_bisq.checks.goodness import Goodness
 from cobaya_bisq.checks.policy import COSMOLOGY, DETECTION, SHAPE_TEST, Policy, Problem
@@ -186,7 +186,7 @@ class CosmologySummary:
             policy = policy.adding(problems.of_weak_features(weak, result.threshold))
         if spec.emulation and not policy.withholds(COSMOLOGY):
             policy = policy.adding(
-                result.settled(partial(problems_of_cosmology, spec.priors), spec.emulation.inputs)
+                result.settled(partial(problems_of_cosmology, spec), spec.emulation.inputs)
             )
 
         names = [] if policy.withholds(COSMOLOGY) else spec.cosmological
@@ -221,7 +221,8 @@ class Findings(Sampled):
     @cached_property
     def agreements(self) -> list[Agreement]:
         with one_thread():
-            return agreements(self.configuration, self.columns, self.shape_test)
+            draws = self.draws(DRAWS) if self.configuration.unbatched else {}
+            return Agreement.all_of(self.configuration, self.shape_test, draws, self.n_effective)
 
     @property
     def tensions(self) -> dict[str, float]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from cobaya_bisq.checks.goodness import together
 from cobaya_bisq.checks.policy import EVIDENCE
+from cobaya_bisq.checks.tension import NOTABLE
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.model.parameters import PARAMETERS, QUOTED
 from cobaya_bisq.result.findings import Findings, Summary
@@ -19,7 +20,7 @@ Named = TypeVar("Named", bound=Findings)
 Summaries = Mapping[str, Summary]
 Rows = Sequence[str] | None  # of ROWS; None stands for all
 
-_NOTABLE, _MOST_TENSIONS = 3.0, 4  # in σ, and how many are listed
+_MOST_TENSIONS = 4  # that are listed
 LEGEND = "Medians and 68% intervals. * marks a value that is mostly its prior."
 _LATEX = str.maketrans(
     {char: "\\" + char for char in "#$%&_{}"}
@@ -207,7 +208,7 @@ def _tension_notes(result: Findings) -> list[str]:
     if len(result.configuration.source_of) > 1:
         form = "All samples have χ² = {:.1f} for {:.1f} degrees of freedom (p = {:.2g})."
         notes.append(form.format(*together(of_terms)))
-    names = [name for name, sigma in tensions.items() if sigma > _NOTABLE][:_MOST_TENSIONS]
+    names = [name for name, sigma in tensions.items() if sigma > NOTABLE][:_MOST_TENSIONS]
     if names := names or [*tensions][: result.configuration.has_cosmology]:
         listed = "; ".join(f"{name}, {tensions[name]:.1f}σ" for name in names)
         notes.append(f"The largest of {len(tensions)} tensions with the rest of the fit: {listed}.")

@@ -1,6 +1,6 @@
 """Every setting that follows from the data, and those that the data contradict."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -111,6 +111,9 @@ class Components:
         for source in self.sources.values():
             block = typed.blocks("clustering")[source.likelihood]
             (block["samples"][source.sample] if source.sample else block).update(source.unstated)
+        for name, theory in typed.blocks("theory").items():  # a chain of 0.2.0 had none
+            for prefix in _lacking_smooth_error(self.declared[name].options, self.sources.values()):
+                _tracer_blocks(theory)[prefix]["smooth_error"] = False
         of_datasets = [key for s in self.sources.values() if s.dataset for key in s.dataset.theory]
         for key in dict.fromkeys([*_DECIDED, *of_datasets]):
             trial = typed.copy()
@@ -188,6 +191,8 @@ def _complete_theory(theory: Block, sources: list[Source], is_alone: bool) -> No
     options = ModelOptions.pick(theory)
     options.refuse_unused()
     _use_smooth_shape(options, blocks, data)
+    for prefix in _lacking_smooth_error(options, sources):
+        blocks[prefix]["smooth_error"] = True
 
 
 def implied_by(source: Source, prefix: str) -> Block:
@@ -204,10 +209,7 @@ def implied_by(source: Source, prefix: str) -> Block:
 def _use_smooth_shape(
     options: ModelOptions, blocks: Mapping[str, Block], data: Mapping[str, Source]
 ) -> None:
-    """A cosmology sets the shape wherever that is unbiased. The broadband then has to go.
-
-    Without one, the errors must hold what the model lacks of the smooth shape.
-    """
+    """A cosmology sets the shape wherever that is unbiased. The broadband then has to go."""
     tracers = options.by_tracer()
     typed = {prefix: source.comparison.broadband for prefix, source in data.items()}
     is_safe = {
@@ -224,16 +226,24 @@ def _use_smooth_shape(
             # A constant guards a cosmology against a survey's large-scale systematics. Free
             # weights can mimic one, and so can growth in the quadrupole.
             source = data[prefix]
-            powers = ("offset" if tracer.has_growth else [0]) if is_set else []
+            constant = ("offset" if tracer.has_growth else [0]) if is_set else []
             if len(samples := source.measurement.samples) == 1:
-                source.options["broadband"] = powers
+                source.options["broadband"] = constant
             else:
                 keyed = source.options.get("broadband") or dict.fromkeys(samples)
-                source.options["broadband"] = keyed | {prefix: powers}
-        if prefix in data and tracer.has_density_bias and tracer.smooth_error is None:
-            source = data[prefix]
-            if leaves_smooth_shape(source.measurement, prefix, source.comparison.broadband):
-                blocks[prefix]["smooth_error"] = True
+                source.options["broadband"] = keyed | {prefix: constant}
+
+
+def _lacking_smooth_error(options: ModelOptions, sources: Iterable[Source]) -> Iterator[str]:
+    """The samples that need the error of the smooth shape, and say nothing of it."""
+    tracers = options.by_tracer()
+    for source in sources:
+        for prefix in tracers.keys() & source.measurement.samples:
+            is_open = tracers[prefix].has_density_bias and tracers[prefix].smooth_error is None
+            if is_open and leaves_smooth_shape(
+                source.measurement, prefix, source.comparison.broadband
+            ):
+                yield prefix
 
 
 def contradictions(dataset: Dataset, options: TracerOptions, n_mocks: int | None) -> Iterator[str]:

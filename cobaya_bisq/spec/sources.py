@@ -1,6 +1,7 @@
 """From the options of a likelihood of clustering to its files, and on to an Observation."""
 
 import math
+import zlib
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
@@ -117,26 +118,23 @@ class Source:
         )
 
     def holding(self, tracer: Tracer, priors: Priors) -> Holding:
-        """What it holds of a tracer. Samples of one kind that were given one r_d are halves."""
-        r_d = (
-            [] if tracer.has_cosmology else sorted(priors.sampled_dependencies(tracer.name("r_d")))
-        )
-        values, options = self.measurement.values, tracer.options
-        statistics = self.measurement.points.statistics
-        keys = [key for key in statistics if key.sample == tracer.prefix]
+        """What it holds of a tracer. Samples of one kind with one r_d are parts of the sky."""
+        r_d = set() if tracer.has_cosmology else priors.sampled_dependencies(tracer.name("r_d"))
+        measurement, options = self.measurement.only([tracer.prefix]), tracer.options
+        kind, origin = (options.reconstruction, *measurement.observables), None
+        if self.files and is_paths(self._data) and len(self.measurement.samples) == 1:
+            files = [self.files[path] for path in input_files(self._data)]
+            place = [self.options.get(f"data_{name}") for name in ("key", "row", "columns")]
+            origin = zlib.crc32(repr([files, place, measurement.observables]).encode())
         return Holding(
             tracer.prefix or "the sample",
             options.z_eff,
-            marks_of(np.concatenate([values[statistics[key]] for key in keys])),
+            marks_of(measurement.values),
+            origin,
             known_bin(self.files.values()),
             bool(entry(self.comparison.independent, "independent", tracer.prefix)),
             covariance=self,
-            halves=(
-                priors,
-                r_d or tracer.geometry,
-                options.reconstruction,
-                [k.observable for k in keys],
-            ),
+            sky=(priors, frozenset(r_d) or tracer.geometry, kind),
         )
 
     def with_measurement(self, measurement: Measurement) -> Self:

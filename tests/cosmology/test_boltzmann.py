@@ -6,9 +6,10 @@ import pytest
 from cobaya import Theory, get_model, run
 from cobaya.log import LoggedError
 from runs import THEORY
-from universes import KNOWN, TRUTH, info, mock, with_code
+from universes import DISTANCES, KNOWN, TRUTH, distances, info, mock, r_drag, with_code
 
 from cobaya_bisq import Chain, fit
+from cobaya_bisq.checks.tension import in_chain
 from cobaya_bisq.report import write_report
 
 
@@ -90,3 +91,40 @@ def test_a_chain_opens_and_reports(in_tmp):
     assert chain.summaries[""].goodness.chi2 < 3
     assert "f_sigma8" in write_report(chain)
     assert (in_tmp / "chain.report.distances.pdf").is_file()
+
+
+@pytest.mark.parametrize("sigma", [2, 6])
+def test_tensions_from_the_draws_of_a_chain(sigma):
+    """Two Gaussians in three dimensions, of which the second knows only two."""
+    rng = np.random.default_rng(0)
+    first, second = rng.normal(size=(3, 3)) + 3 * np.eye(3), 2 * rng.normal(size=(2, 3))
+    spread = np.eye(2) + second @ np.linalg.inv(first.T @ first) @ second.T
+    offset = sigma * np.linalg.cholesky(spread)[:, 0]
+    covariance = np.linalg.inv(first.T @ first + second.T @ second)
+    draws = rng.multivariate_normal(covariance @ second.T @ offset, covariance, 20_000)
+    chi2s = {
+        "a": np.sum((draws @ first.T) ** 2, 1),
+        "b": np.sum((draws @ second.T - offset) ** 2, 1),
+    }
+    found = in_chain(draws, chi2s, 1e6)
+    assert found["b"][:2] == pytest.approx((sigma**2, 2), rel=0.05)
+    assert found["a"].chi2 == pytest.approx(sigma**2, rel=0.08)
+
+
+def test_a_prior_block_is_tested_beside_a_boltzmann_code(tmp_path):
+    rows = [
+        [z, distance, 0.004 * distance, f"{name}_over_rs"]
+        for z in (0.5, 1.0, 2.0)
+        for name, distance in zip(
+            ("DM", "DH"), (distances(z, **TRUTH) / r_drag(**TRUTH)).tolist(), strict=False
+        )
+    ]
+    whole = with_code("camb", {"likelihood": {DISTANCES: {"data": rows}}, "debug": 40})
+    whole["params"]["Omega_m"] = {"value": TRUTH["Omega_m"], "drop": True}
+    whole["params"]["h"] |= {"ref": 0.725, "proposal": 0.002}
+    whole["prior"] = {"local": "lambda h: -0.5 * ((h - 0.75) / 0.004) ** 2"}
+    sampler = {"mcmc": {"max_samples": 150, "seed": 1, "learn_proposal": False}}
+    run(whole | {"sampler": sampler, "output": str(tmp_path / "fit")}, no_mpi=True)
+    chain = Chain(tmp_path / "fit", burn_in=0.1, allow=["unconverged"])
+    assert chain.tensions["`prior: local`"] > 5
+    assert not chain.cosmology.constraints

@@ -71,7 +71,7 @@ def test_nseries(shared):
     files = {"data": f"{folder}/*.mul", "covariance": f"{folder}/*.cov", "covariance_scale": 0.013}
     settings = {"ells": [0, 2], "s_range": [50, 150], "reconstruction": "none", "z_eff": 0.56}
     settings["fiducial"] = {"Omega_m": 0.286, "h": 0.7, "r_drag": 147.15}
-    known = {"omega_b": 0.02303, "n_s": 0.96}
+    known = {"omega_b": 0.02303, "n_s": 0.96, "m_nu": 0}
     found = fit(**files, **settings, spectrum="emulator", params=known).cosmology.constraints
     assert found["Omega_m"].median == pytest.approx(0.286, abs=0.006)
     assert found["h"].median == pytest.approx(0.7, abs=0.006)

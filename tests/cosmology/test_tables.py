@@ -123,6 +123,8 @@ def test_a_chain_is_tied_to_its_table(in_tmp):
         ((K, USUAL.power_at(K)), "r_d = 99\nr_drag = 147", "needs its sound horizon"),
         ((K, USUAL.power_at(K)), "r_drag = 147", "no linear spectrum with an acoustic feature"),
         ((K, K**3 * USUAL.power_at(K)), "r_drag = 99", "no linear spectrum"),
+        ((K, K**3 * USUAL.power_at(K) / 19.7), "r_drag = 98.98", "no linear spectrum"),
+        ((K, 1 + 0.05 * np.sin(99 * K)), "r_drag = 99", "no linear spectrum"),
         ((R, R**2 * USUAL.xi(R)), "r_drag = 99", "no linear spectrum"),
         ((R[40:], USUAL.xi(R[40:])), "r_drag = 99", "must cover 22 to 180"),
         ((K[::100], USUAL.power_at(K[::100])), "r_drag = 99", "in steps below"),

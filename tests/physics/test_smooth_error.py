@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from cobaya_bisq import BisqError, fit
+from cobaya_bisq import BisqError, Chain, fit
 from cobaya_bisq.inference.observation import Observation
 from cobaya_bisq.mocks.survey import Survey, make_mock
 from cobaya_bisq.observables import USUAL
@@ -45,15 +45,16 @@ def test_the_means_of_abacus(name, options, spectrum, shared):
 
 
 @pytest.mark.parametrize("spectrum", ["free", "emulator"])
-def test_the_errors_of_boss_hardly_grow(spectrum, shared):
-    stem = f"{shared}/data/boss_dr12_prerecon/*061*"
+@pytest.mark.parametrize("z_eff", [0.38, 0.61])
+def test_the_errors_of_boss_hardly_grow(z_eff, spectrum, shared):
+    stem = f"{shared}/data/boss_dr12_prerecon/*0{round(100 * z_eff)}*"
     options = {
         "data": f"{stem}.xis",
         "covariance": f"{stem}cov",
         "s_range": [50, 150],
         "ells": [0, 2],
     }
-    options |= {"reconstruction": "none", "growth": True, "fiducial": "boss", "z_eff": 0.61}
+    options |= {"reconstruction": "none", "growth": True, "fiducial": "boss", "z_eff": z_eff}
     without, usual = (fit(**options, spectrum=spectrum, smooth_error=e) for e in (False, None))
     for name in ["r_lp", "r_d", "alpha_ap", "f_sigma8", *["Omega_m", "h"] * (spectrum != "free")]:
         assert usual.constraint(name).width < 1.1 * without.constraint(name).width
@@ -81,6 +82,17 @@ def test_errors_of_the_model_are_integrated_out():
     white, rows = plain.whiten(data.values), plain.whiten(errors)
     least = np.linalg.lstsq(np.vstack([rows.T, np.eye(3)]), np.r_[white, np.zeros(3)])[1]
     assert np.sum(plain.with_errors(errors).whiten(data.values) ** 2) == pytest.approx(least[0])
+
+
+def test_a_chain_that_was_run_without_it_is_refitted_without_it(tmp_path):
+    data = make_mock(Survey(reconstruction="none", s_range=(50, 150))).measurement
+    options = {"reconstruction": "none", "growth": True, "n_effective": 200}
+    fit(data=data, **options, smooth_error=False).save(tmp_path / "old")
+    stored = tmp_path / "old.updated.yaml"  # 0.2.0 did not know the option
+    stored.write_text(stored.read_text().replace("    smooth_error: false\n", ""))
+    assert "smooth_error" not in stored.read_text()
+    refit = Chain(tmp_path / "old").configuration.replace(s_range=[60, 150])
+    assert not len(refit.posterior.observation_of("").model_errors)
 
 
 def test_a_broadband_needs_none_and_reconstruction_takes_none():

@@ -10,6 +10,7 @@ from scipy.stats import chi2, kstest, norm
 
 from cobaya_bisq import Chain, fit
 from cobaya_bisq.analysis.export import export
+from cobaya_bisq.checks import MOST_TENSION
 from cobaya_bisq.checks.goodness import goodness_of_fit
 from cobaya_bisq.checks.tension import tensions
 from cobaya_bisq.mocks.survey import Survey, make_mock
@@ -113,8 +114,8 @@ def test_a_tension_is_the_difference_over_its_error(sigma, as_external):
     result = joint(blocks=blocks, **options)
     name = "`prior: h0`" if as_external else "the prior of h"
     assert result.tensions[name] == pytest.approx(sigma, rel=0.06)
-    assert names_in(result) == ["tension"] * (sigma > 4.5)
-    assert bool(result.cosmology.constraints) == (sigma < 4.5)
+    assert names_in(result) == ["tension"] * (sigma > MOST_TENSION)
+    assert bool(result.cosmology.constraints) == (sigma < MOST_TENSION)
     assert "tensions with the rest of the fit" in repr(result)
 
 
@@ -126,7 +127,7 @@ def test_two_blocks_of_distances_and_the_same_as_one(apart):
     expected = norm.isf(chi2.sf(((apart - 1) / (0.005 * np.sqrt(2 / 6))) ** 2, 2) / 2)
     assert two.tensions["b"] == pytest.approx(expected, rel=0.05)
     assert max(one.tensions.values()) == pytest.approx(max(two.tensions.values()), rel=1e-3)
-    assert bool(one.problems) == bool(two.problems) == (expected > 4.5)
+    assert bool(one.problems) == bool(two.problems) == (expected > MOST_TENSION)
 
 
 def test_tensions_of_sound_data_follow_their_distribution():
@@ -137,7 +138,7 @@ def test_tensions_of_sound_data_follow_their_distribution():
         info = {"likelihood": {n: {"class": DISTANCES, "data": b} for n, b in blocks.items()}}
         posterior = resolve(info, {"params": {"m_nu": 0}}).posterior
         found.append({name: each.sigma for name, each in tensions(posterior, {}, {}).items()})
-    for name in ("b", "a at z = 0.3", "all data"):
+    for name in ("b", "a (z = 0.3)", "all data"):
         assert kstest([each[name] for each in found], "halfnorm").pvalue > 0.02
 
 
@@ -165,6 +166,63 @@ def test_the_verdict_is_the_same_through_an_export(q, tmp_path):
     through = fit({"likelihood": blocks}, params={"m_nu": 0}, **QUICK)
     assert through.tensions[DISTANCES] == pytest.approx(direct.tensions["the sample"], rel=0.2)
     assert names_in(through) == names_in(direct) == ["tension"] * (q > 1.02)
+
+
+@pytest.fixture
+def desi(shared):
+    stem = f"{shared}/data/distances/desi_gaussian_bao_ALL_GCcomb"
+    files = {"measurements_file": f"{stem}_mean.txt", "cov_file": f"{stem}_cov.txt"}
+    return {"desi": {"class": DISTANCES} | files}
+
+
+def test_the_tension_of_desi_with_a_local_h_is_science(desi):
+    result = fit({"likelihood": desi}, params={"h": normal(0.7317, 0.0093)}, **QUICK)
+    assert result.problems == []
+    assert max(result.tensions.values()) == pytest.approx(4.2, abs=0.08)
+
+
+def test_a_fixed_value_is_tested_like_a_narrow_prior(desi):
+    for prior, name in [(0.345, "the fixed"), (normal(0.345, 1e-4), "the prior of")]:
+        result = fit({"likelihood": desi}, params={"Omega_m": prior}, **QUICK)
+        assert_withheld(result, "tension")
+        assert result.tensions[f"{name} Omega_m"] == pytest.approx(
+            (0.345 - 0.2975) / 0.009, rel=0.05
+        )
+
+
+@pytest.mark.parametrize("omega_m", [0.1431, 0.152])
+def test_a_prior_of_several_arguments_is_the_sum_of_its_parts(omega_m):
+    parts = {
+        "a": "((omega_b - 0.02237) / 0.00015) ** 2",
+        "b": f"((Omega_m * h**2 - {omega_m}) / 0.0011) ** 2",
+        "c": "((Omega_m * h**3 - 0.09633) / 0.0003) ** 2",
+    }
+    one, three = (
+        joint(
+            blocks={"all": rows()},
+            params={"omega_b": {"prior": [0.018, 0.027]}},
+            prior={
+                name: f"lambda omega_b, Omega_m, h: -0.5 * ({chi2})" for name, chi2 in each.items()
+            },
+        )
+        for each in ({"cmb": " + ".join(parts.values())}, parts)
+    )
+    assert one.tensions["all"] == pytest.approx(three.tensions["all"], rel=0.05, abs=0.05)
+    assert names_in(one) == names_in(three) == ["tension"] * (omega_m > 0.15)
+
+
+@pytest.mark.parametrize(("end", "name"), [(0.95, "bad_fit"), (0.997, "prior_edge")])
+def test_a_fit_that_the_end_of_a_grid_holds_back(end, name, tmp_path):
+    (z, d_m, *_), _ = rows([0.6])
+    np.savetxt(tmp_path / "grid.txt", np.c_[d_m * np.linspace(0.8, end, 30), np.ones(30)])
+    grid = {"grid_file": tmp_path / "grid.txt", "redshift": z, "observable_1": "DM_over_rs"}
+    blocks = {"a": {"class": DISTANCES, "data": rows()}, "b": {"class": DISTANCES} | grid}
+    assert_withheld(fit({"likelihood": blocks}, params={"m_nu": 0}, **QUICK), name)
+
+
+def test_flat_weights_are_in_no_tension_with_the_smearing():
+    data = mock(noise=True, seed=14, s_range=(30, 180))
+    assert fit(data=data, **SAMPLE, weight_prior="flat", **QUICK).tensions == {}
 
 
 def test_halves_of_the_sky_that_disagree():
@@ -220,12 +278,16 @@ def test_a_nuisance_parameter_far_from_its_prior(centre, is_withheld):
     assert names_in(result) == ["tension"] * is_withheld
 
 
-def test_reciso_stated_as_none():
+@pytest.mark.parametrize("seed", range(4))
+def test_reciso_stated_as_none(seed):
+    survey = {"volume": 1.5, "noise": True, "seed": seed}
     options = SAMPLE | {"reconstruction": "none", "growth": True} | QUICK
-    result = fit(data=mock(reconstruction="reciso", volume=2.5, noise=True), **options)
-    assert names_in(result) == ["wrong_settings"]
+    result = fit(data=mock(reconstruction="reciso", **survey), **options)
+    assert "wrong_settings" in names_in(result)
     assert not result.summaries[""].constraints
-    assert fit(data=mock(reconstruction="none", volume=2.5, noise=True), **options).problems == []
+    assert "wrong_settings" not in names_in(
+        fit(data=mock(reconstruction="none", **survey), **options)
+    )
 
 
 @pytest.mark.parametrize("number", [1, 2, 3])

@@ -78,7 +78,7 @@ def test_multipoles_beside_an_export(z_eff, seed, cause, exported):
     def beside(**word):
         likelihoods = {
             LIKELIHOOD: {"data": mock(seed=seed)} | word,
-            DISTANCES: exported,
+            DISTANCES: exported | word,
             "far": FAR,
         }
         theory = {THEORY: SAMPLE | {"spectrum": "emulator", "z_eff": z_eff}}
@@ -98,10 +98,43 @@ def test_the_same_distances_twice_in_two_blocks_or_in_one(exported):
     assert fit({"likelihood": {"a": near, "far": FAR}}, **QUICK).problems == []
 
 
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda text: text.replace(" ", ","),
+        lambda text: text.replace(" marks", "\n# marks"),
+        lambda text: text.replace("\n0.6 ", "\n0.601 "),
+    ],
+    ids=["spreadsheet", "wrapped", "redshift"],
+)
+def test_the_record_survives_an_editor(edit, exported, tmp_path):
+    text = (tmp_path / exported["path"] / exported["measurements_file"]).read_text()
+    (tmp_path / "mean.txt").write_text(edit(text))
+    edited = exported | {"measurements_file": tmp_path / "mean.txt"}
+    likelihoods = {LIKELIHOOD: {"data": mock()}, DISTANCES: edited}
+    result = fit(
+        {"theory": {THEORY: SAMPLE | {"spectrum": "emulator"}}, "likelihood": likelihoods}, **QUICK
+    )
+    assert "same data" in overlaps(result)
+
+
+def test_one_file_in_two_binnings(tmp_path):
+    data, covariance = make_mock(Survey(reconstruction="recsym", volume=10)).save(tmp_path)
+    files = {"data": data, "covariance": covariance, "s_range": [50, 150]}
+    samples = {"a": files, "b": files | {"rebin": 2}}
+    assert "same data" in overlaps(fit(samples=samples, shared_geometry=True, **SAMPLE, **QUICK))
+
+
+@pytest.mark.parametrize("third", [[2.3, 39.2, 0.5, "DM_over_rs"], [2.3, 31.2, 0.3, "DV_over_rs"]])
+def test_a_list_without_a_matrix_vouches_for_nothing(third):
+    blocks = {"a": FAR | {"data": [*FAR["data"], third, [0.5, 13.4, 0.2, "DM_over_rs"]]}}
+    assert "one redshift" in overlaps(fit({"likelihood": blocks}, **QUICK))
+
+
 def test_a_damaged_record_is_named(exported, tmp_path):
     text = (tmp_path / exported["path"] / exported["measurements_file"]).read_text()
-    (tmp_path / "mean.txt").write_text(text.replace('"marks"', '"marx"'))
-    with pytest.raises(BisqError, match=r"mean\.txt: its line `Made from"):
+    (tmp_path / "mean.txt").write_text(text.replace("marks=", "marx="))
+    with pytest.raises(BisqError, match=r"mean\.txt: a line `Made from"):
         fit({"likelihood": {DISTANCES: exported | {"measurements_file": tmp_path / "mean.txt"}}})
 
 
@@ -129,6 +162,8 @@ def test_the_users_word_is_stored_and_exported(in_tmp):
         for name in samples
     }
     assert fit({"likelihood": blocks | {"far": FAR}}, **QUICK).problems == []
+    stranger = FAR | {"data": [[0.6, 15.5, 0.2, "DM_over_rs"]]}
+    assert "one redshift" in overlaps(fit({"likelihood": blocks | {"other": stranger}}, **QUICK))
 
 
 def test_halves_of_the_sky_need_no_word():

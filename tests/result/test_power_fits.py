@@ -89,15 +89,20 @@ def test_what_lies_outside_the_basis_is_integrated_out(settings, options):
     """A free shape meets a spectrum with a fifth more power on small scales than the reference."""
     usual, extra = fiducial_spectrum(), 0.2 * ("weight_prior" not in options)
     power = usual.power_at(K) * (1 + extra * K**2 / (1 + K**2))
-    survey = Survey(
-        observable="pk", **{"k_range": (0.02, 0.3), "volume": 25} | settings, noise=False
-    )
+    settings = {"k_range": (0.02, 0.3), "volume": 25, "q": 1.03, "alpha_ap": 0.97} | settings
+    survey = Survey(observable="pk", noise=False, **settings)
     mock = make_mock(survey, replace(usual, computed_k=K, computed_power=power))
     result = fit(data=mock.measurement, **RECISO, **options, n_effective=500)
     assert result.problems == []
+    assert bool(len(result.configuration.posterior.observation_of("").model_errors)) == bool(extra)
     for name in ("r_d", "r_lp", "alpha_ap"):
         found = result.summaries[""].constraints[name]
         assert found.median == pytest.approx(mock.truth[name], abs=found.width)
+
+
+def test_flat_weights_say_nothing_outside_the_basis():
+    with pytest.raises(BisqError, match="outside the basis's range, where flat weights"):
+        fit(data=mock_of()[0], **RECISO, weight_prior="flat")
 
 
 @pytest.mark.parametrize("volume", [2.5, 200])
