@@ -20,6 +20,7 @@ from cobaya_bisq.checks.priors import (
 )
 from cobaya_bisq.checks.settings import of_settings
 from cobaya_bisq.checks.shape import Comparison, against_others, is_unusual
+from cobaya_bisq.checks.tension import Tension, sample_name
 from cobaya_bisq.inference.sampling import prior_draws
 from cobaya_bisq.mocks.survey import stored_truth
 from cobaya_bisq.model.parameters import ANISOTROPIC, QUOTED, RULERS
@@ -206,15 +207,18 @@ class CosmologySummary:
         )
 
 
-def _significance(result: Sampled, summaries: Collection[Summary]) -> float:
-    """Of all features together. A grid's counts as far as the best fit lies on its peak."""
+def _significance(result: "Findings", summaries: Collection[Summary]) -> float:
+    """Of all features together. Each loses the χ² by which the best fit misses its own peak."""
     best, columns = result.columns["minuslogpost"].argmin(), result.columns
     squares = [
-        max(term.significance**2 - (columns[f"chi2__{name}"][best] - term.least_chi2), 0)
+        term.significance**2 - (columns[f"chi2__{name}"][best] - term.least_chi2)
         for name, term in result.configuration.cosmology_terms.items()
     ]
-    squares += [d.significance**2 for d in {summary.detection for summary in summaries} if d]
-    return float(np.sqrt(sum(squares)))
+    tensions = next(each.tensions for each in result.agreements if each.has_cosmology)
+    for summary in [s for s in summaries if s.tracer.is_lead]:
+        missed = tensions.get(sample_name(summary.tracer), Tension(0.0, 1)).chi2
+        squares += [summary.detection.significance**2 - missed] if summary.detection else []
+    return float(np.sqrt(np.clip(squares, 0, None).sum()))
 
 
 class Findings(Sampled):

@@ -308,6 +308,26 @@ def test_the_grid_of_a_mock_without_wiggles_measures_no_cosmology(tmp_path):
     assert fit({"likelihood": beside}, params=known, **QUICK).problems == []
 
 
+@pytest.mark.parametrize(("qs", "is_quoted"), [((1, 1, 1), True), ((0.9, 1, 1.12), False)])
+def test_weak_samples_add_up_where_their_features_agree(qs, is_quoted, tmp_path):
+    samples = {
+        f"z{n}": {
+            "data": mock(volume=0.4 + 0.01 * n, q=q, ells=(0,), bias=2 + 0.01 * n),
+            "z_eff": 0.4 + 0.3 * n,
+        }
+        for n, q in enumerate(qs)
+    }
+    options, known = SAMPLE | {"samples": samples} | QUICK, {"m_nu": 0, "Omega_m": TRUE["Omega_m"]}
+    free = fit(**options)
+    assert not any(summary.detected for summary in free.summaries.values())
+    blocks = export([free], tmp_path / "out").likelihood
+    for result in (
+        fit(**options, spectrum="emulator", params=known),
+        fit({"likelihood": blocks}, params=known, **QUICK),
+    ):
+        assert ("no_detection" in [p.name for p in result.cosmology.problems]) != is_quoted
+
+
 def test_a_published_grid_without_a_detection_needs_other_data(shared):
     grid = {"grid_file": shared / "data" / "distances" / "sdss_DR16_ELG_BAO_DVtable.txt"}
     grid |= {"redshift": 0.845, "observable_1": "DV_over_rs"}
