@@ -16,6 +16,7 @@ from cobaya_bisq.checks.tension import (
     WHOLE,
     Tension,
     against_geometry,
+    counts_in_whole,
     in_chain,
     sample_name,
     tensions,
@@ -117,9 +118,9 @@ def _under_boltzmann_code(
     terms, priors = spec.cosmology_terms, spec.priors
     names = [name for name in spec.cosmological if name in priors.sampled]
     chi2s = {name: draws[f"chi2__{name}"] - term.least_chi2 for name, term in terms.items()}
-    if chi2s:
-        least = float(np.sum([*chi2s.values()], axis=0).min())
-        tested[WHOLE] = Tension(least, sum(term.size for term in terms.values()), is_misfit=True)
+    if counted := [name for name, term in terms.items() if counts_in_whole(term)]:
+        least = float(np.sum([chi2s[name] for name in counted], axis=0).min())
+        tested[WHOLE] = Tension(least, sum(terms[name].size for name in counted), is_misfit=True)
     for name in [name for name in names if not priors.sampled[name].is_flat]:
         chi2s[f"the prior of {name}"] = -2 * np.asarray(
             priors.sampled[name].log_density(draws[name])

@@ -11,11 +11,13 @@ import numpy as np
 from scipy.special import chdtrc, ndtri
 
 from cobaya_bisq.arrays import Array, Columns
+from cobaya_bisq.checks import THRESHOLD
 from cobaya_bisq.checks.linear import Linearised, PriorKey, differences, spanned, stepped
 from cobaya_bisq.cosmology import CosmologyTerm
 from cobaya_bisq.cosmology.emulator import COSMOLOGY, Emulation
 from cobaya_bisq.inference.clustering import Clustering
 from cobaya_bisq.inference.posterior import Posterior
+from cobaya_bisq.inference.term import Term
 from cobaya_bisq.model.priors import Distribution, Params
 from cobaya_bisq.model.tracer import Tracer
 
@@ -89,8 +91,9 @@ def tensions(
     inner = {d.name: _test(linear, d, explained) for d in departures if d.is_misfit}
     if _cosmological(part):
         rows = [d.rows for d in departures if d.tests_cosmology and not d.is_misfit]
-        rows += [linear.placed(term) for term in part.terms if not term.tracers]
-        inner[WHOLE] = _test(linear, _Departure(WHOLE, np.vstack(rows), is_misfit=True))
+        rows += [linear.placed(term) for term in part.terms if counts_in_whole(term)]
+        whole = np.vstack([linear.slopes[:0], *rows])
+        inner[WHOLE] = _test(linear, _Departure(WHOLE, whole, is_misfit=True))
         inner[_BOUNDS] = _against_bounds(linear)
     return tested | {name: tension for name, tension in inner.items() if tension}
 
@@ -135,6 +138,11 @@ def in_chain(parameters: Array, chi2s: Columns, n_effective: float) -> dict[str,
                 float(g**2 @ (1 / h + 1 / (1 - caution * h.clip(max=1)))), len(h)
             )
     return tested
+
+
+def counts_in_whole(term: Term) -> bool:
+    """The χ² of a weak grid is measured from its highest peak, which may be noise."""
+    return isinstance(term, CosmologyTerm) and term.significance >= THRESHOLD
 
 
 def sample_name(tracer: Tracer) -> str:
