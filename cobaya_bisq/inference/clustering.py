@@ -125,7 +125,10 @@ class Clustering(Term):
         return [*dict.fromkeys(name for part in parts for name in part.inputs)]
 
     def __call__(self, params: Params, noise: Array | float | None = None) -> Evaluation:
-        designs = self.designs(params)
+        return self.of_designs(params, self.designs(params), noise)
+
+    def of_designs(self, params: Params, designs: Mapping[str, Array], noise: Any) -> Evaluation:
+        designs = {name: designs[name] for name in self.data}
         return self._evaluation(params, designs, self.conditional(designs, params), noise)
 
     def expand(self, params: Params) -> tuple[Evaluation, list[Array]]:
@@ -195,6 +198,29 @@ class Clustering(Term):
             for shape, picking in self.modes_of.items()
         }
 
+    @cached_property
+    def feature_names(self) -> list[str]:
+        """The parameters that only widen the prior of some free modes."""
+        return [
+            shape.feature_name for shape in self.modes_of if shape.feature_name and shape.n_free
+        ]
+
+    def widths(self, params: Params) -> Array:
+        """The factor on each row of a design, for one batch axis."""
+        widths = np.ones((len(params[self.inputs[0]]), self.n_modes + 1))  # type: ignore[arg-type]
+        for shape, picking in self.modes_of.items():
+            if shape.feature_name in self.feature_names:
+                widths[:, picking @ shape.prior.is_feature > 0] = np.c_[params[shape.feature_name]]
+        return widths
+
+    def remoteness(self, params: Params, count: int) -> Array:
+        """How far the farthest q∥ or q⊥ of each point lies from its mean over the points."""
+        remoteness = np.zeros(count)
+        for prefix in [p for data in self.data.values() for p in data.observation.prefixes]:
+            for q in self.tracers[prefix].distortion(params).dilations:
+                remoteness = np.maximum(remoteness, np.abs(q - np.sum(q) / max(np.size(q), 1)))
+        return remoteness
+
     def is_out_of_reach(self, params: Params) -> Any:
         outside: Any = False
         for prefix, tracer in self.tracers.items():
@@ -225,6 +251,13 @@ class Clustering(Term):
         if len(data.observation.prefixes) > 1:
             data = WhitenedData.of(data.observation.only([prefix]), self.multipoles, data.inflation)
         return Clustering({prefix: self.tracers[prefix]}, self.multipoles, {name: data})
+
+    def of_data(self, name: str) -> "Clustering":
+        """One data set, with the state of the whole term."""
+        tracers = {prefix: self.tracers[prefix] for prefix in self.data[name].observation.prefixes}
+        part = Clustering(tracers, self.multipoles, {name: self.data[name]})
+        part.modes_of, part.mode_names = self.modes_of, self.mode_names
+        return part
 
     def with_data(self, name: str, data: WhitenedData) -> "Clustering":
         return Clustering(self.tracers, self.multipoles, {**self.data, name: data})

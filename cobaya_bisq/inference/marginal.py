@@ -2,13 +2,15 @@
 
 import hashlib
 from collections.abc import Mapping
+from copy import copy
+from typing import Self
 
 import numpy as np
-from scipy.linalg.blas import dtrsv
+from scipy.linalg.blas import dtrsm, dtrsv
 from scipy.linalg.lapack import dpotrf
 from scipy.special import ndtri
 
-from cobaya_bisq.arrays import Array
+from cobaya_bisq.arrays import Array, Indices
 
 
 class Conditional:
@@ -19,8 +21,17 @@ class Conditional:
     """
 
     def __init__(self, design: Array) -> None:
-        self._shape, size = design.shape[:-1], design.shape[-2]
-        normal = np.matmul(design, design.mT, order="C")
+        self._factorise(np.matmul(design, design.mT, order="C"))
+
+    @classmethod
+    def of_normal(cls, normal: Array) -> Self:
+        """From design designᵀ, which it overwrites."""
+        conditional = cls.__new__(cls)
+        conditional._factorise(normal)
+        return conditional
+
+    def _factorise(self, normal: Array) -> None:
+        self._shape, size = normal.shape[:-1], normal.shape[-1]
         pivots = normal.reshape(*self._shape[:-1], -1)[..., :: size + 1]  # a view of the diagonal
         pivots += 1
         # NumPy has no triangular solve, and LAPACK in place is faster than its batched Cholesky.
@@ -39,6 +50,19 @@ class Conditional:
         for factor, row in zip(self._factors, state.reshape(len(self._factors), -1), strict=True):
             dtrsv(factor, row, 1, 0, 1, 1, 0, 1)  # row = factor⁻ᵀ row
         return state
+
+    def moments(self, response: Array) -> tuple[Array, Array]:
+        """The mean and covariance of `[*z, 1] @ response`, for one batch axis."""
+        white = np.array(response.mT, order="C").mT
+        for factor, columns in zip(self._factors, white, strict=True):
+            dtrsm(1.0, factor, columns, 0, 1, 0, 0, 1)  # columns = factor⁻¹ columns
+        return white[:, -1] * self._last[:, None], white[:, :-1].mT @ white[:, :-1]
+
+    def take(self, rows: Indices) -> Self:
+        part = copy(self)
+        part._shape, part._factors = (len(rows), self._shape[-1]), [self._factors[r] for r in rows]
+        part._last, part.log_evidence = self._last[rows], self.log_evidence[rows]
+        return part
 
 
 def keyed_normals(key: Mapping[str, float], salt: str, count: int) -> Array:

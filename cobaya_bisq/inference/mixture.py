@@ -1,17 +1,26 @@
 """Mixtures of Student-t densities: quasi-random draws from one, and its fit to weighted points."""
 
+import math
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
 from scipy.special import gammaln, ndtri
 
 from cobaya_bisq.arrays import BATCH, Array, Indices, batches
+from cobaya_bisq.inference.convergence import effective_size
+from cobaya_bisq.inference.laplace import FAINT, LaplaceApproximation
 
 # Even, so that a χ² variable is a sum of exponentials. Fewer would waste draws in the tails.
 DEGREES = 10
 # The uniform numbers that one draw takes, beside one for each dimension.
 EXTRA_UNIFORMS = 1 + DEGREES // 2
 _SMALLEST_SHARE = 0.01  # that a fit leaves to a component
+_SMALLEST_PEAK = 0.08  # its share of the first draws
+# The first draws must reach into tails that a peak's curvature does not show. A variance that is
+# wider by this over √dimension wastes a like share of them in any dimension.
+_WIDENING = 1.3
+_MOST_COMPONENTS, _REFITS, _FITTED_POINTS = 12, 3, 10_000
 _BITS = 30  # of each quasi-random number
 _PLACES = np.arange(_BITS)[::-1]
 
@@ -28,6 +37,16 @@ class Mixture:
     def of_equals(cls, centres: Array, scales: Array) -> "Mixture":
         return cls(np.full(len(centres), 1 / len(centres)), centres, scales)
 
+    @classmethod
+    def at_peaks(cls, peaks: Sequence[LaplaceApproximation]) -> "Mixture":
+        log_shares = np.array([peak.log_evidence for peak in peaks])
+        log_shares -= log_shares.max()
+        kept = log_shares > -FAINT
+        shares = np.exp(log_shares[kept]).clip(_SMALLEST_PEAK)
+        centres, scales = np.array([p.x for p in peaks]), np.array([p.covariance for p in peaks])
+        widening = 1 + _WIDENING / math.sqrt(centres.shape[1] or 1)
+        return cls(shares / shares.sum(), centres[kept], widening * scales[kept])
+
     def __len__(self) -> int:
         return len(self.shares)
 
@@ -38,6 +57,11 @@ class Mixture:
             np.concatenate([self.centres, other.centres]),
             np.concatenate([self.scales, other.scales]),
         )
+
+    def moved(self, origin: Array, matrix: Array) -> "Mixture":
+        """That of matrix @ (x − origin)."""
+        centres = (self.centres - origin) @ matrix.T
+        return Mixture(self.shares, centres, matrix @ self.scales @ matrix.T)
 
     def moments(self) -> tuple[Array, Array]:
         """The centre and the scale of one component that spans them all."""
@@ -77,6 +101,33 @@ class Mixture:
             densities[rows] = highest + np.log(np.exp(components - highest).sum(axis=0))
         return densities
 
+    def fitted(
+        self, x: Array, weights: Array, others: "Mixture", share: float, rng: np.random.Generator
+    ) -> "Mixture":
+        """Grown and moved towards weighted points, of which fixed `others` draw this `share`."""
+        weights = weights * _emphasis(x, weights)
+        # Fewer points for the fit: light ones are kept by chance, and then count for more.
+        light = weights.sum() / _FITTED_POINTS
+        kept = weights > light * rng.random(len(weights))
+        x, weights = x[kept], weights[kept].clip(light)
+        body, log_others = self._grown(x, weights, rng), np.log(share) + others.log_density(x)
+        for _ in range(_REFITS):
+            body = body.refitted(x, weights, log_others)
+        return body
+
+    def _grown(self, x: Array, weights: Array, rng: np.random.Generator) -> "Mixture":
+        """With new components at heavy points, if there are enough draws to fit them."""
+        unknowns = (x.shape[1] + 1) * (x.shape[1] + 2) / 2
+        supported = int(effective_size(weights) / (3 * unknowns))
+        count = min(supported, _MOST_COMPONENTS, len(self) + 2) - len(self)
+        if count <= 0:
+            return self
+        chances = weights**2 / (weights @ weights)
+        centres = x[rng.choice(len(x), count, replace=False, p=chances)]
+        nearest = self.log_components(self.squared_distances(centres)).argmax(axis=0)
+        added = Mixture.of_equals(centres, self.scales[nearest])
+        return self.beside(added, 0.5 * count / (count + len(self)))
+
     def refitted(self, x: Array, weights: Array, log_others: Array) -> "Mixture":
         """One step of expectation-maximisation, beside a fixed density whose log is `log_others`.
 
@@ -102,6 +153,23 @@ class Mixture:
             self.centres + trust[:, None] * (centres - self.centres),
             self.scales + trust[:, None, None] * (scales - self.scales),
         )
+
+
+def tempered(log_weights: Array, fewest: float) -> Array:
+    """Weights to a power of at most 1, such that enough points count for a fit."""
+    log_weights = log_weights - log_weights.max()
+    for power in 0.7 ** np.arange(40):
+        weights = np.exp(power * log_weights)
+        if effective_size(weights) >= min(fewest, len(weights) / 2):
+            break
+    return weights
+
+
+def _emphasis(x: Array, weights: Array) -> Array:
+    """A factor that favours far points, since a thousandth at 20σ adds 40% to a variance."""
+    offsets = x - np.average(x, axis=0, weights=weights)
+    squared = offsets**2 / np.average(offsets**2, axis=0, weights=weights).clip(1e-300)
+    return np.sqrt(1 + 0.1 * squared.max(axis=1, initial=0) ** 2)
 
 
 def quasi_random(dimension: int, seed: int, start: int, stop: int) -> Array:

@@ -119,7 +119,7 @@ class Posterior:
         To their columns it adds "log_density", the likelihood times all priors per unit of x, each
         data set's log-likelihood, and the coefficients of each shape.
         """
-        return self.map_in_batches(self._evaluate, points)
+        return self.map_in_batches(self.evaluate_batch, points)
 
     def expand(self, points: Columns) -> Columns:
         """As `evaluate`, but with the "residuals" whose squares make up most of the density."""
@@ -220,7 +220,10 @@ class Posterior:
         allowed = np.flatnonzero((log_prior > -np.inf) & self.is_in_reach(params, len(x)))
         points = points | {"log_density": log_prior}
         # A batch needs the tabulated transforms of all its dilations, so outliers go together.
-        order = np.argsort(self._remoteness(rows_of(params, allowed), len(allowed)))
+        inside, zeros = rows_of(params, allowed), np.zeros(len(allowed))
+        order = np.max(
+            [zeros, *(t.remoteness(inside, len(zeros)) for t in self.clustering)], 0
+        ).argsort()
         columns = joined(
             function(rows_of(params, r), rows_of(points, r)) for r in batches(allowed[order])
         )
@@ -233,18 +236,18 @@ class Posterior:
         outside = [term.is_out_of_reach(params) for term in self.terms]
         return ~reduce(np.logical_or, outside, np.zeros(count, bool))
 
-    def _remoteness(self, params: Columns, count: int) -> Array:
-        """How far the farthest q∥ or q⊥ of each point lies from its mean over the points."""
-        remoteness = np.zeros(count)
-        for tracer in self.tracers.values():
-            for q in tracer.distortion(params).dilations:
-                remoteness = np.maximum(remoteness, np.abs(q - np.sum(q) / max(np.size(q), 1)))
-        return remoteness
-
-    def _evaluate(self, params: Columns, points: Columns) -> Columns:
+    def evaluate_batch(
+        self, params: Columns, points: Columns, designs: Columns | None = None
+    ) -> Columns:
+        """`evaluate`, at points whose parameters are known, and perhaps their `designs` too."""
         ends = np.cumsum([term.n_modes for term in self.terms], dtype=int)
         noises = zip(self.terms, np.split(points["noise"], ends, axis=1), strict=False)
-        evaluations = [term(params, noise) for term, noise in noises]
+        evaluations = [
+            term.of_designs(params, designs, noise)
+            if designs and isinstance(term, Clustering)
+            else term(params, noise)
+            for term, noise in noises
+        ]
         for log_likelihoods, coefficients in evaluations:
             points |= {LOG_LIKELIHOOD + n: np.asarray(ln) for n, ln in log_likelihoods.items()}
             points |= {COEFFICIENTS + prefix: values for prefix, values in coefficients.items()}

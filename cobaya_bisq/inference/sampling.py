@@ -14,7 +14,7 @@ from cobaya_bisq.inference.convergence import (
     ImportanceConvergence,
     effective_size,
 )
-from cobaya_bisq.inference.importance import MOST_PARAMETERS, ImportanceSampling
+from cobaya_bisq.inference.importance import MOST_PARAMETERS, ImportanceSampling, most_at_once
 from cobaya_bisq.inference.mixture import quasi_random
 from cobaya_bisq.inference.posterior import COEFFICIENTS, LOG_LIKELIHOOD, Posterior
 from cobaya_bisq.model.bao import derived_in_batches
@@ -107,7 +107,7 @@ def sample(posterior: Posterior, options: SamplerOptions, salt: Sequence[int] = 
 
 def refit(part: Posterior, n_effective: int, max_draws: int | None = None) -> Samples | None:
     """Samples for a check, or None where that is beyond the sampler."""
-    if len(part.priors) > MOST_PARAMETERS:
+    if most_at_once(part) > MOST_PARAMETERS:
         return None
     samples = sample(part, SamplerOptions(n_effective=n_effective, max_draws=max_draws))
     return samples if samples.convergence.converged else None

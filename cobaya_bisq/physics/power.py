@@ -88,7 +88,7 @@ class PowerMultipoles:
         self._mu2, self._sin2 = mu[:, None] ** 2, 1 - mu[:, None] ** 2
         legendre = [(2 * ell + 1) * dmu * eval_legendre(ell, mu) for ell in ells]
         self._legendre = np.transpose(legendre)[..., None]
-        low, high = (math.floor(math.log(q) / _LOG_STEP) for q in reach)
+        low, high = (math.floor(-math.log(q) / _LOG_STEP) for q in reversed(reach))  # ν is 1 / q
         self._first = low - 2
         self._table = transforms(np.exp(_LOG_STEP * np.arange(low - 2, high + 4)))
 
