@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,17 @@ from cobaya.model import Model
 
 LIKELIHOOD = "cobaya_bisq.XiLikelihood"
 BOSS_BINS = {"boss_dr12_z038": 0.38, "boss_dr12_z051": 0.51, "boss_dr12_z061": 0.61}
+
+# Roughly DESI's final data: the redshift, the volume in (Gpc/h)³, the bias and the density.
+SURVEY_BINS = [
+    (0.3, 1.7, 1.5, 1e-3),
+    (0.51, 2.7, 2.0, 5e-4),
+    (0.71, 4.3, 2.1, 5e-4),
+    (0.93, 8, 1.9, 7e-4),
+    (1.32, 15, 1.5, 3e-4),
+    (1.49, 25, 2.3, 3e-5),
+    (1.1, 7, 1.4, 5e-4),
+]
 
 
 class IdleTheory(Theory):
@@ -85,6 +97,29 @@ def boss_bins(count: int = 3, shared_shape: bool = False) -> dict[str, Any]:
     return boss(samples=samples, shared_shape=shared_shape) | {"likelihood": likelihoods}
 
 
+def mock_survey(count: int = 7, has_feature: bool = False, **theory: Any) -> dict[str, Any]:
+    """Noisy mocks after RecSym with one shape. Beyond seven, the bins repeat at other redshifts."""
+    from cobaya_bisq.mocks.survey import Survey, make_mock
+    from cobaya_bisq.physics.spectrum import fiducial_spectrum
+
+    spectrum, k = fiducial_spectrum(), np.geomspace(1e-4, 10, 6000)
+    power = spectrum.power_at(k) * (1 + 0.03 * has_feature * np.sin(10 * np.log(k) + 1))
+    spectrum, samples = replace(spectrum, computed_k=k, computed_power=power), {}
+    for n in range(count):
+        z, volume, bias, density = SURVEY_BINS[n % 7]
+        settings = {"z": z + 0.03 * (n // 7), "volume": volume, "bias": bias, "density": density}
+        mock = make_mock(
+            Survey(reconstruction="recsym", s_range=(50, 150), seed=n, **settings), spectrum
+        )
+        samples[f"z{n}"] = {"data": mock.measurement, "z_eff": settings["z"]}
+    usual = {"weights": "marginalised", "reconstruction": "recsym", "fiducial": "desi"}
+    return {
+        "theory": {"cobaya_bisq.BasisTheory": usual | {"shared_shape": True} | theory},
+        "likelihood": {LIKELIHOOD: {"samples": samples}},
+        "debug": 40,
+    }
+
+
 def boss_cosmology(is_reconstructed: bool = True) -> dict[str, Any]:
     """The two independent BOSS bins under the emulator."""
     bins = {"low": "038", "high": "061"}
@@ -131,4 +166,5 @@ def posteriors() -> dict[str, dict[str, Any]]:
         "BOSS monopole": fit_of(on_boss | {"ells": [0]}, model="isotropic"),
         "Nseries": nseries(),
         "three bins, shared shape": boss_bins(shared_shape=True),
+        "survey of seven bins": mock_survey(),
     }

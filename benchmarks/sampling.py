@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 from cobaya import get_model, run
-from common import boss, boss_bins, boss_cosmology, eboss, floor, posteriors
+from common import boss, boss_bins, boss_cosmology, eboss, floor, mock_survey, posteriors
 
 from cobaya_bisq import BasisTheory, ImportanceSampler, fit  # noqa: F401
 
@@ -67,7 +67,9 @@ def main(only: str = "") -> None:
         ("fit: three independent bins", with_fit, boss_bins(), SEEDS),
         ("fit: two bins to a cosmology", with_fit, boss_cosmology(), SEEDS),
         ("fit: two bins to a cosmology, full shape", with_fit, boss_cosmology(False), SEEDS),
-        ("fit: seven bins, shared shape", with_fit, boss_bins(7, True), SEEDS[:1]),
+        ("fit: survey to a cosmology", with_fit, mock_survey(spectrum="emulator"), SEEDS),
+        ("fit: survey with a feature", with_fit, mock_survey(has_feature=True), SEEDS[:1]),
+        ("fit: survey of twenty bins", with_fit, mock_survey(20), SEEDS[:1]),
         ("ImportanceSampler: BOSS", with_cobaya_in_memory, boss(), SEEDS),
         ("ImportanceSampler: BOSS, with files", with_cobaya, boss(), SEEDS),
         ("set-up: 30 bins, shared shape", set_up_only, boss_bins(30, True), SEEDS[:1]),
