@@ -128,6 +128,7 @@ class Clustering(Term):
         return self.of_designs(params, self.designs(params), noise)
 
     def of_designs(self, params: Params, designs: Mapping[str, Array], noise: Any) -> Evaluation:
+        """The evaluation from designs that are known already, by the names of their data sets."""
         designs = {name: designs[name] for name in self.data}
         return self._evaluation(params, designs, self.conditional(designs, params), noise)
 
@@ -252,10 +253,11 @@ class Clustering(Term):
             data = WhitenedData.of(data.observation.only([prefix]), self.multipoles, data.inflation)
         return Clustering({prefix: self.tracers[prefix]}, self.multipoles, {name: data})
 
-    def of_data(self, name: str) -> "Clustering":
-        """One data set, with the state of the whole term."""
-        tracers = {prefix: self.tracers[prefix] for prefix in self.data[name].observation.prefixes}
-        part = Clustering(tracers, self.multipoles, {name: self.data[name]})
+    def of_data(self, names: Collection[str]) -> "Clustering":
+        """Some data sets, with the state of the whole term."""
+        data = {name: each for name, each in self.data.items() if name in names}
+        tracers = {p: self.tracers[p] for each in data.values() for p in each.observation.prefixes}
+        part = Clustering(tracers, self.multipoles, data)
         part.modes_of, part.mode_names = self.modes_of, self.mode_names
         return part
 

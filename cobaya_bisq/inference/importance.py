@@ -16,14 +16,15 @@ from scipy.special import ndtri
 
 from cobaya_bisq.arrays import Array, Columns, joined
 from cobaya_bisq.errors import BisqError
+from cobaya_bisq.inference.blocks import Block, blocks_of
 from cobaya_bisq.inference.convergence import Draws
 from cobaya_bisq.inference.laplace import ridge_points
 from cobaya_bisq.inference.mixture import EXTRA_UNIFORMS, Mixture, quasi_random, tempered
 from cobaya_bisq.inference.posterior import Posterior
-from cobaya_bisq.inference.stepwise import Stepwise, own_parameters
+from cobaya_bisq.inference.stepwise import WHOLE, Stepwise
 
 MOST_PARAMETERS = 48
-_MOST_TOGETHER = 24  # parameters; above that, data sets are faster to draw in turn
+_MOST_TOGETHER = 24  # parameters; above that, blocks are faster to draw in turn
 
 _STRAYS, _SCOUTS = 0.05, 0.13  # shares of the draws
 _SCOUTS_LEVEL = 0.002  # of the posterior lies beyond each scout
@@ -33,27 +34,23 @@ _ADAPTING = 0.6  # the share of the budget after which the proposal stays as it 
 # A proposal is kept if it takes this many draws for each effective sample, and one more for every
 # `_PATIENCE` draws spent: the longer refits have failed, the less another is likely to gain.
 _GOOD_COST, _PATIENCE = 1.7, 3000
-_GOOD_STEPWISE_COST = 2.7  # since few candidates are cheaper than even weights
-_REHEARSAL = 3000, 30_000  # effective samples and the budget, for the linear models
+_REHEARSED, _REHEARSAL_BUDGET = 3000, 30_000  # effective samples and draws, of linear models
 
 
 class ImportanceSampling:
     """Draws from a posterior whose parameters all depend on each other."""
 
+    _good_cost = _GOOD_COST
+
     def __init__(self, posterior: Posterior, rng: np.random.Generator) -> None:
-        require_few_parameters(posterior)
-        stepwise = Stepwise(posterior, rng) if _is_stepwise(posterior) else None
-        posterior = stepwise.common if stepwise else posterior
         self._posterior, self._rng, self._dimension = posterior, rng, len(posterior.priors)
         self._body = Mixture.at_peaks(posterior.peaks)
         self._proposal = self._body.beside(self._strays(), _STRAYS)
         self._rounds: list[tuple[Mixture, int]] = []
         self._pool: Columns = {}
-        self._stepwise: Stepwise | None = None
+        self._evaluate = posterior.evaluate
+        self._can_learn = self._dimension > 0
         self.count = 0
-        if stepwise:  # Its linear models are cheap, and good enough to learn the first proposal.
-            self.run(*_REHEARSAL)
-            self._stepwise, self.count = stepwise, 0
 
     def run(
         self, n_effective: float, budget: int, report: Callable[[int], None] | None = None
@@ -64,11 +61,8 @@ class ImportanceSampling:
         """
         size = _FIRST_ROUND * max(round(self._dimension / 6), 1)
         while True:
-            is_last = self.count + size > _ADAPTING * budget or not (
-                self._dimension or self._stepwise
-            )
-            good_cost = _GOOD_STEPWISE_COST if self._stepwise else _GOOD_COST
-            tolerated_cost = good_cost + self.count / _PATIENCE if self.count else 0
+            is_last = self.count + size > _ADAPTING * budget or not self._can_learn
+            tolerated_cost = self._good_cost + self.count / _PATIENCE if self.count else 0
             most_missing = math.inf if is_last else tolerated_cost * n_effective - size
             seed, pieces, drawn, batch = int(self._rng.integers(2**63)), [], 0, size
             # Draw from this proposal until there are enough, or a refit seems the shorter way.
@@ -80,19 +74,15 @@ class ImportanceSampling:
                     report(batch)
                 draws = _weighed(joined(pieces), drawn)
                 missing = drawn * (n_effective / draws.n_effective - 1)
-                # Of stepwise draws, only those that are completed take time.
-                costly = missing * (len(draws.weights) / drawn if self._stepwise else 1)
-                if not 0 < costly <= most_missing or self.count >= budget:
+                if (
+                    not 0 < missing * self._time_of_draw(draws) <= most_missing
+                    or self.count >= budget
+                ):
                     break
                 batch = int(min(missing + _FEWEST_DRAWS / 2, _FASTEST_GROWTH * drawn))
             if is_last or draws.passes(n_effective) or self.count >= budget:
-                return draws._replace(
-                    columns=draws.columns | {"x": draws.columns.get("whole", draws.columns["x"])}
-                )
-            if self._dimension:
-                self._learn(draws)
-            if self._stepwise:
-                self._stepwise.learn()
+                return draws
+            self._learn(draws)
             size = max(size, self.count // 4)
 
     def _evaluated(self, seed: int, start: int, stop: int) -> Columns:
@@ -101,7 +91,11 @@ class ImportanceSampling:
         uniforms = quasi_random(n_uniforms + self._posterior.n_modes, seed, start, stop)
         x, noise = self._proposal.draw(uniforms[:, :n_uniforms]), ndtri(uniforms[:, n_uniforms:])
         points = {"x": x, "noise": noise, "log_proposal": self._proposal.log_density(x)}
-        return (self._stepwise or self._posterior).evaluate(points)
+        return self._evaluate(points)
+
+    def _time_of_draw(self, draws: Draws) -> float:
+        """On average, over that of a whole evaluation."""
+        return 1.0
 
     def _learn(self, draws: Draws) -> None:
         """Refit the proposal to all draws so far."""
@@ -141,14 +135,53 @@ class ImportanceSampling:
         return Mixture.of_equals(centre * held, scales)
 
 
-def _is_stepwise(posterior: Posterior) -> bool:
-    return len(posterior.observations) > 1 and len(posterior.priors) > _MOST_TOGETHER
+class StepwiseSampling(ImportanceSampling):
+    """Its proposal draws the common parameters alone, and learns them first from linear models."""
+
+    def __init__(self, posterior: Posterior, blocks: list[Block], rng: np.random.Generator) -> None:
+        self._stepwise = Stepwise(posterior, blocks, rng)
+        rehearsal = ImportanceSampling(self._stepwise.rough, rng)
+        rehearsal.run(_REHEARSED, _REHEARSAL_BUDGET)
+        super().__init__(self._stepwise.rough, rng)
+        self._body, self._proposal = rehearsal._body, rehearsal._proposal
+        self._evaluate, self._can_learn = self._stepwise.evaluate, True
+        self._good_cost = 2.7  # since few candidates are cheaper than even weights
+        self._has_learnt = False
+
+    def run(
+        self, n_effective: float, budget: int, report: Callable[[int], None] | None = None
+    ) -> Draws:
+        draws = super().run(n_effective, budget, report)
+        return draws._replace(columns=draws.columns | {"x": draws.columns[WHOLE]})
+
+    def _time_of_draw(self, draws: Draws) -> float:
+        return len(draws.weights) / draws.n_drawn  # the others were dropped at little cost
+
+    def _learn(self, draws: Draws) -> None:
+        # The noise of the first draws is that of the blocks' own proposals.
+        if self._dimension and self._has_learnt:
+            super()._learn(draws)
+        self._stepwise.learn()
+        self._has_learnt = True
+
+
+def sampling_of(posterior: Posterior, rng: np.random.Generator) -> ImportanceSampling:
+    require_few_parameters(posterior)
+    blocks = _blocks_in_turn(posterior)
+    return (
+        StepwiseSampling(posterior, blocks, rng) if blocks else ImportanceSampling(posterior, rng)
+    )
+
+
+def _blocks_in_turn(posterior: Posterior) -> list[Block]:
+    blocks = blocks_of(posterior) if len(posterior.priors) > _MOST_TOGETHER else []
+    return blocks if len(blocks) > 1 else []
 
 
 def most_at_once(posterior: Posterior) -> int:
     """The greatest number of parameters that one proposal has to draw."""
-    own = [*map(len, own_parameters(posterior).values())] if _is_stepwise(posterior) else []
-    return max([len(posterior.priors) - sum(own), *own])
+    of_blocks = [len(block.priors) for block in _blocks_in_turn(posterior)]
+    return max([len(posterior.priors) - sum(of_blocks), *of_blocks])
 
 
 def require_few_parameters(posterior: Posterior) -> None:

@@ -59,7 +59,7 @@ class Mixture:
         )
 
     def moved(self, origin: Array, matrix: Array) -> "Mixture":
-        """That of matrix @ (x − origin)."""
+        """The mixture that matrix @ (x − origin) follows, if x follows this one."""
         centres = (self.centres - origin) @ matrix.T
         return Mixture(self.shares, centres, matrix @ self.scales @ matrix.T)
 

@@ -14,7 +14,7 @@ from cobaya_bisq.inference.convergence import (
     ImportanceConvergence,
     effective_size,
 )
-from cobaya_bisq.inference.importance import MOST_PARAMETERS, ImportanceSampling, most_at_once
+from cobaya_bisq.inference.importance import MOST_PARAMETERS, most_at_once, sampling_of
 from cobaya_bisq.inference.mixture import quasi_random
 from cobaya_bisq.inference.posterior import COEFFICIENTS, LOG_LIKELIHOOD, Posterior
 from cobaya_bisq.model.bao import derived_in_batches
@@ -62,7 +62,7 @@ def sample(posterior: Posterior, options: SamplerOptions, salt: Sequence[int] = 
     target = options.n_effective * (_RESAMPLING_LOSS if len(parts) > 1 else 1)
     rngs = [np.random.default_rng([*seed, _signature(part)]) for part in parts]
     with one_thread(), progress(None, "sampling", unit=" draws") as bar:
-        runs = [ImportanceSampling(part, rng) for part, rng in zip(parts, rngs, strict=True)]
+        runs = [sampling_of(part, rng) for part, rng in zip(parts, rngs, strict=True)]
         drawn = [run.run(target, options.budget, bar.update) for run in runs]
 
     if len(parts) == 1:

@@ -174,9 +174,14 @@ class Priors:
         columns = zip(self.sampled.items(), x.clip(-_FARTHEST, _FARTHEST).T, strict=True)
         return {name: distribution.quantile(column) for (name, distribution), column in columns}
 
-    def completed(self, sampled: Mapping[str, Any], count: int) -> Columns:
-        """Every parameter of `count` points, from the columns of the sampled ones."""
-        values = {name: np.asarray(sampled[name]) for name in self.sampled}
+    def completed(
+        self, sampled: Mapping[str, Any], count: int, given: Columns | None = None
+    ) -> Columns:
+        """Every parameter of `count` points, from the columns of the sampled ones.
+
+        Ties may also take the columns that are `given`.
+        """
+        values = (given or {}) | {name: np.asarray(sampled[name]) for name in self.sampled}
         values |= {name: np.full(count, value) for name, value in self.fixed.items()}
         linked: dict[Function, Params] = {}
         for name, tie in self.tied.items():

@@ -9,8 +9,8 @@ from scipy.stats import multivariate_normal
 
 from cobaya_bisq import Chain, fit
 from cobaya_bisq.inference import importance
+from cobaya_bisq.inference.blocks import blocks_of
 from cobaya_bisq.inference.marginal import Conditional
-from cobaya_bisq.inference.stepwise import own_parameters
 from cobaya_bisq.mocks.survey import Survey, make_mock
 from cobaya_bisq.spec import resolve
 
@@ -38,18 +38,19 @@ def samples(count, **survey):
             "features": False,
             "params": {"z1_beta": "lambda z0_beta: z0_beta"},
             "prior": {
-                "early": "lambda z1_sigma_par: -0.5 * (z1_sigma_par - 4) ** 2",
-                "late": "lambda z0_r_zc: -0.5 * ((z0_r_zc - 117) / 3) ** 2",
+                "smearing": "lambda z1_sigma_par: -0.5 * (z1_sigma_par - 4) ** 2",
+                "cut": "lambda z2_beta: 0 if z2_beta < 0.45 else -np.inf",
             },
         },
     ],
     ids=["shape", "nothing in common", "cosmology", "own shapes", "full shape", "ties and priors"],
 )
 def test_it_agrees_with_one_proposal(options, monkeypatch):
-    data = samples(2, reconstruction=options.get("reconstruction", "recsym"))
+    data = samples(2 + ("prior" in options), reconstruction=options.get("reconstruction", "recsym"))
     together = fit(samples=data, **USUAL | options, n_effective=2000)
     monkeypatch.setattr(importance, "_MOST_TOGETHER", 0)
     in_turn = fit(samples=data, **USUAL | options, n_effective=2000)
+    assert len(blocks_of(in_turn.configuration.posterior)) == 2
     assert in_turn.convergence.converged
     assert [*in_turn.columns] == [*together.columns]
     error = np.hypot(together.log_evidence_error, in_turn.log_evidence_error)
@@ -71,6 +72,21 @@ def test_a_survey_beyond_one_proposal(tmp_path):
     assert pickle.loads(pickle.dumps(result)).log_evidence == result.log_evidence
 
 
+def test_a_weak_distance_that_two_data_sets_share_keeps_its_tails(monkeypatch):
+    data = samples(3)
+    for name, sample in samples(2, volume=0.15).items():
+        data[f"half_{name}"] = sample | {"z_eff": 2}
+    options = {"samples": data, "shared_geometry": {"weak": ["half_z0", "half_z1"]}}
+    options |= USUAL | {"shared_shape": True, "features": False, "n_effective": 1000}
+    in_turn = fit(**options)
+    monkeypatch.setattr(importance, "_MOST_TOGETHER", 99)
+    together = fit(**options)
+    for name in ("weak_r_d", "weak_alpha_ap"):
+        assert in_turn.constraint(name).std == pytest.approx(
+            together.constraint(name).std, rel=0.12
+        )
+
+
 def test_a_seed_decides_the_draws():
     first, second, other = (
         fit(samples=samples(5), shared_shape=True, **USUAL, n_effective=100, seed=seed)
@@ -81,7 +97,7 @@ def test_a_seed_decides_the_draws():
 
 
 @pytest.mark.quick
-def test_what_two_data_sets_depend_on_is_common():
+def test_data_sets_with_more_than_a_shape_in_common_are_one_block():
     data = {name: sample["data"] for name, sample in samples(3).items()}
     pair = {
         "data": {name: (data[name].s, data[name].values) for name in ("z0", "z1")},
@@ -96,10 +112,12 @@ def test_what_two_data_sets_depend_on_is_common():
         },
         "prior": {"low": "lambda z2_beta: -z2_beta"},
     }
-    own = own_parameters(resolve(info).posterior)
-    assert own["one"] == ["z2_amplitude", "z2_sigma_perp", "z2_sigma_par"]
-    assert {"z0_r_d", "z1_beta"} <= {*own["pair"]}
-    assert not {"all_r_d", "all_alpha_ap"} & {*own["pair"]}
+    info["theory"]["cobaya_bisq.BasisTheory"]["shared_shape"] = True
+    assert len(blocks_of(resolve(info).posterior)) == 1
+    del info["theory"]["cobaya_bisq.BasisTheory"]["shared_geometry"]
+    first, second = blocks_of(resolve(info).posterior)
+    assert (len(first.priors), len(second.priors), [*second.priors.external]) == (12, 6, ["low"])
+    assert blocks_of(resolve(info | {"prior": {"late": "lambda z2_r_lp: 0"}}).posterior) == []
 
 
 @pytest.mark.quick
