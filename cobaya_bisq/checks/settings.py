@@ -22,6 +22,7 @@ from cobaya_bisq.spec.completion import contradictions
 
 _USUAL_SMOOTHING = 15.0  # Mpc/h
 _USUAL_Z = 0.5  # where none is given; up to z = 3, flows are over half as fast as there
+_SOME_EVIDENCE = 1.0  # in ln Z, which counts it no fault that a model lacks flows
 _MISFIT = 3.0  # in χ², without noise
 # So precise that the prior of the shape, and not the noise, limits where a table's feature lies.
 _PRECISE = Survey(volume=100, reconstruction="recsym", ells=(0,), s_range=(50, 150), noise=False)
@@ -33,7 +34,7 @@ def of_settings(spec: Spec, alone: Posterior) -> Iterator[Problem]:
     if dataset := (source := spec.source_of[prefix]).dataset:  # a stored chain may contradict it
         for sentence in contradictions(dataset, tracer.options, source.observation.n_mocks):
             yield Problem("wrong_settings", f"WRONG SETTINGS: {sentence} Fit it again.", POSTERIOR)
-    if _lacks_flows(alone, tracer) and (gain := _gain_of_reciso(spec, alone)) > 0:
+    if _lacks_flows(alone, tracer) and (gain := _gain_of_reciso(spec, alone)) > _SOME_EVIDENCE:
         yield Problem(
             "wrong_settings",
             f"WRONG SETTINGS: these data lack the quadrupole of `reconstruction: "
