@@ -1,12 +1,14 @@
 """Posterior draws of the curves that a result implies."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
 
-from cobaya_bisq.arrays import Array
+from cobaya_bisq.arrays import Array, Batched, Columns
 from cobaya_bisq.inference.observation import binnings
 from cobaya_bisq.measurement import Measurement, Points
+from cobaya_bisq.model.shape import Shape
 from cobaya_bisq.model.tracer import Tracer
 from cobaya_bisq.observables import USUAL
 from cobaya_bisq.physics.alignment import without_broadband
@@ -50,12 +52,35 @@ def fitted_separations(result: Result, tracer: Tracer) -> Points:
     return next(filter(None, suggested), _USUAL_BINS)
 
 
+class View(NamedTuple):
+    """A shape, in its first tracer's coordinates. If it `is_common` to several geometries, it is
+    in the basis's, where r_d is the reference's and no sample's own error blurs it."""
+
+    tracer: Tracer
+    is_common: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.tracer.shape.prefix if self.is_common else self.tracer.geometry
+
+    def dilation(self, draws: Columns) -> Batched:
+        return 1.0 if self.is_common else self.tracer.dilation(draws)
+
+
+def views_of(tracers: Collection[Tracer]) -> list[View]:
+    """One for each shape."""
+    leads: dict[Shape, list[Tracer]] = {}
+    for tracer in [tracer for tracer in tracers if tracer.is_lead]:
+        leads.setdefault(tracer.shape, []).append(tracer)
+    return [View(first, bool(others)) for first, *others in leads.values()]
+
+
 def linear_correlation(
-    result: Result, tracer: Tracer, s: Array, count: int = 1000, less: Array | float = 0.0
+    result: Result, view: View, s: Array, count: int = 1000, less: Array | float = 0.0
 ) -> Array:
-    """Draws of Σ (w_i − less_i) b_i at `s` in the data's coordinates. NaN beyond the basis."""
-    draws, basis = result.draws(count), tracer.shape.prior.basis
-    r = np.outer(np.broadcast_to(tracer.dilation(draws), count), s)
+    """Draws of Σ (w_i − less_i) b_i at `s` in the view's coordinates. NaN beyond the basis."""
+    draws, tracer, basis = result.draws(count), view.tracer, view.tracer.shape.prior.basis
+    r = np.outer(np.broadcast_to(view.dilation(draws), count), s)
     inside = r.clip(*basis.r_range)
     weights = np.column_stack([draws[name] for name in tracer.shape.weight_names]) - less
     curves = [
@@ -65,16 +90,16 @@ def linear_correlation(
     return np.where(r == inside, curves, np.nan)
 
 
-def departure(result: Result, tracer: Tracer, s: Array, count: int = 1000) -> Array:
+def departure(result: Result, view: View, s: Array, count: int = 1000) -> Array:
     """Draws of ξ_lin less the reference's at the draw's own r_d, and less a smooth broadband.
 
     The data say nothing of the broadband, whose scatter would hide all else.
     """
-    shape = tracer.shape
+    shape = view.tracer.shape
     reference = shape.prior.basis.reference
     assert reference is not None
     less = reference.weights[: len(shape.weight_names)]
-    curves = linear_correlation(result, tracer, s, count, less)
+    curves = linear_correlation(result, view, s, count, less)
     known = np.isfinite(curves).all(axis=0)
     curves[:, known] = without_broadband(s[known], curves[:, known])
     return np.where(known, curves, np.nan)

@@ -9,7 +9,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from cobaya_bisq.analysis.curves import fitted_separations, linear_correlation
+from cobaya_bisq.analysis import one_shape
+from cobaya_bisq.analysis.curves import fitted_separations, linear_correlation, views_of
 from cobaya_bisq.analysis.moments import Exported, Moments
 from cobaya_bisq.checks.overlap import of_overlap
 from cobaya_bisq.checks.policy import CURVES, Policy, Problem, require_allowed
@@ -53,13 +54,15 @@ def export(
     common_systematic: Sequence[float] = (),
     correlation: Correlations | None = None,
     independent: bool = False,
+    shared_shape: bool = True,
 ) -> Export:
     """Write PREFIX.mean.txt and PREFIX.cov.txt, of all tracers or of the prefixes in `samples`.
 
     Each weak detection goes into a PREFIX.grid1.txt and so on. The systematic errors are relative
-    ones, of α_iso and then of α_AP. Separate results are independent but for `correlation`, which
-    is one number for all pairs, or one for each pair of names of samples or results.
-    `independent` is your word that samples at one redshift share no galaxies.
+    ones, of α_iso and then of α_AP. The noise of separate results is independent but for
+    `correlation`: one number for all pairs, or one for each pair of names of samples or results.
+    `independent` is your word that samples at one redshift share no galaxies. With a
+    `shared_shape`, samples that were fitted apart get one shape, and its common error.
     """
     prefix = Prefix.of(prefix)
     chosen = [geometry._replace(ruler=_RULERS[ruler]) for geometry in _chosen(results, samples)]
@@ -76,12 +79,18 @@ def export(
     problems += [(str(g), p) for g in weak for p in g.problems if p.name != "no_detection"]
     titles = {result: title for title, result in tables.named(results).items()}
     holdings = {g: _holdings(g, titles[g.result], independent) for g in chosen}
-    require_allowed(problems := [*problems, *_of_combining(holdings, pairs)])
+    allow = Policy(frozenset.intersection(*(g.result.policy.allow for g in chosen)))
+    problems += [("Together", p) for p in allow.adding(_of_combining(holdings, pairs)).own]
+    require_allowed(problems)
 
     files: dict[str, _File | None] = dict.fromkeys(["mean.txt", "cov.txt"])
     blocks: list[dict[str, Any]] = []
+    remarks: list[str] = []
     if strong:
-        moments = Moments.of(strong).with_correlations(pairs)
+        moments, of_shapes, remarks = _moments(strong, pairs, titles, shared_shape, independent)
+        require_allowed(
+            problems := problems + [("Together", p) for p in allow.adding(of_shapes).own]
+        )
         moments = moments.with_systematic(systematic, is_common=False)
         moments = moments.with_systematic(common_systematic, is_common=True)
         rows = zip(moments.quantities, moments.means, strict=True)
@@ -100,7 +109,7 @@ def export(
         )
         blocks.append({"grid_file": prefix.file(suffix).name, "redshift": z, "observable_1": name})
 
-    remarks = [f"{where}: {problem}" for where, problem in problems]
+    remarks += [f"{where}: {problem}" for where, problem in problems]
     for kind, errors in (("own", systematic), ("common", common_systematic)):
         remarks += [f"With {kind} systematic errors of {[*errors]}."] * bool(errors)
     remarks += [f"{a} and {b} have a correlation of {rho}." for (a, b), rho in pairs.items()]
@@ -109,6 +118,36 @@ def export(
     return Export(
         _write(prefix, "export", chosen, files, remarks, force), {_DISTANCES: first} | more
     )
+
+
+def _moments(
+    chosen: list[Exported],
+    pairs: Mapping[frozenset[Exported], float],
+    titles: Mapping[Result, str],
+    is_shared: bool,
+    is_independent: bool,
+) -> tuple[Moments, list[Problem], list[str]]:
+    """With the problems of giving them one shape, and a remark on how that was done."""
+    free = [(g.result, g.tracer) for g in chosen if g.tracer.shape.is_free]
+    shapes = [shape for _, shape in dict.fromkeys((result, t.shape) for result, t in free)]
+    problems = [*one_shape.of_different_priors(shapes)] if is_shared and shapes else []
+    if len(shapes) < 2 or problems or not is_shared:
+        remarks = ["The samples have separate shapes, whose errors count as independent."]
+        return Moments.of(chosen).with_correlations(pairs), problems, remarks * (len(shapes) > 1)
+    parts = one_shape.parts_of(free)
+    # A part may hold more samples than those that were chosen.
+    holdings = {
+        (part.result, prefix): _holding(part.result, prefix, titles[part.result], is_independent)
+        for part in parts
+        for prefix in part.posterior.tracers
+    }
+    names = {sample: holding.name for sample, holding in holdings.items()}
+    are_apart = not pairs and not any(of_overlap(holdings.values(), ""))
+    if are_apart and (refit := one_shape.refitted(parts, names)):
+        remark = "The samples were fitted again with one shape, whose error is common to them."
+        return Moments.of(chosen, refit.rows), refit.problems, [remark]
+    remark = "The samples keep their own fits, and the covariance holds the shape's common error."
+    return Moments.of(chosen).with_one_shape(pairs), [], [remark]
 
 
 def _require_distances(chosen: list[Exported]) -> None:
@@ -157,24 +196,27 @@ def export_correlation(
     samples: Collection[str] | None = None,
     force: bool = False,
 ) -> list[Path]:
-    """Write PREFIX.mean.txt and PREFIX.cov.txt of ξ_lin, at the centres of each tracer's bins."""
+    """Write PREFIX.mean.txt and PREFIX.cov.txt of each ξ_lin, at the centres of the bins."""
     chosen, curves, lines = _chosen([result], samples), [], []
+    remarks = result.problems
     policies = {geometry: result.summaries[geometry.tracer.prefix].policy for geometry in chosen}
     require_allowed((g, problem) for g in chosen for problem in policies[g].bearing_on(CURVES))
-    for tracer in [geometry.tracer for geometry in chosen]:
-        s = fitted_separations(result, tracer).centre
-        xi = linear_correlation(result, tracer, s, _CURVES)
+    views = views_of([geometry.tracer for geometry in chosen])
+    for view in views:
+        s = fitted_separations(result, view.tracer).centre
+        xi = linear_correlation(result, view, s, _CURVES)
         known = np.isfinite(xi).all(axis=0)
         curves.append(xi[:, known])
-        lines += [f"{tracer.geometry} {r:.6g}".strip() for r in s[known]]
+        lines += [f"{view.name} {r:.6g}".strip() for r in s[known]]
+        remarks += [f"A shared shape is given at r_d = {view.tracer.r_drag:.2f}."] * view.is_common
     draws = np.hstack(curves)
     lines = [
         f"{a} {b:.8e} {c:.8e}"
         for a, b, c in zip(lines, draws.mean(0), draws.std(0, ddof=1), strict=True)
     ]
-    columns = "sample " * bool(chosen[0].tracer.geometry) + "r[Mpc/h] xi_lin error"
+    columns = "sample " * bool(views[0].name) + "r[Mpc/h] xi_lin error"
     files = {"mean.txt": _File(lines, "%s", columns), "cov.txt": _File(np.cov(draws.T), "%.8e")}
-    return _write(Prefix.of(prefix), "xi export", chosen, files, result.problems, force)
+    return _write(Prefix.of(prefix), "xi export", chosen, files, remarks, force)
 
 
 def _chosen(results: Sequence[Result], samples: Collection[str] | None) -> list[Exported]:
@@ -216,21 +258,27 @@ def _write(
 
 def _holdings(geometry: Exported, title: str, is_independent: bool) -> list[Holding]:
     """Those of its samples, named after the `title` of its result."""
-    spec, summaries = geometry.result.configuration, geometry.result.summaries
+    result = geometry.result
     return [
-        holding._replace(
-            name=f"{title} ({tracer.prefix})" if tracer.prefix else title,
-            is_independent=holding.is_independent or is_independent,
-            significance=summaries[tracer.prefix].significance if geometry.is_weak else None,
+        _holding(result, tracer.prefix, title, is_independent)._replace(
+            significance=result.summaries[tracer.prefix].significance if geometry.is_weak else None
         )
         for tracer in geometry.sharing
-        if (holding := spec.holdings.get(tracer.prefix))
+        if tracer.prefix in result.configuration.holdings
     ]
+
+
+def _holding(result: Result, prefix: str, title: str, is_independent: bool) -> Holding:
+    holding = result.configuration.holdings[prefix]
+    return holding._replace(
+        name=f"{title} ({prefix})" if prefix else title,
+        is_independent=holding.is_independent or is_independent,
+    )
 
 
 def _of_combining(
     holdings: Mapping[Exported, list[Holding]], correlated: Collection[frozenset[Exported]]
-) -> Iterator[tuple[str, Problem]]:
+) -> Iterator[Problem]:
     """The problems that samples have together, as they would in one fit."""
     pairs = {
         frozenset([a.name, b.name])
@@ -243,13 +291,6 @@ def _of_combining(
         for agreement in geometry.result.agreements
         if geometry.tracer.prefix in agreement.alone
     }
-    allow = frozenset.intersection(*(geometry.result.policy.allow for geometry in holdings))
-    problems = [
-        *of_overlap(
-            itertools.chain(*holdings.values()),
-            "export with --independent (`independent=True`)",
-            pairs,
-        ),
-        *of_all_fits([*itertools.chain(*fits.values())]),
-    ]
-    yield from (("Together", problem) for problem in Policy(allow).adding(problems).own)
+    word = "export with --independent (`independent=True`)"
+    yield from of_overlap(itertools.chain(*holdings.values()), word, pairs)
+    yield from of_all_fits([*itertools.chain(*fits.values())])

@@ -1,17 +1,34 @@
 """The errors that a survey can expect: a fit of its noise-free mock."""
 
-from typing import Any, Literal, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
 
+from cobaya_bisq.analysis.moments import Exported, Moments
+from cobaya_bisq.checks.linear import differences, spanned, stepped
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.mocks.survey import Survey, make_mock
+from cobaya_bisq.model.options import prefixed
 from cobaya_bisq.model.parameters import positive_normal
-from cobaya_bisq.observables import OBSERVABLES, USUAL
-from cobaya_bisq.physics.background import growth
+from cobaya_bisq.observables import OBSERVABLES
+from cobaya_bisq.physics.background import Background, growth
 from cobaya_bisq.physics.spectrum import fiducial_spectrum
+from cobaya_bisq.reduced_basis.algebra import Metric
+from cobaya_bisq.result.findings import Summary
 from cobaya_bisq.result.result import Result, fit
+from cobaya_bisq.result.tables import Table
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+Bins = Sequence[Mapping[str, Any]] | Mapping[str, Mapping[str, Any]]
+
+_REQUIRED = ("volume", "density", "bias", "z")
+_OF_MOCK = (
+    *(*_REQUIRED, "reconstruction", "smoothing", "observable", "sigma_perp", "sigma_par"),
+    *("ells", "s_range", "k_range"),
+)
 _QUANTITIES = ("DV_over_rd", "DM_over_rd", "DH_over_rd", "alpha_ap", "DV_over_rlp", "f_sigma8")
 _K = np.arange(0.5, 2000) * 0.001  # h/Mpc
 
@@ -35,33 +52,78 @@ class Forecast(NamedTuple):
         return "\n".join(lines)
 
 
-def forecast(
-    *,
-    volume: float,
-    density: float,
-    bias: float,
-    z: float,
-    reconstruction: Literal["none", "recsym", "reciso"] = "recsym",
-    smoothing: float = 15.0,
-    observable: str = USUAL.name,
-    sigma_perp: float | None = None,
-    sigma_par: float | None = None,
-    **options: Any,
-) -> Forecast:
-    """Of one redshift bin, with its `volume` in (Gpc/h)³ and its number `density` in (h/Mpc)³.
+class SurveyForecast(NamedTuple):
+    """`bins` holds each one's own forecast, with the shape that they share.
 
-    The smearing is by default that of linear displacements. `options` are those of `fit`.
+    Attributes:
+        covariance: that of the detected bins' distances over r_d, by z and quantity.
+        cosmology: the errors from those distances alone, in "lcdm" and in "w0wa". They are not
+            fractions. A model that the bins cannot measure is left out.
+        common_error: the fraction by which the shape moves every "r_d" and every "r_lp" alike.
     """
-    given: dict[str, Any] = {"volume": volume, "density": density, "bias": bias, "z": z}
-    given |= {"sigma_perp": sigma_perp, "sigma_par": sigma_par, "observable": observable}
-    given |= {"reconstruction": reconstruction, "smoothing": smoothing, "noise": False}
-    cuts = {o.range_option: o.usual_range for o in OBSERVABLES.values()} | {"ells": None}
-    cuts = {
-        name: options.pop(name, usual)
-        for name, usual in cuts.items()
-        if name in Survey.model_fields
-    }
-    survey = Survey.parse(given | cuts)
+
+    bins: dict[str, Forecast]
+    covariance: "DataFrame"
+    cosmology: dict[str, dict[str, float]]
+    common_error: dict[str, float]
+    result: Result
+
+    def __repr__(self) -> str:
+        every, summaries = self.bins.values(), self.result.summaries.values()
+        body = {
+            "z": [f"{summary.tracer.z:g}" for summary in summaries],
+            "detection [σ]": [f"{each.significance:.1f}" for each in every],
+        }
+        for name in [name for name in _QUANTITIES if any(name in each.errors for each in every)]:
+            body[name] = [f"{e.errors[name]:.2%}" if name in e.errors else "–" for e in every]
+        lines = [*self.result.problems, *Table([*self.bins], body).lines]
+        common = [f"{error:.2%} in {name}" for name, error in self.common_error.items()]
+        lines += [f"The shape's error is common to the bins: {', '.join(common)}."] * bool(common)
+        for model, errors in self.cosmology.items():
+            lines.append(f"{model}: " + ", ".join(f"σ({n}) = {e:.2g}" for n, e in errors.items()))
+        return "\n".join(lines)
+
+
+@overload
+def forecast(bins: None = None, **options: Any) -> Forecast: ...
+@overload
+def forecast(bins: Bins, **options: Any) -> SurveyForecast: ...
+def forecast(bins: Bins | None = None, **options: Any) -> Forecast | SurveyForecast:
+    """Of one redshift bin, or of a survey's `bins`: a list of mappings, or one of them by name.
+
+    A bin has a `volume` in (Gpc/h)³, a number `density` in (h/Mpc)³, a `bias` and a `z`. It may
+    have a `reconstruction`, `smoothing`, `observable`, `sigma_perp` and `sigma_par`, and any option
+    of a sample in `fit`. Those beside `bins` apply to all, and may be any option of `fit`.
+    """
+    params, options = options.pop("params", {}), {"name": "forecast"} | options
+    if bins is None:
+        sample, priors = _sample_of(options)
+        result = fit(params=priors | params, **sample)
+        return _of_sample(result, *result.summaries.values())
+
+    named = bins if isinstance(bins, Mapping) else {f"bin{n}": b for n, b in enumerate(bins, 1)}
+    if not named or not all(isinstance(given, Mapping) for given in named.values()):
+        raise BisqError("`bins` must be a list of {volume: ..., density: ..., bias: ..., z: ...}.")
+    common = {name: options.pop(name) for name in [*options] if name in _OF_MOCK}
+    samples, priors = {}, {}
+    for name, given in named.items():
+        try:
+            samples[name], own = _sample_of({**common, **given})
+        except BisqError as error:
+            raise BisqError(f"{name}: {error}") from None
+        priors |= {prefixed(name, base): prior for base, prior in own.items()}
+    options.setdefault("independent", True)
+    return _of_survey(fit(samples=samples, params=priors | params, **options))
+
+
+def _sample_of(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The options of a fit of one bin's mock, and the priors of its smearing."""
+    if missing := [name for name in _REQUIRED if given.get(name) is None]:
+        raise BisqError(f"A forecast needs {', '.join(_REQUIRED)}, and `{missing[0]}` is missing.")
+    ranges = {o.range_option: o.usual_range for o in OBSERVABLES.values()}
+    usual: dict[str, Any] = {"reconstruction": "recsym", "noise": False}
+    usual |= {name: value for name, value in ranges.items() if name in Survey.model_fields}
+    survey = Survey.parse(usual | {name: given[name] for name in given if name in _OF_MOCK})
     if survey.density > 1 or survey.volume > 1e4:
         raise BisqError(
             "Give `volume` in (Gpc/h)³, such as 5, and `density` in (h/Mpc)³, such as 3e-4."
@@ -71,25 +133,71 @@ def forecast(
 
     reference = fiducial_spectrum()
     fiducial = {name: reference.parameters[name] for name in ("Omega_m", "h")}
-    theory: dict[str, Any] = {"reconstruction": reconstruction, "z_eff": z, "name": "forecast"}
-    theory["fiducial"] = fiducial | {"r_drag": reference.r_drag / fiducial["h"]}
-    theory |= {"reciso": {"smoothing": smoothing}, "none": {"bias": bias}}.get(reconstruction, {})
+    sample: dict[str, Any] = {"reconstruction": survey.reconstruction, "z_eff": survey.z}
+    sample["fiducial"] = fiducial | {"r_drag": reference.r_drag / fiducial["h"]}
+    by_kind = {"reciso": {"smoothing": survey.smoothing}, "none": {"bias": survey.bias}}
+    sample |= by_kind.get(survey.reconstruction, {}) | {"data": make_mock(survey).measurement}
     centres = {"sigma_perp": (across, 1.0), "sigma_par": (along, 2.0)}
     if survey.ells == (0,):
         centres = {"sigma": (np.sqrt((2 * across**2 + along**2) / 3), 1.5)}
-    params = {
+    priors = {
         name: {"prior": positive_normal(float(centre), width)}
         for name, (centre, width) in centres.items()
     }
-    params |= options.pop("params", {})
-    result = fit(data=make_mock(survey).measurement, params=params, **theory | options)
-    (summary,) = result.summaries.values()
+    return sample | {name: given[name] for name in given if name not in _OF_MOCK}, priors
+
+
+def _of_sample(result: Result, summary: Summary) -> Forecast:
     assert summary.detection is not None
     quoted = {
         name: summary.constraints[name] for name in _QUANTITIES if name in summary.constraints
     }
     errors = {name: value.width / value.median for name, value in quoted.items()}
     return Forecast(errors, summary.correlation, summary.detection.significance, result)
+
+
+def _of_survey(result: Result) -> SurveyForecast:
+    from pandas import DataFrame, MultiIndex
+
+    bins = {name: _of_sample(result, summary) for name, summary in result.summaries.items()}
+    measured = [
+        Exported(result, summary.tracer)
+        for summary in result.summaries.values()
+        if summary.tracer.is_lead and "DV_over_rd" in summary.constraints
+    ]
+    covariance, cosmology = DataFrame(), {}
+    if measured:
+        moments = Moments.of(measured)
+        index = MultiIndex.from_tuples(
+            [(z, name.replace("_rs", "_rd")) for z, name in moments.quantities],
+            names=["z", "quantity"],
+        )
+        covariance, cosmology = DataFrame(moments.covariance, index, index), _expansion(moments)
+    (first, *others) = result.shapes.values()
+    return SurveyForecast(bins, covariance, cosmology, {} if others else first.common_error, result)
+
+
+def _expansion(moments: Moments) -> dict[str, dict[str, float]]:
+    """Each model's errors, from the Fisher matrix of the distances at the reference cosmology."""
+    reference = fiducial_spectrum()
+    centre = {"Omega_m": reference.parameters["Omega_m"], "h_rdrag": reference.r_drag}
+    centre |= {"w0": -1.0, "wa": 0.0}
+    moved = stepped(centre, [*centre])
+    background = Background(moved["Omega_m"], 1.0, moved["w0"], moved["wa"])  # in Mpc/h
+    rows = [row for row, (_, name) in enumerate(moments.quantities) if name[0] == "D"]
+    distances = [
+        getattr(background.distances(z), f"D_{name[1]}") / moved["h_rdrag"]
+        for z, name in (moments.quantities[row] for row in rows)
+    ]
+    slopes = Metric(moments.covariance[np.ix_(rows, rows)]).whiten(
+        differences(np.transpose(distances))
+    )
+    errors = {}
+    for model, count in {"lcdm": 2, "w0wa": 4}.items():
+        if len(spanned(own := slopes[:count])) == count:
+            widths = np.linalg.inv(own @ own.T).diagonal() ** 0.5
+            errors[model] = dict(zip(centre, widths.tolist(), strict=False))
+    return errors
 
 
 def _smearing(survey: Survey) -> tuple[float, float]:

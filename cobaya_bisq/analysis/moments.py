@@ -7,17 +7,19 @@ import numpy as np
 from scipy.linalg import block_diag, sqrtm
 from scipy.special import logsumexp
 
-from cobaya_bisq.arrays import Array
+from cobaya_bisq.arrays import Array, Columns
 from cobaya_bisq.checks.detection import sharing_r_d
 from cobaya_bisq.checks.policy import Problem
 from cobaya_bisq.cosmology.distances import OUR_GROWTH, Quantity
 from cobaya_bisq.errors import BisqError
+from cobaya_bisq.model.shape import Shape
 from cobaya_bisq.model.tracer import Tracer
 from cobaya_bisq.result.result import Result
 
 # ∂ ln(quantity) / ∂ ln(α_iso, α_AP, fσ8)
 _POWERS = {"DV": (1, 0, 0), "DM": (1, -1 / 3, 0), "DH": (1, 2 / 3, 0), "f_": (0, 0, 1)}
 _GRID_STEP, _GRID_DRAWS = 0.003, 400  # in ln r_d; and draws of the other parameters
+_RESPONSE_DRAWS = 10_000
 
 
 class Exported(NamedTuple):
@@ -62,15 +64,15 @@ class Exported(NamedTuple):
         name = OUR_GROWTH if kind == "f_sigma8" else f"{kind}_over_{self.ruler}"
         return Quantity.of(self.tracer.z, name, str(self))
 
-    def columns(self) -> list[tuple[Quantity, Array]]:
-        """Each quantity at each row of the result. NaN where a row lacks the ruler."""
-        rows, tracer = self.result.columns, self.tracer
+    def columns(self, rows: Columns) -> list[tuple[Quantity, Array]]:
+        """Each quantity at each row. NaN where a row lacks the ruler."""
+        tracer = self.tracer
         d_v = rows[tracer.name(f"DV_over_{self.ruler}")]
         if self.ruler == "rlp":
             d_v = np.where(rows[tracer.name("has_feature")] > 0, d_v, np.nan)
         values = [("DV", d_v)]
         if self.is_anisotropic and (fiducial := tracer.fiducial):
-            alpha_ap = self.result.configuration.inputs_at(rows)[tracer.name("alpha_ap")]
+            alpha_ap = rows[tracer.name("alpha_ap")]
             values = [
                 (kind, d_v * distance / fiducial.D_V * alpha_ap ** _POWERS[kind][1])
                 for kind, distance in (("DM", fiducial.D_M), ("DH", fiducial.D_H))
@@ -105,6 +107,10 @@ class Exported(NamedTuple):
         return np.c_[tracer.fiducial.D_V / ruler, likelihood / likelihood.max()]
 
 
+Correlations = Mapping[frozenset[Exported], float]
+JointRows = Mapping[tuple[Result, str], Columns]  # by each sample's result and prefix
+
+
 class Moments(NamedTuple):
     """The mean and covariance of `quantities`, and the geometry that each belongs to."""
 
@@ -114,10 +120,15 @@ class Moments(NamedTuple):
     covariance: Array
 
     @classmethod
-    def of(cls, chosen: Sequence[Exported]) -> "Moments":
-        """Separate results are independent."""
-        results = dict.fromkeys(geometry.result for geometry in chosen)
-        parts = [_of_one([g for g in chosen if g.result is result]) for result in results]
+    def of(cls, chosen: Sequence[Exported], joint: JointRows | None = None) -> "Moments":
+        """From the `joint` draws of those that are in them. Other results are independent."""
+        groups: dict[Result | None, dict[Exported, Columns]] = {}
+        own = {result: _rows_of(result) for result in {geometry.result for geometry in chosen}}
+        for geometry in chosen:
+            rows = (joint or {}).get((geometry.result, geometry.tracer.prefix))
+            group = groups.setdefault(None if rows else geometry.result, {})
+            group[geometry] = rows or own[geometry.result]
+        parts = [_of_draws(group) for group in groups.values()]
         return cls(
             [owner for part in parts for owner in part.owners],
             [quantity for part in parts for quantity in part.quantities],
@@ -125,13 +136,33 @@ class Moments(NamedTuple):
             block_diag(*(part.covariance for part in parts)),
         )
 
+    def with_one_shape(self, pairs: Correlations) -> "Moments":
+        """With each result's own means and errors, as if one true shape were behind them all.
+
+        An estimate's error is noise, plus B u for true modes u, and B is minus its posterior
+        covariance with them. The `pairs` are correlations of the noise.
+        """
+        responses: dict[tuple[Result, Shape], Array] = {}
+        for owner in [owner for owner in dict.fromkeys(self.owners) if owner.tracer.shape.is_free]:
+            rows, shape = owner.result.draws(_RESPONSE_DRAWS), owner.tracer.shape
+            modes, values = shape.unit_modes_in(rows), dict(owner.columns(rows))
+            response = responses.setdefault(
+                (owner.result, shape), np.zeros((len(self.means), modes.shape[1]))
+            )
+            for row in self._rows_of(owner):
+                offsets = values[self.quantities[row]] - self.means[row]
+                response[row] = np.nanmean(offsets[:, None] * (modes - modes.mean(axis=0)), axis=0)
+        apart, common = sum(b @ b.T for b in responses.values()), np.sum([*responses.values()], 0)
+        noise = self._replace(covariance=self.covariance - apart).with_correlations(pairs)
+        return self._replace(covariance=noise.covariance + common @ common.T)
+
     def with_systematic(self, errors: Sequence[float], is_common: bool) -> "Moments":
         """With these relative errors of α_iso and α_AP, in each sample apart or in all alike."""
         shifts = self._slopes()[:, : len(errors)] * errors
         is_linked = np.array([[is_common or a == b for a in self.owners] for b in self.owners])
         return self._replace(covariance=self.covariance + is_linked * (shifts @ shifts.T))
 
-    def with_correlations(self, pairs: Mapping[frozenset[Exported], float]) -> "Moments":
+    def with_correlations(self, pairs: Correlations) -> "Moments":
         """With each pair's α_iso so correlated, and likewise their α_AP and their fσ8."""
         covariance = self.covariance.copy()
         for (first, second), correlation in pairs.items():
@@ -143,12 +174,15 @@ class Moments(NamedTuple):
             raise BisqError("No covariance has all these correlations at once. Lower them.")
         return self._replace(covariance=covariance)
 
+    def _rows_of(self, owner: Exported) -> list[int]:
+        return [row for row, other in enumerate(self.owners) if other == owner]
+
     def _slopes(self) -> Array:
         return self.means[:, None] * [_POWERS[name[:2]] for _, name in self.quantities]
 
     def _factor(self, owner: Exported) -> tuple[list[int], Array]:
         """Its rows, and their errors from three unit normals, one nearest to each of _POWERS."""
-        rows = [row for row, other in enumerate(self.owners) if other == owner]
+        rows = self._rows_of(owner)
         slopes = self._slopes()[rows]
         back = np.linalg.pinv(slopes)
         covariance = back @ self.covariance[np.ix_(rows, rows)] @ back.T
@@ -158,11 +192,15 @@ class Moments(NamedTuple):
         return rows, slopes * errors @ sqrtm(correlation).real
 
 
-def _of_one(chosen: list[Exported]) -> Moments:
-    """Of one result. Tracers that are tied count once."""
-    result, owners, quantities, columns = chosen[0].result, [], list[Quantity](), list[Array]()
-    for geometry in chosen:
-        for quantity, values in geometry.columns():
+def _rows_of(result: Result) -> Columns:
+    return result.columns | result.configuration.inputs_at(result.columns)
+
+
+def _of_draws(chosen: Mapping[Exported, Columns]) -> Moments:
+    """Of geometries whose rows are the same draws. Tracers that are tied count once."""
+    owners, quantities, columns = [], list[Quantity](), list[Array]()
+    for geometry, rows in chosen.items():
+        for quantity, values in geometry.columns(rows):
             if not any(
                 quantity == known and np.allclose(values, column, 1e-6, equal_nan=True)
                 for known, column in zip(quantities, columns, strict=True)
@@ -171,16 +209,18 @@ def _of_one(chosen: list[Exported]) -> Moments:
                 quantities.append(quantity)
                 columns.append(values)
     is_whole = np.isfinite(columns).all(axis=0)
-    draws, weights = np.array(columns)[:, is_whole], result.columns["weight"][is_whole]
+    draws, weights = np.array(columns)[:, is_whole], rows["weight"][is_whole]
     logarithms = np.atleast_2d(np.cov(np.log(draws.clip(1e-3)), aweights=weights))
     errors = np.sqrt(logarithms.diagonal())
     if errors.min() < 1e-7:
-        raise BisqError(
-            f"{result.prefix}: a distance has no error, since r_d is fixed. Give it a prior."
-        )
-    if np.linalg.eigvalsh(logarithms / np.outer(errors, errors))[0] < 1e-3:
+        prefix = owners[errors.argmin()].result.prefix
+        raise BisqError(f"{prefix}: a distance has no error, since r_d is fixed. Give it a prior.")
+    variances, axes = np.linalg.eigh(logarithms / np.outer(errors, errors))
+    if variances[0] < 1e-3:
+        result = owners[np.abs(axes[:, 0]).argmax()].result
         posterior = result.configuration.posterior
-        tied = [e.tracer.prefix for e in chosen if len(sharing_r_d(posterior, e.tracer.prefix)) > 1]
+        prefixes = [geometry.tracer.prefix for geometry in chosen if geometry.result is result]
+        tied = [prefix for prefix in prefixes if len(sharing_r_d(posterior, prefix)) > 1]
         raise BisqError(
             f"{result.prefix}: some distances are tied to each other, so their covariance is "
             "singular. "

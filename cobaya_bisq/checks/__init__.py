@@ -7,5 +7,5 @@ MOST_TENSION = 4.3
 # What a user may allow by name. docs/problems.md explains each.
 PROBLEMS = (
     *("unconverged", "unverified", "wrong_settings", "units", "bad_fit", "no_detection"),
-    *("no_linear_point", "prior_edge", "narrow_prior", "overlap", "tension"),
+    *("no_linear_point", "prior_edge", "narrow_prior", "overlap", "tension", "separate_shapes"),
 )

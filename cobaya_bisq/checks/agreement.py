@@ -11,7 +11,7 @@ from cobaya_bisq.checks import problems
 from cobaya_bisq.checks.goodness import Goodness, goodness_of_fit, set_free
 from cobaya_bisq.checks.overlap import of_overlap
 from cobaya_bisq.checks.policy import Problem
-from cobaya_bisq.checks.shape import ShapeTest
+from cobaya_bisq.checks.shape import ShapeAgreement, ShapeTest
 from cobaya_bisq.checks.tension import (
     WHOLE,
     Tension,
@@ -25,6 +25,8 @@ from cobaya_bisq.inference.clustering import Clustering
 from cobaya_bisq.inference.posterior import Posterior
 from cobaya_bisq.spec import Spec
 
+_APART = " To compare them, and not to combine them, set `shared_shape: false`."
+
 
 @dataclass(frozen=True, eq=False)
 class Agreement:
@@ -33,12 +35,14 @@ class Agreement:
     Attributes:
         alone, goodness: each sample's own posterior and its goodness of fit, by its prefix.
         of_terms: the goodness of each set of samples that share a shape or a covariance.
+        on_shape: how well a sample agrees with those that share its free shape, by its prefix.
     """
 
     has_cosmology: bool
     alone: dict[str, Posterior]
     goodness: dict[str, Goodness]
     of_terms: list[Goodness]
+    on_shape: dict[str, ShapeAgreement]
     tensions: dict[str, Tension]
     problems: list[Problem]
 
@@ -63,14 +67,20 @@ class Agreement:
                 holdings += [h for term in spec.cosmology_terms.values() for h in term.holdings]
             # A bad sample explains a bad fit of those that it is joined with.
             misfits = [*_misfits([*alone.values()], judged, test, is_named=len(alone) > 1)]
+            on_shape = dict(pair for own in free.values() for pair in _on_shape(own))
+            differing = dict.fromkeys(on_shape.values())
+            misfits = misfits or [p for each in differing for p in problems.of_disagreement(each)]
             misfits = misfits or [*_misfits([*free.values()], judged, test, is_named=True)]
-            overlaps = of_overlap(holdings, "give each `independent: true`")
+            is_shared = any(model.options.shared_shape for model in spec.models.values())
+            apart = _APART if is_shared and not has_cosmology else ""
+            overlaps = of_overlap(holdings, "give each `independent: true`", other_remedy=apart)
             agreements.append(
                 cls(
                     has_cosmology,
                     alone,
                     {prefix: judged[own] for prefix, own in alone.items()},
                     [judged[own] for own in free.values()],
+                    on_shape,
                     largest,
                     [*misfits, *overlaps, *problems.of_tensions(largest)],
                 )
@@ -90,6 +100,12 @@ def _each_alone(
         for prefix in term.tracers:
             is_only = len(term.tracers) == 1
             yield prefix, free[term] if is_only else set_free(part, term.alone(prefix))
+
+
+def _on_shape(posterior: Posterior) -> list[tuple[str, ShapeAgreement]]:
+    shapes = [tracer.shape for tracer in posterior.tracers.values() if tracer.shape.n_free]
+    sharing = [p for p, tracer in posterior.tracers.items() if shapes.count(tracer.shape) > 1]
+    return [*dict.fromkeys(sharing, ShapeAgreement.of(posterior)).items()] if sharing else []
 
 
 def _misfits(

@@ -4,11 +4,14 @@ import itertools
 from collections.abc import Collection, Iterable, Iterator
 
 from cobaya_bisq.checks.policy import POSTERIOR, Problem
-from cobaya_bisq.inference.holding import SAME_REDSHIFT, Holding
+from cobaya_bisq.inference.holding import SAME_REDSHIFT, Holding, share_galaxies
 
 
 def of_overlap(
-    holdings: Iterable[Holding], word: str, correlated: Collection[frozenset[str]] = ()
+    holdings: Iterable[Holding],
+    word: str,
+    correlated: Collection[frozenset[str]] = (),
+    other_remedy: str = "",
 ) -> Iterator[Problem]:
     """One problem for each cause. `word` is how a user says that samples are independent.
 
@@ -33,7 +36,7 @@ def of_overlap(
     for cause, (pair, *others) in pairs.items():
         more = f" So do {len(others)} more pairs." if len(others) > 1 else ""
         more = f" So do {others[0]}." if len(others) == 1 else more
-        yield Problem("overlap", f"OVERLAP: {pair} {cause}.{more}", POSTERIOR)
+        yield Problem("overlap", f"OVERLAP: {pair} {cause}.{more}{other_remedy}", POSTERIOR)
 
 
 def _are_same(first: Holding, second: Holding) -> bool:
@@ -43,10 +46,7 @@ def _are_same(first: Holding, second: Holding) -> bool:
 
 
 def _share_galaxies(first: Holding, second: Holding) -> bool:
-    if not (first.bin and second.bin):
-        return False
-    (survey, low, high), (other, other_low, other_high) = first.bin, second.bin
-    return survey == other and low < other_high and other_low < high
+    return share_galaxies(first.bin, second.bin)
 
 
 def _may_share_galaxies(first: Holding, second: Holding) -> bool:

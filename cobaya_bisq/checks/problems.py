@@ -3,11 +3,13 @@
 from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
+from scipy.special import ndtri
 
 from cobaya_bisq.checks import MOST_TENSION
 from cobaya_bisq.checks.detection import Detection
 from cobaya_bisq.checks.goodness import Goodness, together
 from cobaya_bisq.checks.policy import COSMOLOGY, DETECTION, POSTERIOR, Problem
+from cobaya_bisq.checks.shape import ShapeAgreement
 from cobaya_bisq.checks.tension import Tension
 from cobaya_bisq.model.parameters import RULERS, SCALES
 from cobaya_bisq.model.tracer import Tracer
@@ -55,6 +57,18 @@ def of_tensions(tensions: Mapping[str, Tension]) -> Iterator[Problem]:
             "bad_fit",
             f"BAD FIT: the cosmology misses {parts}, so no error means anything. Check the files, "
             "their units and the priors, or try another cosmology.",
+            POSTERIOR,
+        )
+
+
+def of_disagreement(agreement: ShapeAgreement) -> Iterator[Problem]:
+    if (sigma := -ndtri(max(agreement.p_value, 1e-300) / 2)) > MOST_TENSION:
+        yield Problem(
+            "tension",
+            f"TENSION: the samples differ on the shape by {sigma:.1f}σ, most of all "
+            f"{agreement.outlier}, so one shape suits none. Check its files, `reconstruction` and "
+            "`broadband`, or leave it out. `shared_shape: false`, or --separate-shapes in an "
+            "export, gives each its own.",
             POSTERIOR,
         )
 

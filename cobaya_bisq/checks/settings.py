@@ -7,7 +7,7 @@ import numpy as np
 
 from cobaya_bisq.checks import MOST_TENSION
 from cobaya_bisq.checks.goodness import goodness_of_fit, set_free
-from cobaya_bisq.checks.policy import COSMOLOGY, POSTERIOR, Problem
+from cobaya_bisq.checks.policy import COSMOLOGY, POSTERIOR, SHAPE_TEST, Problem
 from cobaya_bisq.inference.posterior import Posterior
 from cobaya_bisq.mocks.survey import Survey, make_mock
 from cobaya_bisq.model.parameters import RULERS, SCALES
@@ -56,6 +56,24 @@ def of_settings(spec: Spec, alone: Posterior) -> Iterator[Problem]:
                     COSMOLOGY,
                 ),
             )
+
+
+def of_theories(spec: Spec) -> Iterator[Problem]:
+    """Theories cannot share their weights, so a fit that joins them averages one error down."""
+    free = {name: model for name, model in spec.models.items() if model.options.has_free_shape}
+    if len(free) < 2 or all(model.options.shared_shape is False for model in free.values()):
+        return
+    are_joined = sum(model.options.has_cosmology for model in free.values()) > 1 or any(
+        sum(not part.tracers.keys().isdisjoint(model.tracers) for model in free.values()) > 1
+        for part in spec.posterior.independent_parts
+    )
+    yield Problem(
+        "separate_shapes",
+        f"SEPARATE SHAPES: the theories {' and '.join(free)} each have a shape of their own, so "
+        "what their samples have in common is too sure, and their differences too unsure. List "
+        "the samples under `samples` in one theory. For a check, give each `shared_shape: false`.",
+        (SHAPE_TEST, *((*RULERS, COSMOLOGY) if are_joined else ())),
+    )
 
 
 def _lacks_flows(alone: Posterior, tracer: Tracer) -> bool:

@@ -1,4 +1,4 @@
-"""Is the shape of ξ_lin standard? A p-value under the smooth prior, and a Bayes factor."""
+"""Is the shape of ξ_lin standard, and do the samples that share it agree on it?"""
 
 from collections.abc import Collection
 from functools import cached_property
@@ -10,9 +10,10 @@ from scipy.special import log_ndtr
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.checks.goodness import goodness_of_fit, set_free
-from cobaya_bisq.checks.linear import Linearised
+from cobaya_bisq.checks.linear import Linearised, spanned
 from cobaya_bisq.inference.posterior import Posterior
 from cobaya_bisq.inference.sampling import refit
+from cobaya_bisq.model.shape import Shape
 from cobaya_bisq.spec import Spec
 
 _UNUSUAL = 0.00135  # 3σ
@@ -65,6 +66,31 @@ class FeatureScores(NamedTuple):
         return float(np.exp(log_ndtr(-w - np.log(v / w) / w)))
 
 
+class ShapeAgreement(NamedTuple):
+    """The chance that samples with one shape look as different, and the one that differs most."""
+
+    p_value: float
+    outlier: str
+
+    @classmethod
+    def of(cls, posterior: Posterior) -> "ShapeAgreement":
+        """Of the likelihood ratio for a departure of each sample's own, drawn from the prior with
+        features of unit amplitude. Whatever a common shape could do is left out of the test."""
+        linear, (term,) = Linearised(posterior), posterior.clustering
+        own, common = {}, dict[Shape, Array]()
+        for prefix, tracer in term.tracers.items():
+            if tracer.shape.is_free:
+                own[prefix] = linear.placed(term, term.images_of(prefix, linear.best)[:-1])
+                common[tracer.shape] = common.get(tracer.shape, 0) + own[prefix]
+        fitted = spanned(np.vstack([linear.fitted, *common.values()]))
+
+        def p_value(*departures: Array) -> float:
+            lengths, scores = linear.scores(np.vstack(departures), fitted)
+            return FeatureScores(lengths**2, scores).p_value
+
+        return cls(p_value(*own.values()), min(own, key=lambda prefix: p_value(own[prefix])))
+
+
 class ShapeTest:
     """Of any fit whose basis has a block for features, whether or not that fit used it.
 
@@ -74,6 +100,7 @@ class ShapeTest:
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
         self._linearised: dict[Posterior, Linearised] = {}
+        self._log_ratios: dict[tuple[Posterior, ...], float | None] = {}
 
     def p_value(self, prefix: str | None = None) -> float | None:
         """The chance that a smooth shape looks as much like features. None without such a block.
@@ -105,7 +132,9 @@ class ShapeTest:
         """For features against none, with the distances free. It counts the tracers that are
         fitted jointly with this one. None also where an evidence is beyond the sampler."""
         parts = self._parts(prefix)
-        return _log_ratio(parts.keys(), parts.values()) if parts else None
+        if (key := tuple(parts)) not in self._log_ratios:
+            self._log_ratios[key] = _log_ratio(key, parts.values()) if parts else None
+        return self._log_ratios[key]
 
     def _parts(self, prefix: str | None) -> dict[Posterior, Posterior]:
         pairs = self._without_features.items()
@@ -113,8 +142,15 @@ class ShapeTest:
 
     @cached_property
     def _in_cosmology(self) -> dict[str, Posterior]:
-        """The fit itself without features, by the prefix of each tracer that has some there."""
+        """The fit itself without features, by the prefix of each tracer that has some there.
+
+        Not where the cosmology sets the shape of others, with which it has one test.
+        """
         smooth: dict[str, Posterior] = {}
+        models = self._spec.models.values()
+        mixed = {
+            p for m in models if m.options.shared_shape and m.cosmological_shapes for p in m.tracers
+        }
         for part in (
             self._spec.posterior_for_checks.independent_parts if self._spec.emulation else ()
         ):
@@ -122,6 +158,7 @@ class ShapeTest:
                 prefix: tracer.shape.feature_name
                 for prefix, tracer in part.tracers.items()
                 if tracer.has_cosmology and tracer.shape.n_free and tracer.shape.feature_name
+                if prefix not in mixed
             }
             if names:
                 without = part.with_fixed(dict.fromkeys(names.values(), 0.0), is_near=True)

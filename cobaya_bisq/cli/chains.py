@@ -25,7 +25,11 @@ def _opened(given: Namespace) -> list[Any]:
 @command(
     argument("chains", "the `output` of a run; several are overlaid", nargs="+", metavar="CHAIN"),
     argument("--output", "write OUTPUT.html and so on (default: CHAIN.report)", type=Path),
-    argument("--rows", "parameters, z_eff, correlation, chi2, significance or mc_error", nargs="+"),
+    argument(
+        "--rows",
+        "parameters, z_eff, correlation, split_r_lp, split_r_d, chi2, significance or mc_error",
+        nargs="+",
+    ),
     *_OPENING,
 )
 def report(given: Namespace) -> None:
@@ -41,9 +45,7 @@ def report(given: Namespace) -> None:
 
 
 @command(
-    argument(
-        "chains", "the `output` of a run; several are independent", nargs="+", metavar="CHAIN"
-    ),
+    argument("chains", "the `output` of a run; several get one shape", nargs="+", metavar="CHAIN"),
     argument("--output", "write OUTPUT.mean.txt and so on (default: CHAIN.bao or .lp)", type=Path),
     argument("--samples", "export only these samples", nargs="+", metavar="PREFIX"),
     argument(
@@ -62,6 +64,7 @@ def report(given: Namespace) -> None:
         metavar="RHO",
     ),
     switch("--independent", "your word that samples at one redshift share no galaxies"),
+    switch("--separate-shapes", "for a check: leave out the common error of the shape"),
     switch("--xi", "write the linear correlation function, as CHAIN.xi"),
     *_OPENING,
 )
@@ -85,7 +88,8 @@ def export(given: Namespace) -> None:
             raise BisqError("--xi takes one chain at a time, and no errors or correlations.")
         print("Wrote {} and {}".format(*export_correlation(chains[0], *where)))
         return
-    paths, likelihood = export(chains, *where, ruler=given.ruler, **errors)
+    is_shared = not given.separate_shapes
+    paths, likelihood = export(chains, *where, ruler=given.ruler, shared_shape=is_shared, **errors)
     # All but the block is a comment, so that the whole can be pasted.
     for path in [path for path in paths if not path.name.endswith("cov.txt")]:
         for line in path.read_text(encoding="utf-8").splitlines()[1:]:

@@ -8,6 +8,7 @@ from cobaya_bisq.cli.arguments import FORCE, argument, command, settings, settin
 from cobaya_bisq.errors import BisqError
 
 _RANGE: dict[str, Any] = {"nargs": 2, "type": float, "metavar": ("LOW", "HIGH")}
+_EACH_BIN: dict[str, Any] = {"nargs": "+", "type": float, "required": True}
 _SURVEY = {
     "volume": "in (Gpc/h)³",
     "density": "the number density, in (h/Mpc)³",
@@ -121,11 +122,18 @@ def mock(given: Namespace) -> None:
 
 
 @command(
-    *(argument(f"--{name}", text, type=float, required=True) for name, text in _SURVEY.items()),
+    *(argument(f"--{name}", text, **_EACH_BIN) for name, text in _SURVEY.items()),
     settings_argument("any other argument of cobaya_bisq.forecast, such as reconstruction=none"),
 )
 def forecast(given: Namespace) -> None:
-    """Print the errors that a survey of this volume, density, bias and redshift can expect."""
+    """Print the errors that a bin can expect, or a survey if you give a value for each bin."""
     from cobaya_bisq.analysis.forecast import forecast
 
-    print(forecast(**settings(given) | {name: getattr(given, name) for name in _SURVEY}))
+    values = {name: getattr(given, name) for name in _SURVEY}
+    common = {name: each[0] for name, each in values.items() if len(each) == 1}
+    lists = {name: each for name, each in values.items() if len(each) > 1}
+    if len({*map(len, lists.values())}) > 1:
+        counts = ", ".join(f"--{name} has {len(each)}" for name, each in lists.items())
+        raise BisqError(f"Give one value for all bins, or one for each: {counts}.")
+    bins = [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
+    print(forecast(**settings(given) | common | ({"bins": bins} if bins else {})))

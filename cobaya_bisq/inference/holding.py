@@ -15,6 +15,8 @@ INDEPENDENT = "your word that these data share no galaxies with others that have
 SAME_REDSHIFT = 0.0051  # which rounding to two decimals can span
 _EXPORTED_MARKS = 32
 
+Bin = tuple[str, float, float] | None
+
 
 class Holding(NamedTuple):
     """One sample, or the distances at one redshift.
@@ -27,17 +29,19 @@ class Holding(NamedTuple):
         significance: that of its feature, if that is no detection.
         covariance: equal for holdings whose correlation a matrix gives.
         sky: equal for holdings that are parts of one sample's sky.
+        is_exported: whether its distances come from a fit of ours.
     """
 
     name: str
     z: float | None
     marks: frozenset[int]
     origin: int | None = None
-    bin: tuple[str, float, float] | None = None
+    bin: Bin = None
     is_independent: bool = False
     significance: float | None = None
     covariance: Hashable = None
     sky: Hashable = None
+    is_exported: bool = False
 
     @property
     def comment(self) -> str:
@@ -51,6 +55,13 @@ class Holding(NamedTuple):
             "marks": "/".join(f"{mark:x}" for mark in sorted(self.marks)[:_EXPORTED_MARKS]) + "/",
         }
         return " ".join([MADE_FROM, *(f"{k}={v}" for k, v in fields.items() if v is not None)])
+
+
+def share_galaxies(first: Bin, second: Bin) -> bool:
+    if not (first and second):
+        return False
+    (survey, low, high), (other, other_low, other_high) = first, second
+    return survey == other and low < other_high and other_low < high
 
 
 def marks_of(values: ArrayLike, salt: str = "") -> frozenset[int]:
@@ -74,6 +85,7 @@ def exported_holdings(comments: str, path: object) -> list[Holding]:
                 (survey.replace("_", " "), float(ends[0]), float(ends[1])) if survey else None,
                 "independent" in fields,
                 float(fields["significance"]) if "significance" in fields else None,
+                is_exported=True,
             )
         except (LookupError, ValueError):
             raise BisqError(f"{path}: a line `{MADE_FROM} …` is damaged. Export again.") from None

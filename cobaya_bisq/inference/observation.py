@@ -1,6 +1,6 @@
 """A measurement in the likelihood's metric: whitened, with the broadband taken out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -196,6 +196,14 @@ class Observation:
     def with_errors(self, model_errors: Array) -> "Observation":
         options = self.broadband, self.n_mocks, self.reduce, self.compression_mocks
         return Observation(self.measurement, *options, model_errors) if len(model_errors) else self
+
+    def renamed(self, new: Callable[[str], str]) -> "Observation":
+        """With the `new` name of each sample."""
+        broadband: dict[str, dict[str, Any]] = {new(prefix): {} for prefix in self.prefixes}
+        for key in self.statistics:
+            broadband[new(key.sample)][key.observable] = broadband_of(self.broadband, key)
+        options = self.n_mocks, self.reduce, self.compression_mocks, self.model_errors
+        return Observation(self.measurement.renamed(new), broadband, *options)
 
     def placed(self, parts: Mapping[Statistic, Array]) -> Array:
         """Rows like `values`, from some statistics' own. They are zero in the others."""

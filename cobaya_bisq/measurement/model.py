@@ -1,6 +1,6 @@
 """A measurement, checked and ready to fit."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -107,9 +107,17 @@ class Measurement(DataVector):
 
     def of_sample(self, name: str) -> Self:
         """A measurement of one sample, under this name."""
-        windows = {key._replace(sample=name): window for key, window in self.windows.items()}
-        unmerged = self.unmerged and self.unmerged.of_sample(name)
-        return replace(self, points=self.points.of_sample(name), windows=windows, unmerged=unmerged)
+        return self.renamed(lambda _: name)
+
+    def renamed(self, new: Callable[[str], str]) -> Self:
+        """With the `new` name of each sample."""
+
+        def named(points: Points) -> Points:
+            return replace(points, sample=np.array([*map(new, points.sample)]))
+
+        windows = {key._replace(sample=new(key.sample)): w for key, w in self.windows.items()}
+        unmerged = self.unmerged and named(self.unmerged)
+        return replace(self, points=named(self.points), windows=windows, unmerged=unmerged)
 
     @property
     def samples(self) -> Sequence[str]:

@@ -77,7 +77,7 @@ class BaoModel:
                 weights = _every_weight(self.basis) if is_cosmological else prior
                 shapes[owner] = Shape(owner, weights, self.modes_are_given)
             if is_cosmological != shapes[owner].is_cosmological:
-                raise BisqError("Samples that share a shape need the same `full_shape`.")
+                raise BisqError("Samples that share a geometry need the same `full_shape`.")
             is_lead = leads[geometry] == prefix
             yield Tracer(prefix, tracer, shapes[owner], geometry, is_lead, options.has_cosmology)
 

@@ -182,7 +182,11 @@ class ModelOptions(TracerOptions):
         "several samples, as {prefix: {z_eff: ...}}; each may set the options from model to "
         "desi_tracer, and those of a likelihood",
     )
-    shared_shape: bool = option(False, "whether `samples` share one set of weights")
+    shared_shape: bool | None = option(
+        None,
+        "whether `samples` share one set of weights (default: true, unless the weights are flat "
+        "or the samples are bins that we know to overlap)",
+    )
     shared_geometry: bool | dict[Identifier, tuple[Identifier, ...]] | None = option(
         None,
         "whether `samples` share their distances and their shape, as two halves of the sky do; "
@@ -226,8 +230,20 @@ class ModelOptions(TracerOptions):
         return None if is_named else Path(self.spectrum).expanduser().absolute()
 
     def shape_of(self, sample: str) -> str:
-        """The prefix of a sample's weights."""
-        return self.prefix or "" if self.shared_shape else self.geometry_of(sample)
+        """The prefix of a sample's weights. Those that a cosmology sets share no free ones."""
+        is_apart = self.has_free_shape and sample in self._with_full_shape
+        return self.prefix or "" if self.shared_shape and not is_apart else self.geometry_of(sample)
+
+    @property
+    def has_free_shape(self) -> bool:
+        """Whether any sample's weights are left to the data and a prior."""
+        is_all_set = len(self._with_full_shape) == len(self.samples or [self])
+        return not (self.width in (0, "flat") or self.table or is_all_set)
+
+    @property
+    def _with_full_shape(self) -> list[str]:
+        samples = (self.samples or {self.prefix or "": {}}) if self.has_cosmology else {}
+        return [name for name, given in samples.items() if given.get("full_shape", self.full_shape)]
 
     def geometry_of(self, sample: str) -> str:
         """The prefix of a sample's distances and scales."""
@@ -262,7 +278,7 @@ class ModelOptions(TracerOptions):
             users = {prefix for prefix, tracer in tracers.items() if applies(tracer)}
             if typed - users or (getattr(self, name) and not users - typed):
                 raise BisqError(f"`{name}` has no effect here. It goes with {condition}.")
-        is_shared = self.shared_shape or self.shared_geometry is True
+        is_shared = self.shared_shape is not False or self.shared_geometry is True
         for name, is_idle, where in [
             ("prefix", samples and not is_shared, "beside `samples`, whose names are the prefixes"),
             ("sound_horizon", not self.table, "here. It goes with a table `spectrum`"),

@@ -53,8 +53,13 @@ class Distribution:
         return getattr(scipy.stats, self.kind)(loc=self._loc, scale=self._scale, **self._shape)
 
     @property
+    def arguments(self) -> tuple[Any, ...]:
+        """Equal for equal distributions."""
+        return self.kind, self._loc, self._scale, *sorted(self._shape.items())
+
+    @property
     def is_unit_normal(self) -> bool:
-        return (self.kind, self._loc, self._scale) == ("norm", 0, 1)
+        return self.arguments == ("norm", 0, 1)
 
     @property
     def centre_and_width(self) -> tuple[float, float]:
@@ -119,6 +124,15 @@ class Function:
             results = [self.function(**dict(zip(self.names, row, strict=True))) for row in rows]
         return np.array(results, float).reshape(count)
 
+    def renamed(self, new: Mapping[str, str]) -> "Function":
+        """Of parameters that have these `new` names."""
+        old = {new[name]: name for name in self.arguments}
+
+        def function(**values: float) -> float:
+            return self({old[name]: np.array([value]) for name, value in values.items()}, 1)[0]
+
+        return Function(function, tuple(old))
+
 
 class Link(Function):
     """A tie of our own, which gives several parameters by name, for all points at once."""
@@ -138,6 +152,23 @@ class Priors:
 
     def __len__(self) -> int:
         return len(self.sampled)
+
+    def __or__(self, other: "Priors") -> "Priors":
+        return Priors(
+            {**self.sampled, **other.sampled},
+            {**self.fixed, **other.fixed},
+            {**self.tied, **other.tied},
+            {**self.external, **other.external},
+        )
+
+    def renamed(self, new: Mapping[str, str], tag: str) -> "Priors":
+        """With these `new` names of the parameters, and a `tag` before each external prior's."""
+        return Priors(
+            {new[name]: prior for name, prior in self.sampled.items()},
+            {new[name]: value for name, value in self.fixed.items()},
+            {new[name]: tie.renamed(new) for name, tie in self.tied.items()},
+            {f"{tag} {name}": prior.renamed(new) for name, prior in self.external.items()},
+        )
 
     @cached_property
     def names(self) -> set[str]:

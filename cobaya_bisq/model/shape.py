@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cobaya_bisq.arrays import Array
+from cobaya_bisq.arrays import Array, Columns
 from cobaya_bisq.model.options import prefixed
 from cobaya_bisq.model.parameters import FEATURE_PRIOR, PARAMETERS, label
 from cobaya_bisq.model.priors import Params
@@ -13,12 +13,14 @@ class Shape:
     """One ξ_lin, which several tracers may share: `coefficients @ prior.functions`.
 
     A likelihood integrates over the prior's modes, unless they are `given` as parameters. A
-    cosmology gives the weights themselves, and then the shape `is_cosmological`.
+    cosmology gives the weights themselves, and then the shape `is_cosmological`. It `is_free` if
+    the data and a prior choose them.
     """
 
     def __init__(self, prefix: str, prior: WeightPrior, modes_are_given: bool) -> None:
         self.prefix, self.prior = prefix, prior
         self.is_cosmological = isinstance(prior, EveryWeight)
+        self.is_free = bool(prior.n_modes) and not (self.is_cosmological or prior.is_flat)
         self.labels: dict[str, str] = {}
         self.mode_names = [] if self.is_cosmological else self._numbered("mode", prior.n_modes)
         self.weight_names = self._numbered("w", prior.basis.size)
@@ -50,6 +52,16 @@ class Shape:
     def weights(self, coefficients: Array) -> Array:
         """The w_i, along the last axis."""
         return coefficients.dot(self.prior.directions[:, : self.prior.basis.size])
+
+    def modes_in(self, draws: Columns) -> Array:
+        """The coefficients of the modes, from the draws' weights."""
+        weights = np.column_stack([draws[name] for name in self.weight_names])
+        *directions, mean = self.prior.directions[:, : self.prior.basis.size]
+        return (weights - mean) @ np.linalg.pinv(directions)
+
+    def unit_modes_in(self, draws: Columns) -> Array:
+        """The same in units of their prior's widths."""
+        return self.modes_in(draws) / (self._widths(draws)[:, :-1] if self.feature_name else 1)
 
     def _widths(self, params: Params) -> Array:
         return np.where(

@@ -9,10 +9,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cobaya_bisq.analysis.curves import (
+    View,
     departure,
     fitted_data,
     fitted_separations,
     linear_correlation,
+    views_of,
 )
 from cobaya_bisq.analysis.diagnostics import measured_modes
 from cobaya_bisq.arrays import Array, Indices
@@ -25,6 +27,7 @@ from cobaya_bisq.observables import OBSERVABLES, Observable
 from cobaya_bisq.report.contours import MOST_FILLED, Cloud, triangle
 from cobaya_bisq.result.findings import Summary
 from cobaya_bisq.result.result import Result
+from cobaya_bisq.result.sampled import Constraint
 from cobaya_bisq.result.tables import columns_of
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
@@ -62,6 +65,12 @@ class Series(NamedTuple):
     def label(self) -> str:
         return plain(self.name)
 
+    @property
+    def view(self) -> View | None:
+        """That of its shape, if it stands for it."""
+        views = views_of(self.result.configuration.tracers)
+        return next((view for view in views if view.tracer is self.tracer), None)
+
 
 def plain(name: str) -> str:
     """A name, such that Matplotlib neither typesets it nor hides it from a legend."""
@@ -88,6 +97,19 @@ def series_of(results: Results, subject: str, has_it: Callable[[Series], object]
     if not (chosen := [*filter(has_it, every)]):
         raise NothingToDraw(subject)
     return chosen
+
+
+def _views(
+    results: Results, subject: str, has_it: Callable[[Series], object]
+) -> dict[Series, View]:
+    """The shapes that have this subject. A common one is named after its result."""
+    views = {}
+    for series in series_of(results, subject, lambda s: s.view and has_it(s)):
+        view = series.view
+        assert view is not None
+        name = series.name.removesuffix(f"({series.tracer.prefix})") + f"({view.name or 'all'})"
+        views[series._replace(name=name) if view.is_common else series] = view
+    return views
 
 
 def multipole_panels(
@@ -150,22 +172,27 @@ def fit_figure(results: Results) -> Figure:
 
 
 def correlation_figure(results: Results) -> Figure:
-    """r²ξ_lin in the data's coordinates, with its dip, linear point and peak where detected."""
-    every = series_of(results, "curve", lambda series: series.has_curves and series.tracer.is_lead)
+    """r²ξ_lin of each shape, with its dip, linear point and peak where detected."""
+    views = _views(results, "curve", lambda series: series.has_curves)
+    every = [*views]
     groups = [every] if len(every) <= MOST_FILLED else [[series] for series in every]
     height = 4.4 if len(groups) == 1 else 1 + 1.8 * len(groups)
     figure = Figure(figsize=(7, height), layout="constrained")
     panels = figure.subplots(len(groups), sharex=True, squeeze=False)[:, 0]
     for group, axes in zip(groups, panels, strict=True):
         for series in group:
-            _correlation(axes, series)
+            _correlation(axes, series, views[series])
         axes.axhline(0, color="0.7", lw=0.8, zorder=0)
         axes.set_ylabel(rf"$r^2\xi_\mathrm{{lin}}$ {_SQUARED}")
         axes.margins(x=0)
-    whose = "fiducial" if all(s.tracer.options.fiducial for s in every) else "its own"
+    whose = (
+        "fiducial"
+        if all(v.tracer.horizon and not v.is_common for v in views.values())
+        else "its own"
+    )
     for group, axes in zip(groups, panels, strict=True):
         label = rf"reference shape at {whose} $r_\mathrm{{d}}$" if group is groups[-1] else None
-        _reference(axes, group[0].tracer, label)
+        _reference(axes, views[group[0]], label)
     for _, name, marker in _MARKERS:
         axes.plot([], [], marker, color="w", mec="k", label=name)
     axes.set_xlabel(f"$r$ {_UNIT}")
@@ -173,27 +200,42 @@ def correlation_figure(results: Results) -> Figure:
     return figure
 
 
-def _correlation(axes: Axes, series: Series) -> None:
+def _correlation(axes: Axes, series: Series, view: View) -> None:
     s = _fitted_range(series)
-    curves = s**2 * linear_correlation(series.result, series.tracer, s)
+    curves = s**2 * linear_correlation(series.result, view, s)
     known = np.isfinite(curves).all(axis=0)
     s, curves = s[known], curves[:, known]
     median = np.median(curves, axis=0)
-    axes.plot(s, median, color=series.colour, label=series.label)
+    at = rf", at $r_\mathrm{{d}}$ = {view.tracer.r_drag:.1f}" * view.is_common
+    axes.plot(s, median, color=series.colour, label=series.label + at)
     for level in (68, 95):
         band(axes, s, curves, level, series.colour)
     for base, _, marker in _MARKERS:
-        if scale := series.summary.constraints.get(base):
+        if scale := _scale(series, view, base):
             height = np.interp(scale.median, s, median)
             axes.errorbar(scale.median, height, xerr=scale.width, color="k", lw=1)
             axes.plot(scale.median, height, marker, color=series.colour, mec="k", zorder=5)
 
 
-def _reference(axes: Axes, tracer: Tracer, label: str | None) -> None:
+def _scale(series: Series, view: View, base: str) -> Constraint | None:
+    """In the view's coordinates, if any sample of its shape may quote it."""
+    result, tracer = series.result, view.tracer
+    if not view.is_common:
+        return series.summary.constraints.get(base)
+    sharing = [s for s in result.summaries.values() if s.tracer.shape is tracer.shape]
+    if not any(base in summary.constraints for summary in sharing):
+        return None
+    rows = result.columns
+    values = rows[tracer.name(base)] * tracer.dilation(result.configuration.inputs_at(rows))
+    weights = rows["weight"] * rows[tracer.name("has_feature")]
+    return Constraint.of(values, weights, result.convergence)
+
+
+def _reference(axes: Axes, view: View, label: str | None) -> None:
     """Draw the reference cosmology's shape, if the basis has one."""
-    basis = tracer.shape.prior.basis
+    basis, horizon = view.tracer.shape.prior.basis, not view.is_common and view.tracer.horizon
     if reference := basis.reference:
-        q = reference.r_drag / (tracer.horizon or reference.r_drag)
+        q = reference.r_drag / (horizon or reference.r_drag)
         s = np.linspace(*axes.get_xlim(), 200).clip(*np.divide(basis.r_range, q))
         axes.plot(
             s, s**2 * (reference.weights[: basis.size] @ basis(q * s)), "k--", lw=1, label=label
@@ -202,17 +244,12 @@ def _reference(axes: Axes, tracer: Tracer, label: str | None) -> None:
 
 def departure_figure(results: Results) -> Figure:
     """Where the recovered ξ_lin departs from the reference cosmology's, at the same r_d."""
-
-    def has_free_shape(series: Series) -> bool:
-        shape = series.tracer.shape
-        return series.tracer.is_lead and bool(shape.mode_names) and not shape.prior.is_flat
-
-    every = series_of(results, "free shape", lambda s: s.has_curves and has_free_shape(s))
+    every = _views(results, "free shape", lambda s: s.has_curves and s.tracer.shape.is_free)
     figure = Figure(figsize=(7, 0.8 + 1.9 * len(every)), layout="constrained")
     panels = figure.subplots(len(every), sharex=True, squeeze=False)[:, 0]
     for series, axes in zip(every, panels, strict=True):
         s = _fitted_range(series)
-        curves = s**2 * departure(series.result, series.tracer, s)
+        curves = s**2 * departure(series.result, every[series], s)
         for level in (68, 95):
             band(axes, s, curves, level, series.colour)
         axes.plot(s, np.median(curves, axis=0), color=series.colour)
@@ -227,12 +264,8 @@ def departure_figure(results: Results) -> Figure:
 
 
 def modes_figure(results: Results, count: int = 4) -> Figure:
-    """The shapes that each sample's data measure, each drawn at the size of its 1σ error."""
-    every = series_of(
-        results,
-        "modes",
-        lambda s: s.has_data and s.tracer.is_lead and not s.tracer.shape.is_cosmological,
-    )
+    """The shapes that the data measure, each drawn at the size of its 1σ error."""
+    every = _views(results, "modes", lambda s: s.has_data and not s.tracer.shape.is_cosmological)
     figure = Figure(figsize=(10, 3.4 * len(every)), layout="constrained")
     panels = figure.subplots(len(every), 2, squeeze=False, width_ratios=[3, 2])
     for series, (shapes, bars) in zip(every, panels, strict=True):

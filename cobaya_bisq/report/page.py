@@ -94,6 +94,8 @@ def write_report(
         table=tables.of_tracers(columns, rows).frame,
         cosmology=tables.of_cosmologies(results).frame,
         model_notes=tables.model_notes,
+        shapes=_shapes(results, columns),
+        shape_notes=tables.shape_notes(results),
         missing=missing,
         legend=tables.LEGEND,
         rounded=tables.rounded,
@@ -105,6 +107,20 @@ def write_report(
     write_text(paths["html"], page)
     wrote = f"Wrote {stem}.html, .tex, .json and PDF figures."
     return "\n".join([tables.as_text(results, columns, rows), "", *missing, wrote])
+
+
+def _shapes(results: Sequence[Result], columns: Mapping[str, CheckedSummary]) -> dict[str, Any]:
+    """Each shape's tests and common errors."""
+    factors = {summary.tracer: summary.log_bayes_factor for summary in columns.values()}
+    by_shape = [
+        [factors[result.summaries[prefix].tracer] for prefix in shape.samples]
+        for result in results
+        for shape in result.shapes.values()
+    ]
+    return {
+        name: asdict(shape) | {"log_bayes_factor": next((f for f in each if f is not None), None)}
+        for (name, shape), each in zip(tables.shapes_of(results).items(), by_shape, strict=True)
+    }
 
 
 def _as_json(results: Sequence[Result], columns: Mapping[str, CheckedSummary]) -> dict[str, Any]:
@@ -123,6 +139,7 @@ def _as_json(results: Sequence[Result], columns: Mapping[str, CheckedSummary]) -
             "detected": summary.detected,
             "share_without_feature": summary.without_feature,
             "constraints": {base: c._asdict() for base, c in summary.constraints.items()},
+            "splits": {base: split._asdict() for base, split in summary.splits.items()},
             "truth": summary.truth,
             "shape_p_value": summary.shape_p_value,
             "log_bayes_factor_for_features": summary.log_bayes_factor,
@@ -144,6 +161,7 @@ def _as_json(results: Sequence[Result], columns: Mapping[str, CheckedSummary]) -
         "cosmology": {
             str(result.prefix): {
                 "constraints": {name: c._asdict() for name, c in cosmology.constraints.items()},
+                "splits": {name: split._asdict() for name, split in cosmology.splits.items()},
                 "mostly_prior": sorted(cosmology.mostly_prior),
                 "problems": listed(cosmology.problems),
             }
@@ -158,6 +176,8 @@ def _as_json(results: Sequence[Result], columns: Mapping[str, CheckedSummary]) -
             for result in results
             if result.template_test
         },
+        "shapes": _shapes(results, columns),
+        "reliance": {str(result.prefix): result.reliance for result in results},
         "samples": {name: record(summary) for name, summary in columns.items()},
     }
 

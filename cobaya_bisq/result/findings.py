@@ -1,5 +1,6 @@
 """What a paper can quote of each tracer and of the cosmology, and what withholds the rest."""
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -18,29 +19,41 @@ from cobaya_bisq.checks.priors import (
     problems_of_derived_priors,
     problems_of_tracer,
 )
-from cobaya_bisq.checks.settings import of_settings
-from cobaya_bisq.checks.shape import Comparison, against_others, is_unusual
+from cobaya_bisq.checks.settings import of_settings, of_theories
+from cobaya_bisq.checks.shape import Comparison, against_others
 from cobaya_bisq.checks.tension import Tension, sample_name
 from cobaya_bisq.inference.sampling import prior_draws
 from cobaya_bisq.mocks.survey import stored_truth
+from cobaya_bisq.model.bao import shapes_of
 from cobaya_bisq.model.parameters import ANISOTROPIC, QUOTED, RULERS
 from cobaya_bisq.model.tracer import Tracer
 from cobaya_bisq.parallel import one_thread, progress
 from cobaya_bisq.result.sampled import DRAWS, Constraint, Sampled
+from cobaya_bisq.result.shapes import (
+    ShapeSummary,
+    Split,
+    Splitter,
+    common_errors,
+    reliance_of_cosmology,
+    reliance_of_distances,
+)
 
-_SHARED = ("bad_fit", "overlap", "tension")
+_SHARED = ("bad_fit", "overlap", "tension", "separate_shapes")
+_SPLIT = ("r_lp", "r_d", "alpha_iso", "DV_over_rlp", "DV_over_rd", "DM_over_rd", "DH_over_rd")
 
 
 @dataclass(frozen=True, eq=False)
 class Summary:
     """One redshift bin or tracer. Keys carry no prefix. Without data, the checks are None.
 
-    `constraints` holds only what its `policy` lets one quote.
+    `constraints` holds only what its `policy` lets one quote. Under a free shape, `splits` holds
+    the parts of the errors of its rulers and distances.
     """
 
     tracer: Tracer
     policy: Policy
     constraints: dict[str, Constraint]
+    splits: dict[str, Split]
     mostly_prior: frozenset[str]
     without_feature: float
     detection: Detection | None
@@ -97,10 +110,16 @@ class Summary:
             distances = [columns[tracer.name(base)] for base in ("DM_over_rd", "DH_over_rd")]
             covariance = np.cov(distances, aweights=columns["weight"])
             correlation = float(covariance[0, 1] / np.sqrt(covariance.diagonal().prod()))
+        splitter = Splitter([tracer], after, result.n_effective)
         return cls(
             tracer,
             policy,
             constraints,
+            {
+                base: splitter(splitter.values_of(tracer, base)).of_width(constraints[base].width)
+                for base in _SPLIT
+                if base in constraints and splitter.can_split
+            },
             frozenset(base for base in judged if prior_share(tracer, base, before, after) > 0.5),
             without,
             detection,
@@ -125,9 +144,6 @@ class Summary:
             notes.append(
                 "χ² = {:.1f} for {:.1f} degrees of freedom (p = {:.2g}).".format(*self.goodness)
             )
-        if (p_value := self.shape_p_value) is not None:
-            verdict = "unusual features at over 3σ" if is_unusual(p_value) else "no unusual feature"
-            notes.append(f"The shape shows {verdict} (p = {p_value:.2g}).")
         return notes
 
     @property
@@ -169,6 +185,7 @@ class CosmologySummary:
     """`constraints` is empty if any problem, of its own or of the data, withholds them."""
 
     constraints: dict[str, Constraint]
+    splits: dict[str, Split]
     labels: dict[str, str]
     mostly_prior: frozenset[str]
     problems: list[Problem]
@@ -197,8 +214,15 @@ class CosmologySummary:
         before = marginal.equally_weighted(
             np.random.default_rng(0).normal(size=(DRAWS, len(marginal)))
         )
+        draws = result.draws(DRAWS)
+        splitter = Splitter([summary.tracer for summary in summaries], draws, result.n_effective)
         return cls(
             constraints,
+            {
+                name: splitter(draws[name]).of_width(constraint.width)
+                for name, constraint in constraints.items()
+                if splitter.can_split and constraint.width
+            },
             {name: result.label(name) for name in constraints},
             frozenset(
                 n for n in sampled if 2 * constraints[n].width ** 2 > half_width(before[n]) ** 2
@@ -236,7 +260,8 @@ class Findings(Sampled):
 
     @cached_property
     def problems_of_all_fits(self) -> list[Problem]:
-        return [*problems.of_all_fits([g for each in self.agreements for g in each.of_terms])]
+        fits = [goodness for each in self.agreements for goodness in each.of_terms]
+        return [*problems.of_all_fits(fits), *of_theories(self.configuration)]
 
     def detection(self, prefix: str) -> tuple[Detection, float | None]:
         """Which tracers that share r_d share too, and the r_d of any feature outside its prior."""
@@ -262,6 +287,50 @@ class Findings(Sampled):
         """The constraints on the cosmological parameters, if the fit has any."""
         has_cosmology = self.configuration.has_cosmology
         return CosmologySummary.of(self, self.summaries.values()) if has_cosmology else None
+
+    @cached_property
+    def shapes(self) -> dict[str, ShapeSummary]:
+        """The tests and the common error of each shape that has data, by its prefix."""
+        sharing: dict[str, list[Summary]] = {}
+        for model in self.configuration.models_with_data.values():
+            options = model.options
+            for prefix, tracer in model.tracers.items():
+                owner = options.prefix or "" if options.shared_shape else tracer.geometry
+                sharing.setdefault(owner, []).append(self.summaries[prefix])
+        with one_thread():
+            return {owner: self._shape_of(summaries) for owner, summaries in sharing.items()}
+
+    def _shape_of(self, summaries: list[Summary]) -> ShapeSummary:
+        prefixes = [summary.tracer.prefix for summary in summaries]
+        p_values = [s.shape_p_value for s in summaries if s.shape_p_value is not None]
+        tested = [
+            each.on_shape[p] for each in self.agreements for p in prefixes if p in each.on_shape
+        ]
+        quoted = {summary.tracer: summary.splits.keys() for summary in summaries}
+        return ShapeSummary(
+            prefixes,
+            next(iter(p_values), None),
+            tested[0].p_value if tested else None,
+            common_errors(quoted, Splitter(quoted, self.draws(DRAWS), self.n_effective))
+            if len(summaries) > 1
+            else {},
+        )
+
+    @property
+    def reliance(self) -> list[str]:
+        """Which of its quoted numbers rest on the prior of the shape, in sentences."""
+        spec, cosmology = self.configuration, self.cosmology
+        quoted = [s.tracer for s in self.summaries.values() if "r_d" in s.constraints]
+        free = [tracer for tracer in quoted if not tracer.has_cosmology]
+        sentences = [reliance_of_distances(free)] if free else []
+        terms = [term for term in spec.cosmology_terms.values() if term.significance == math.inf]
+        exports = [term for term in terms if any(holding.is_exported for holding in term.holdings)]
+        shapes = shapes_of(tracer for tracer in spec.tracers if tracer.has_cosmology)
+        count = len(exports) + sum(shape.is_free for shape in shapes)
+        is_ours = exports or not all(shape.is_cosmological for shape in shapes)
+        if is_ours and cosmology and cosmology.constraints:
+            sentences.append(reliance_of_cosmology(cosmology.splits, count))
+        return sentences
 
     @cached_property
     def template_test(self) -> dict[str, Comparison]:

@@ -12,6 +12,7 @@ from cobaya_bisq.errors import BisqError
 from cobaya_bisq.model.parameters import PARAMETERS, QUOTED
 from cobaya_bisq.result.findings import Findings, Summary
 from cobaya_bisq.result.sampled import Constraint
+from cobaya_bisq.result.shapes import ShapeSummary
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -120,6 +121,18 @@ def _formatted(form: str, value: float | None) -> str | None:
     return None if value is None else form.format(value)
 
 
+def _split_row(base: str, text: str, latex: str) -> StatisticRow:
+    def entry(summary: Summary) -> str | None:
+        if not (summary.tracer.is_lead and base in summary.splits):
+            return None
+        data, shape = (
+            100 * part / summary.constraints[base].median for part in summary.splits[base]
+        )
+        return f"{data:.2f}, {shape:.2f}"
+
+    return StatisticRow(f"{text}: data, shape [%]", rf"Error of ${latex}$: data, shape [\%]", entry)
+
+
 STATISTICS = {
     "z_eff": StatisticRow(
         "z_eff", r"$z_\mathrm{eff}$", lambda s: _formatted("{:g}", s.tracer.options.z_eff)
@@ -127,6 +140,8 @@ STATISTICS = {
     "correlation": StatisticRow(
         "corr(D_M, D_H)", r"$\rho(D_M, D_H)$", lambda s: _formatted("{:+.2f}", s.correlation)
     ),
+    "split_r_lp": _split_row("r_lp", "error of r_lp", PARAMETERS["r_lp"].latex),
+    "split_r_d": _split_row("r_d", "error of r_d", PARAMETERS["r_d"].latex),
     "chi2": StatisticRow(
         "χ² / dof",
         r"$\chi^2$ / dof",
@@ -225,7 +240,22 @@ def notes(results: Sequence[Findings], columns: Summaries) -> list[str]:
         keys = [(owners.get(note, owner), note) for note in summary.notes]
         lines += [f"{owners.get(key[1], name)}: {key[1]}" for key in keys if key not in said]
         said.update(keys)
-    return lines
+    return lines + [f"{name}: {note}" for name, note in shape_notes(results)]
+
+
+def shapes_of(results: Sequence[Findings]) -> dict[str, ShapeSummary]:
+    """Each shape of each result, under a name of its own."""
+    return {
+        name + f" ({prefix})" * bool(prefix): shape
+        for name, result in named(results).items()
+        for prefix, shape in result.shapes.items()
+    }
+
+
+def shape_notes(results: Sequence[Findings]) -> list[tuple[str, str]]:
+    """Each with the name of its shape or result."""
+    notes = [(name, note) for name, shape in shapes_of(results).items() for note in shape.notes]
+    return notes + [(name, note) for name, r in named(results).items() for note in r.reliance]
 
 
 def of_cosmologies(results: Sequence[Findings], latex: bool = False) -> Table:

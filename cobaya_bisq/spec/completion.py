@@ -1,5 +1,6 @@
 """Every setting that follows from the data, and those that the data contradict."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,9 +11,10 @@ from typing import Self
 from cobaya_bisq.basis import SHIPPED, Basis
 from cobaya_bisq.cosmology import TERMS, CosmologyTerm
 from cobaya_bisq.cosmology.emulator import emulation_of
-from cobaya_bisq.datasets import DATASETS, Dataset
+from cobaya_bisq.datasets import DATASETS, Dataset, known_bin
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import require_unchanged, sha256, with_checksums
+from cobaya_bisq.inference.holding import share_galaxies
 from cobaya_bisq.inference.observation import (
     against_smooth_shape,
     binnings,
@@ -33,7 +35,10 @@ _FILLED_IN = (
     *("checksums", "record", "mode_format", "sample_features", "params"),
     *("input_params", "output_params", "version", "fingerprint"),
 )
-_DECIDED = ("broadband", "full_shape", "model", "fingers_of_god", "n_mocks", "smooth_error")
+_DECIDED = (
+    *("shared_shape", "broadband", "full_shape", "model"),
+    *("fingers_of_god", "n_mocks", "smooth_error"),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +82,9 @@ class Components:
                     source.options["n_mocks"] = source.dataset.n_mocks
         for theory in fresh:
             _complete_theory(theory, [*sources.values()], len(theories) == len(sources) == 1)
+        for theory in [theory for theory in fresh if theory.get("shared_shape") is None]:
+            others = [ModelOptions.pick(b) for b in theories.values() if b is not theory]
+            theory["shared_shape"] = _shares_shape(ModelOptions.pick(theory), others, sources)
 
         models, terms = {}, {}
         for name, block in theories.items():
@@ -127,8 +135,12 @@ class Components:
 
     @property
     def _settings(self) -> list[object]:
-        tracers = [tracer for model in self.declared.values() for tracer in model.tracers.values()]
-        return [*(vars(t.options) for t in tracers), *(s.settings for s in self.sources.values())]
+        models = self.declared.values()
+        return [
+            *(model.options.shared_shape for model in models),
+            *(vars(tracer.options) for model in models for tracer in model.tracers.values()),
+            *(source.settings for source in self.sources.values()),
+        ]
 
 
 def _tracer_blocks(theory: Block) -> dict[str, Block]:
@@ -193,6 +205,25 @@ def _complete_theory(theory: Block, sources: list[Source], is_alone: bool) -> No
     _use_smooth_shape(options, blocks, data)
     for prefix in _lacking_smooth_error(options, sources):
         blocks[prefix]["smooth_error"] = True
+
+
+def _shares_shape(
+    options: ModelOptions, others: list[ModelOptions], sources: Mapping[str, Source]
+) -> bool | None:
+    """The default. It stays open beside the free shape of another theory, which is a problem."""
+    if options.has_free_shape and any(other.has_free_shape for other in others):
+        return None
+    prefixes = options.by_tracer().keys()
+    own = [source for source in sources.values() if prefixes & {*source.measurement.samples}]
+    bins = [known_bin(source.files.values()) for source in own]
+    # A Boltzmann code's shape may change with redshift, and other theories need their own names.
+    needs_prefixes = not options.has_free_shape and (options.spectrum == "boltzmann" or others)
+    return not (
+        len({options.geometry_of(prefix) for prefix in prefixes}) == 1
+        or options.width == "flat"
+        or needs_prefixes
+        or any(itertools.starmap(share_galaxies, itertools.combinations(bins, 2)))
+    )
 
 
 def implied_by(source: Source, prefix: str) -> Block:

@@ -250,7 +250,8 @@ class Spec(Components):
         for name, source in sources.items():
             if not model.tracers.keys() >= {*source.measurement.samples}:
                 raise BisqError(f"The samples of {name} have one covariance. Give them one theory.")
-            shapes[name] = {model.tracers[prefix].shape for prefix in source.measurement.samples}
+            tracers = [model.tracers[prefix] for prefix in source.measurement.samples]
+            shapes[name] = {tracer.shape for tracer in tracers if tracer.shape.n_free}
         return [
             Clustering.of(
                 model.tracers, {name: sources[name].observation for name in names}, priors
