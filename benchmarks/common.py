@@ -114,7 +114,7 @@ def mock_survey(count: int = 7, has_feature: bool = False, **theory: Any) -> dic
         samples[f"z{n}"] = {"data": mock.measurement, "z_eff": settings["z"]}
     usual = {"weights": "marginalised", "reconstruction": "recsym", "fiducial": "desi"}
     return {
-        "theory": {"cobaya_bisq.BasisTheory": usual | {"shared_shape": True} | theory},
+        "theory": {"cobaya_bisq.BasisTheory": usual | theory},
         "likelihood": {LIKELIHOOD: {"samples": samples}},
         "debug": 40,
     }

@@ -7,6 +7,7 @@ do not. CLASS takes a few minutes.
 """
 
 import sys
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -91,23 +92,26 @@ IN_NO_BANK: dict[str, dict[str, Any]] = {
     "broken tilt": {"factor": "(1 + (k / 0.08) ** 4) ** 0.03"},
     "free streaming": {"factor": "0.7 + 0.3 / (1 + (k / 0.25) ** 2.24) ** 8.9"},
 }
+LIKE_THE_BAO = [
+    {"linear_amplitude": 0.02, "linear_frequency": frequency, "linear_phase": phase}
+    for frequency in (85, 95, 105)
+    for phase in np.arange(4) * np.pi / 2
+]
+
+
+def of_usual_height(spectrum: Spectrum) -> Spectrum:
+    """So that a mock's covariance and its signal's height stay those of the fiducial spectrum."""
+    r = np.arange(50.0, 150)
+    heights = [np.ptp(r**2 * s.xi(r * s.r_drag / 99)) for s in (fiducial_spectrum(), spectrum)]
+    return replace(spectrum, computed_power=spectrum.computed_power * heights[0] / heights[1])
 
 
 def mock_of(spectrum: Spectrum, volumes: float, **survey: Any) -> Mock:
     """By default without noise, and with the feature where the fiducial cosmology has it."""
     q = survey.pop("moved", 1) * spectrum.r_drag / fiducial_spectrum().r_drag
-    # The covariance and the signal's height stay those of the fiducial spectrum.
-    r = np.arange(50.0, 150)
-    heights = [np.ptp(r**2 * s.xi(r * s.r_drag / 99)) for s in (fiducial_spectrum(), spectrum)]
-    scaled = Spectrum(
-        spectrum.parameters,
-        spectrum.r_drag,
-        spectrum.computed_k,
-        spectrum.computed_power * heights[0] / heights[1],
-    )
     survey = {"noise": False} | survey
     settings = Survey(volume=volumes * BOSS_VOLUME, q=q, s_range=(50, 150), **survey)
-    return make_mock(settings, scaled)
+    return make_mock(settings, of_usual_height(spectrum))
 
 
 def fitted(mock: Mock, **options: Any) -> Result:
@@ -142,12 +146,7 @@ def basis_error(basis: Basis, spectrum: Spectrum) -> float:
 
 def like_the_bao() -> None:
     """Oscillations in k at nearly the sound horizon's frequency, which no fit can tell from it."""
-    physics = [
-        {"linear_amplitude": 0.02, "linear_frequency": frequency, "linear_phase": phase}
-        for frequency in (85, 95, 105)
-        for phase in np.arange(4) * np.pi / 2
-    ]
-    mocks = [mock_of(spectrum, 5) for spectrum in compute_spectra(physics)]
+    mocks = [mock_of(spectrum, 5) for spectrum in compute_spectra(LIKE_THE_BAO)]
     for options in ({}, {"weight_prior": 0}):
         found = [pulls(fitted(mock, **options), mock) for mock in mocks]
         print("2% in k, ω = 85 to 105, worst:", np.nanmax(np.abs(found), axis=0).round(1), options)

@@ -164,6 +164,7 @@ def _of_survey(result: Result) -> SurveyForecast:
         Exported(result, summary.tracer)
         for summary in result.summaries.values()
         if summary.tracer.is_lead and "DV_over_rd" in summary.constraints
+        if not summary.tracer.has_cosmology
     ]
     covariance, cosmology = DataFrame(), {}
     if measured:

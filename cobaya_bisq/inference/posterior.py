@@ -129,8 +129,9 @@ class Posterior:
     def independent_parts(self) -> list["Posterior"]:
         """The posteriors whose product this is. Each takes what its terms and ties need."""
         sampled, external = self.priors.sampled_dependencies, self.priors.external
+        used = self.priors.used
         members: dict[Term | str, set[str]] = {
-            **{term: sampled(*term.inputs) | term.outputs for term in self.terms},
+            **{term: sampled(*term.inputs) | term.outputs & used for term in self.terms},
             **{
                 n: sampled(*f.arguments) | f.arguments - self.priors.names
                 for n, f in external.items()

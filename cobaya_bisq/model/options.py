@@ -278,15 +278,19 @@ class ModelOptions(TracerOptions):
             users = {prefix for prefix, tracer in tracers.items() if applies(tracer)}
             if typed - users or (getattr(self, name) and not users - typed):
                 raise BisqError(f"`{name}` has no effect here. It goes with {condition}.")
-        is_shared = self.shared_shape is not False or self.shared_geometry is True
         for name, is_idle, where in [
-            ("prefix", samples and not is_shared, "beside `samples`, whose names are the prefixes"),
             ("sound_horizon", not self.table, "here. It goes with a table `spectrum`"),
             ("weight_prior", self.table, "on a table, which is a template"),
             ("seed", self.weights == "sampled", "on sampled weights. Seed the sampler instead"),
         ]:
             if is_idle and getattr(self, name):
                 raise BisqError(f"`{name}` has no effect {where}.")
+
+    def refuse_idle_prefix(self) -> None:
+        if self.prefix and self.samples and not (self.shared_shape or self.shared_geometry is True):
+            raise BisqError(
+                "`prefix` has no effect beside `samples`, whose names are the prefixes."
+            )
 
     def by_tracer(self) -> dict[str, TracerOptions]:
         common = self.model_dump(include=set(TracerOptions.model_fields))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -125,10 +125,26 @@ class Summary:
             detection,
             detected,
             goodness,
-            None if policy.withholds(SHAPE_TEST) else shape_p_value,
+            shape_p_value,
             truth,
             correlation,
             [problem for problem in policy.own if problem.name in _SHARED],
+        )
+
+    def beside(self, others: Collection["Summary"]) -> "Summary":
+        """With the problems that reach it through a shared shape. Weak data do no harm there."""
+        shape, weak = self.tracer.shape, ("no_detection", "no_linear_point")
+        sharing = [other for other in others if other.tracer.shape is shape and shape.is_free]
+        spoiling = [p for other in sharing for p in other.problems if p not in self.problems]
+        spoiling = [p for p in spoiling if "r_d" in p.withholds and p.name not in weak]
+        policy = replace(self.policy, inherited=(*self.policy.inherited, *dict.fromkeys(spoiling)))
+        return replace(
+            self,
+            policy=policy,
+            constraints={b: c for b, c in self.constraints.items() if not policy.withholds(b)},
+            splits={b: split for b, split in self.splits.items() if not policy.withholds(b)},
+            correlation=None if policy.withholds("DM_over_rd") else self.correlation,
+            shape_p_value=None if policy.withholds(SHAPE_TEST) else self.shape_p_value,
         )
 
     @property
@@ -280,7 +296,8 @@ class Findings(Sampled):
         """Each tracer's constraints, detection and goodness of fit, by its prefix."""
         with one_thread():
             tracers = progress(self.configuration.tracers, "checking", unit=" samples")
-            return {tracer.prefix: Summary.of(self, tracer) for tracer in tracers}
+            alone = [Summary.of(self, tracer) for tracer in tracers]
+        return {summary.tracer.prefix: summary.beside(alone) for summary in alone}
 
     @cached_property
     def cosmology(self) -> CosmologySummary | None:

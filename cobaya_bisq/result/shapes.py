@@ -15,7 +15,7 @@ from cobaya_bisq.model.tracer import Tracer
 _RULERS = {"r_d": "r_d", "r_lp": "the linear point"}
 _FARTHEST = 5.0  # in half-widths of the 68% interval; a far tail would decide a variance
 _FEWEST_DRAWS = 5  # effective ones, for each mode
-_NOTABLE_SHARE = 0.03  # of a variance
+_NOTABLE_SHARE = 0.05  # of a variance
 
 
 class Split(NamedTuple):

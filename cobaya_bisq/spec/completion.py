@@ -82,9 +82,11 @@ class Components:
                     source.options["n_mocks"] = source.dataset.n_mocks
         for theory in fresh:
             _complete_theory(theory, [*sources.values()], len(theories) == len(sources) == 1)
-        for theory in [theory for theory in fresh if theory.get("shared_shape") is None]:
-            others = [ModelOptions.pick(b) for b in theories.values() if b is not theory]
-            theory["shared_shape"] = _shares_shape(ModelOptions.pick(theory), others, sources)
+        for theory in fresh:
+            if theory.get("shared_shape") is None:
+                others = [ModelOptions.pick(b) for b in theories.values() if b is not theory]
+                theory["shared_shape"] = _shares_shape(ModelOptions.pick(theory), others, sources)
+            ModelOptions.pick(theory).refuse_idle_prefix()
 
         models, terms = {}, {}
         for name, block in theories.items():

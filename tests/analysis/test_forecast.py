@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from runs import bisq
 
 from cobaya_bisq import BisqError, forecast
 from cobaya_bisq.physics.background import growth
@@ -66,3 +67,29 @@ def test_a_survey_too_small_for_a_detection_gets_no_errors():
 def test_bad_input(change, message):
     with pytest.raises(BisqError, match=message):
         forecast(**{"volume": 5, "density": 4e-4, "bias": 2, "z": 0.7} | change)
+
+
+def test_a_surveys_errors_are_those_of_a_cosmology_fitted_to_its_mocks():
+    bins = [{"z": z, "volume": 40 * z} for z in (0.4, 0.9, 1.5, 2.3)]
+    survey = {"density": 5e-4, "bias": 2.5, "n_effective": 1500}
+    found = forecast(bins, **survey)
+    assert found.covariance.shape == (8, 8)
+    assert found.covariance.loc[(0.9, "DM_over_rd"), (1.5, "DM_over_rd")] > 0
+    assert 0.002 < found.common_error["r_d"] < found.bins["bin2"].errors["DV_over_rd"]
+    free = {"w0": {"prior": {"min": -2, "max": 0}}, "wa": {"prior": {"min": -3, "max": 2}}}
+    for model, params in {"lcdm": {}, "w0wa": free}.items():
+        direct = forecast(bins, **survey, spectrum="emulator", params=params).result
+        for name, error in found.cosmology[model].items():
+            assert error == pytest.approx(direct.constraint(name).width, rel=0.15), name
+    assert "σ(wa)" in repr(found)
+
+
+def test_the_command_takes_a_value_for_each_bin():
+    command = "forecast --density 4e-4 --bias 2 -o n_effective=300 --z 0.5 1 1.5 --volume 5 8"
+    assert "--volume has 2, --z has 3" in bisq(command, succeeds=False)
+    printed = bisq(f"{command} 0.02 -o ells=0")  # which leaves two distances
+    assert "NO DETECTION" in printed
+    assert "lcdm" in printed
+    assert "w0wa" not in printed
+    with pytest.raises(BisqError, match=r"bin2: .*`bias` is missing"):
+        forecast([{"z": 0.5, "bias": 2}, {"z": 1}], volume=5, density=4e-4)

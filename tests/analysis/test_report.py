@@ -12,7 +12,7 @@ from cobaya.theory import Theory
 from runs import make_info, moments, sample, shell
 
 from cobaya_bisq import BisqError
-from cobaya_bisq.analysis.curves import fitted_data, linear_correlation
+from cobaya_bisq.analysis.curves import View, fitted_data, linear_correlation
 from cobaya_bisq.analysis.export import export
 from cobaya_bisq.basis import SHIPPED
 from cobaya_bisq.cli import main
@@ -103,7 +103,7 @@ def test_the_curves_hold_the_truth(demo_chain):
     chain = Chain(demo_chain)
     (own,) = chain.configuration.tracers
     s = np.arange(55.0, 146, 5)
-    curves = linear_correlation(chain, own, s)
+    curves = linear_correlation(chain, View(own), s)
     assert np.all(np.abs(curves.mean(0) - fiducial_spectrum().xi(1.02 * s)) < 2.5 * curves.std(0))
     measurement, best, draws = fitted_data(chain, own)
     residual = measurement.values - best

@@ -1,5 +1,7 @@
 """DistanceLikelihood, against `bao.generic`, DESI's own results and mocks."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import universes
@@ -158,13 +160,14 @@ def in_alphas(exported):
 
 
 def test_systematic_errors_and_correlations(fits, tmp_path):
-    plain = in_alphas(export(fits, tmp_path / "out"))
+    apart = partial(export, fits, tmp_path / "out", shared_shape=False)
+    plain = in_alphas(apart())
     extra = np.diag([0.003**2, 0.002**2])
     for option, links in (("systematic", np.eye(2)), ("common_systematic", np.ones((2, 2)))):
-        found = in_alphas(export(fits, tmp_path / "out", **{option: [0.003, 0.002]}))
+        found = in_alphas(apart(**{option: [0.003, 0.002]}))
         np.testing.assert_allclose(found - plain, np.kron(links, extra), atol=1e-10)
     for given in (0.4, {("far", "near"): 0.4}):
-        found = in_alphas(export(fits, tmp_path / "out", correlation=given))
+        found = in_alphas(apart(correlation=given))
         correlation = found / np.sqrt(np.outer(found.diagonal(), found.diagonal()))
         np.testing.assert_allclose(correlation[:2, 2:].diagonal(), 0.4, atol=0.005)
         np.testing.assert_allclose(found[:2, :2], plain[:2, :2], rtol=1e-6)

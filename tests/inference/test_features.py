@@ -10,7 +10,7 @@ from scipy.linalg import null_space
 from scipy.stats import chi2, kstest, norm
 
 from cobaya_bisq import Basis, fit
-from cobaya_bisq.analysis.curves import departure
+from cobaya_bisq.analysis.curves import View, departure
 from cobaya_bisq.checks.shape import FeatureScores, ShapeTest
 from cobaya_bisq.cli import main
 from cobaya_bisq.mocks.survey import Survey, make_mock
@@ -60,7 +60,7 @@ def test_oscillations_in_ln_k_are_found_and_do_not_move_the_rulers(oscillating):
 def test_the_departure_from_the_reference_is_the_true_one(oscillating):
     _, result = oscillating
     s, (tracer,) = np.arange(60.0, 140, 5), result.configuration.tracers
-    curves = departure(result, tracer, s)
+    curves = departure(result, View(tracer), s)
     true = spectrum_with(**OSCILLATING).xi(s) - fiducial_spectrum().xi(s)
     # The data say nothing of what the broadband absorbs.
     blind = null_space(s ** np.c_[[1.0, 0, -1]]).T * s

@@ -207,7 +207,9 @@ def test_groups_of_samples_and_a_monopole_among_them():
     model = build(theory, likelihoods)
     geometries = {f"{p}_{name}" for p in (*kinds, "low") for name in ("r_d", "alpha_ap")}
     assert geometries & {*model.prior.params} == {"low_r_d", "low_alpha_ap", "c_r_d", "c_alpha_ap"}
-    assert {"low_DM_over_rd", "low_w_0", "c_w_0"} <= set(model.parameterization.derived_params())
+    assert {"low_DM_over_rd", "w_0"} <= set(model.parameterization.derived_params())
+    model = build(theory | {"shared_shape": False}, likelihoods)
+    assert {"low_w_0", "c_w_0"} <= set(model.parameterization.derived_params())
 
 
 @pytest.mark.parametrize(

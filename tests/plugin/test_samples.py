@@ -52,7 +52,7 @@ def test_independent_bins_share_nothing_and_do_not_recompute_each_other(mocks, m
 
 
 def test_one_theory_with_separate_shapes_is_the_same(mocks):
-    model = build({THEORY: COUPLED}, likelihoods(mocks))
+    model = build({THEORY: COUPLED | {"shared_shape": False}}, likelihoods(mocks))
     assert log_like(model, BOTH) == pytest.approx(sum(separately(mocks)))
 
 

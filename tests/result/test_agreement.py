@@ -242,7 +242,9 @@ def with_misfit(data, p_value, seed):
     return replace(data, values=data.values + scale * noise)
 
 
-@pytest.mark.parametrize("options", [{}, {"shared_shape": True}, {"spectrum": "emulator"}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{"shared_shape": False}, {}, {"spectrum": "emulator"}], ids=str
+)
 def test_a_bad_bin_does_not_hide_among_good_ones(options):
     data = [with_misfit(mock(), 1e-5, 0), mock(bias=2.2), mock(bias=1.8)]
     samples = {f"z{n}": {"data": each, "z_eff": 0.4 + 0.3 * n} for n, each in enumerate(data)}
@@ -251,16 +253,17 @@ def test_a_bad_bin_does_not_hide_among_good_ones(options):
     assert "z0" in result.problems[0]
     assert result.summaries["z0"].goodness.p_value < 0.002
     assert not result.summaries["z0"].constraints
-    assert bool(result.summaries["z1"].constraints) == (not options)
+    assert bool(result.summaries["z1"].constraints) == ("shared_shape" in options)
     assert repr(result).count("BAD FIT") == 1
 
 
 def test_bins_that_pass_one_by_one_fail_together(in_tmp):
     data = [with_misfit(mock(), 0.015, seed) for seed in range(4)]
     samples = {f"z{n}": {"data": each, "z_eff": 0.4 + 0.3 * n} for n, each in enumerate(data)}
-    result = fit(samples=samples, **SAMPLE, features=False, **QUICK)
-    assert names_in(result) == ["bad_fit"]
-    assert "all samples together" in result.problems[0]
+    for is_shared, whose in ((False, "all samples together"), (True, "z0, z1, z2, z3")):
+        result = fit(samples=samples, **SAMPLE, features=False, shared_shape=is_shared, **QUICK)
+        assert names_in(result) == ["bad_fit"]
+        assert f"BAD FIT of {whose}" in result.problems[0]
     for name, sample in samples.items():
         fit(**SAMPLE | sample, features=False, **QUICK).save(name)
         assert Chain(name).problems == []

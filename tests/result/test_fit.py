@@ -125,7 +125,7 @@ def test_a_narrow_external_prior_sets_the_width_and_the_evidence(demo):
 
 
 def test_independent_samples_are_drawn_apart_and_a_tie_joins_them():
-    info = bins(3)
+    info = bins(3, shared_shape=False)
     together = fit(info)
     apart = [fit(data=own["data"], **RECISO) for own in info["likelihood"].values()]
     assert together.n_effective >= 3000
@@ -151,11 +151,12 @@ def test_independent_samples_are_drawn_apart_and_a_tie_joins_them():
 
 
 def test_a_shared_shape_converges_and_too_many_coupled_parameters_are_refused():
-    rows = (result := fit(bins(3, shared_shape=True))).rows
+    rows = (result := fit(bins(3))).rows
     assert result.problems == []
     np.testing.assert_allclose(rows["z0_r_lp"] / rows["z0_r_d"], rows["z2_r_lp"] / rows["z2_r_d"])
     with pytest.raises(BisqError, match=r"55 parameters depend on each other.*mcmc"):
-        fit(bins(9, shared_shape=True))
+        # A prior on a derived parameter makes one block of all samples.
+        fit(bins(9), prior={"late": "lambda z0_r_lp: -z0_r_lp / 1000"})
 
 
 def test_threads_copies_and_pickles_give_the_same_numbers():

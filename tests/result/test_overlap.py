@@ -43,7 +43,9 @@ def test_the_same_data_twice_in_one_fit(options):
 
 
 def test_samples_that_are_only_listed_side_by_side_may_be_anything():
-    assert fit(samples={"a": {"data": mock()}, "b": {"data": mock()}}, **SAMPLE).problems == []
+    samples = {"a": {"data": mock()}, "b": {"data": mock()}}
+    assert "set `shared_shape: false`" in overlaps(fit(samples=samples, **SAMPLE, **QUICK))
+    assert fit(samples=samples, shared_shape=False, **SAMPLE).problems == []
 
 
 @pytest.mark.parametrize("folder", ["boss_dr12", "boss_dr12_prerecon"])

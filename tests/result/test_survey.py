@@ -109,11 +109,8 @@ def test_one_covariance_is_that_of_each_sample_or_of_all_by_its_size(files):
     samples["qso"]["s_range"] = [60, 140]
     single = np.loadtxt(files["lrg"]["covariance"])
     point = {"r_d": 99, "alpha_ap": 1, "amplitude": 2, "beta": 0.4, "sigma_perp": 3, "sigma_par": 5}
-    point = {
-        f"{p}_{name}": v
-        for p in samples
-        for name, v in (point | {"feature_amplitude": 0.1}).items()
-    }
+    point = {f"{p}_{name}": v for p in samples for name, v in point.items()}
+    point["feature_amplitude"] = 0.1
     each, joint = (
         fit(samples=samples, covariance=covariance, **COMMON, n_effective=100).configuration
         for covariance in (single, block_diag(single, single))
@@ -233,7 +230,7 @@ def test_getdist_is_told_where_rows_repeat_a_draw(samples, in_tmp):
 
     weak = make_mock(Survey(reconstruction="recsym", volume=0.5, seed=5)).measurement
     samples["qso"] = {"data": replace(weak), "z_eff": 1.5}
-    result = fit(samples=samples, **COMMON, **QUICKLY)
+    result = fit(samples=samples, shared_shape=False, **COMMON, **QUICKLY)
     result.save("both")
     for cloud in (result.samples, loadMCSamples(str(in_tmp / "both"))):
         for name in ("lrg_r_d", "qso_r_d"):
