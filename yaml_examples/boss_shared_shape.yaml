@@ -1,9 +1,9 @@
-# The two BOSS DR12 bins that do not overlap, with one shape of the linear correlation function.
+# The two BOSS DR12 bins that do not overlap. Like any samples, they share one shape
+# of the linear correlation function.
 # A data set brings its redshift, fiducial cosmology, reconstruction and number of mocks.
 theory:
   cobaya_bisq.BasisTheory:
     weights: marginalised
-    shared_shape: true
     samples:
       low:
       high:

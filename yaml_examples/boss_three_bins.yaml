@@ -1,5 +1,5 @@
-# The three BOSS DR12 bins as independent samples, each with its own parameters: low_r_lp, ...
-# The middle bin overlaps the other two, so export with `--samples low high`.
+# The three BOSS DR12 bins side by side, each with its own parameters: low_r_lp, ...
+# The middle bin overlaps the other two, so they share no shape. Export with `--samples low high`.
 # A data set brings its redshift, fiducial cosmology, reconstruction and number of mocks.
 theory:
   cobaya_bisq.BasisTheory:

@@ -1,6 +1,6 @@
 """A fit's distances, compressed for a cosmology: a Gaussian, or a grid for a weak detection."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from cobaya_bisq.checks.detection import sharing_r_d
 from cobaya_bisq.checks.policy import Problem
 from cobaya_bisq.cosmology.distances import OUR_GROWTH, Quantity
 from cobaya_bisq.errors import BisqError
+from cobaya_bisq.inference.blocks import blocks_of
 from cobaya_bisq.model.shape import Shape
 from cobaya_bisq.model.tracer import Tracer
 from cobaya_bisq.result.result import Result
@@ -59,6 +60,19 @@ class Exported(NamedTuple):
             and r_d in spec.priors.sampled.keys() - spec.priors.used
             and not spec.posterior.part_of(self.tracer.prefix).priors.late
         )
+
+    @property
+    def part(self) -> Hashable:
+        """Equal for geometries of one result that are not independent."""
+        spec, prefix = self.result.configuration, self.tracer.prefix
+        return self.result, None if spec.unbatched else spec.posterior.part_of(prefix)
+
+    @property
+    def block(self) -> Hashable:
+        """Equal for those that would not be independent even if their shape were known."""
+        spec, prefix = self.result.configuration, self.tracer.prefix
+        blocks = [] if spec.unbatched else blocks_of(spec.posterior.part_of(prefix))
+        return self.part, next((n for n, b in enumerate(blocks) if prefix in b.data.tracers), None)
 
     def quantity(self, kind: str) -> Quantity:
         name = OUR_GROWTH if kind == "f_sigma8" else f"{kind}_over_{self.ruler}"
@@ -121,14 +135,17 @@ class Moments(NamedTuple):
 
     @classmethod
     def of(cls, chosen: Sequence[Exported], joint: JointRows | None = None) -> "Moments":
-        """From the `joint` draws of those that are in them. Other results are independent."""
-        groups: dict[Result | None, dict[Exported, Columns]] = {}
+        """From the `joint` draws of those that are in them. Other parts are independent."""
+        groups: dict[Hashable, dict[Exported, Columns]] = {}
         own = {result: _rows_of(result) for result in {geometry.result for geometry in chosen}}
         for geometry in chosen:
             rows = (joint or {}).get((geometry.result, geometry.tracer.prefix))
-            group = groups.setdefault(None if rows else geometry.result, {})
+            group = groups.setdefault(None if rows else geometry.part, {})
             group[geometry] = rows or own[geometry.result]
-        parts = [_of_draws(group) for group in groups.values()]
+        parts = [
+            _of_draws(group, part is None or len({g.tracer.shape for g in group}) == 1)
+            for part, group in groups.items()
+        ]
         return cls(
             [owner for part in parts for owner in part.owners],
             [quantity for part in parts for quantity in part.quantities],
@@ -196,7 +213,7 @@ def _rows_of(result: Result) -> Columns:
     return result.columns | result.configuration.inputs_at(result.columns)
 
 
-def _of_draws(chosen: Mapping[Exported, Columns]) -> Moments:
+def _of_draws(chosen: Mapping[Exported, Columns], has_one_shape: bool) -> Moments:
     """Of geometries whose rows are the same draws. Tracers that are tied count once."""
     owners, quantities, columns = [], list[Quantity](), list[Array]()
     for geometry, rows in chosen.items():
@@ -210,7 +227,47 @@ def _of_draws(chosen: Mapping[Exported, Columns]) -> Moments:
                 columns.append(values)
     is_whole = np.isfinite(columns).all(axis=0)
     draws, weights = np.array(columns)[:, is_whole], rows["weight"][is_whole]
-    logarithms = np.atleast_2d(np.cov(np.log(draws.clip(1e-3)), aweights=weights))
+    _require_errors([*chosen], owners, np.cov(np.log(draws.clip(1e-3)), aweights=weights))
+    shape = geometry.tracer.shape
+    is_survey = has_one_shape and shape.is_free and len({*owners}) > 1
+    is_distance = np.array([name.startswith("D") for _, name in quantities])
+    if is_survey:
+        # A Gaussian stands for the likelihood, so its priors must be flat in the distances, and
+        # not in r_d and α_AP. In a common scale the difference adds up over the samples.
+        for owner in {*owners}:
+            for base in ["r_d", "alpha_ap"][: 1 + owner.is_anisotropic]:
+                weights = weights / chosen[owner][owner.tracer.name(base)][is_whole]
+        weights = weights * draws[is_distance].prod(axis=0)
+    means = np.average(draws, axis=1, weights=weights)
+    covariance = np.atleast_2d(np.cov(draws, aweights=weights))
+    if is_survey:
+        left = _at_known_shape(draws, shape.modes_in(rows)[is_whole], weights)
+        covariance -= _chance_part(left, [owner.block for owner in owners], means * is_distance)
+    return Moments(owners, quantities, means, covariance)
+
+
+def _at_known_shape(draws: Array, modes: Array, weights: Array) -> Array:
+    """The covariance that a regression on the modes leaves."""
+    joint, size = np.cov(draws, modes.T, aweights=weights), len(draws)
+    own, between, of_modes = joint[:size, :size], joint[:size, size:], joint[size:, size:]
+    return own - between @ np.linalg.lstsq(of_modes, between.T)[0]
+
+
+def _chance_part(covariance: Array, blocks: list[Hashable], scale: Array) -> Array:
+    """The Monte Carlo noise in a covariance at a known shape, which would move a cosmology.
+
+    That is all between blocks, but for what a linear regression misses of their common `scale`.
+    """
+    are_apart = np.array([[first != second for first in blocks] for second in blocks])
+    between, common = are_apart * covariance, are_apart * np.outer(scale, scale)
+    weights = np.linalg.solve(covariance - between, scale)
+    share = weights @ between @ weights / (weights @ common @ weights) if are_apart.any() else 0
+    return between - share * common
+
+
+def _require_errors(chosen: list[Exported], owners: list[Exported], logarithms: Array) -> None:
+    """Refuse a singular covariance of the `logarithms`."""
+    logarithms = np.atleast_2d(logarithms)
     errors = np.sqrt(logarithms.diagonal())
     if errors.min() < 1e-7:
         prefix = owners[errors.argmin()].result.prefix
@@ -230,5 +287,3 @@ def _of_draws(chosen: Mapping[Exported, Columns]) -> Moments:
                 else "Untie r_d and alpha_ap."
             )
         )
-    means = np.average(draws, axis=1, weights=weights)
-    return Moments(owners, quantities, means, np.atleast_2d(np.cov(draws, aweights=weights)))

@@ -23,8 +23,7 @@ from cobaya_bisq.model.tracer import Tracer
 from cobaya_bisq.parallel import one_thread
 from cobaya_bisq.result.result import Result
 
-# The noise of a covariance moves a cosmology by √(distances / draws), here about 0.04σ.
-_DRAWS_PER_SAMPLE, _MOST_DRAWS = 1500, 12_000
+_N_EFFECTIVE = 8000  # whose noise moves a cosmology by about 0.04σ
 
 
 class Part(NamedTuple):
@@ -87,16 +86,17 @@ def refitted(parts: list[Part], names: Mapping[tuple[Result, str], str]) -> Refi
         return None
     with one_thread():
         posterior = _joined(parts)
-        count = min(_DRAWS_PER_SAMPLE * len(posterior.tracers), _MOST_DRAWS)
-        if (samples := refit(posterior, count)) is None:
+        if (samples := refit(posterior, _N_EFFECTIVE)) is None:
             return None
         agreement, goodness = ShapeAgreement.of(posterior), goodness_of_fit(posterior)
-    rows, titles = {}, {}
+    rows, titles, shape = {}, {}, next(iter(posterior.tracers.values())).shape
     for part in parts:
         start, columns = f"{part.tag}_", samples.params.items()
         own = {n.removeprefix(start): column for n, column in columns if n.startswith(start)}
-        for prefix in part.posterior.tracers:
+        for prefix, tracer in part.posterior.tracers.items():
+            weights = (samples.params[name] for name in shape.weight_names)
             rows[part.result, prefix] = own | {"weight": samples.weights}
+            rows[part.result, prefix].update(zip(tracer.shape.weight_names, weights, strict=True))
             titles[_tagged(part.tag, prefix)] = names[part.result, prefix]
     found = [*problems.of_disagreement(agreement._replace(outlier=titles[agreement.outlier]))]
     return Refit(rows, found or [*problems.of_fit(goodness, " of all samples with one shape")])

@@ -162,9 +162,19 @@ class Observable(ABC):
         raise BisqError(f"There are no mocks of {self.symbol}. Give your own.")
 
 
+def remembered(
+    project: Callable[..., Multipoles],
+    functions: Hashable,
+    points: Points,
+    window: Window | None,
+    span: Span,
+) -> Multipoles:
+    """A projection, which samples, refits and mocks of the same bins need not tabulate again."""
+    return _remembered(project, functions, points.of_sample(""), window, span)
+
+
 @lru_cache(maxsize=16)
-def remembered(project: Callable[..., Multipoles], *arguments: Hashable) -> Multipoles:
-    """A projection, which refits and mocks of the same bins then need not tabulate again."""
+def _remembered(project: Callable[..., Multipoles], *arguments: Hashable) -> Multipoles:
     return project(*arguments)
 
 
