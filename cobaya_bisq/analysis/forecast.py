@@ -1,6 +1,7 @@
 """The errors that a survey can expect: a fit of its noise-free mock."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
@@ -58,7 +59,8 @@ class SurveyForecast(NamedTuple):
     Attributes:
         covariance: that of the detected bins' distances over r_d, by z and quantity.
         cosmology: the errors from those distances alone, in "lcdm" and in "w0wa". They are not
-            fractions. A model that the bins cannot measure is left out.
+            fractions. A model that the bins cannot measure is left out. With a `spectrum` that
+            is a cosmology, they are those of the "fit" itself.
         common_error: the fraction by which the shape moves every "r_d" and every "r_lp" alike.
     """
 
@@ -101,19 +103,30 @@ def forecast(bins: Bins | None = None, **options: Any) -> Forecast | SurveyForec
         result = fit(params=priors | params, **sample)
         return _of_sample(result, *result.summaries.values())
 
-    named = bins if isinstance(bins, Mapping) else {f"bin{n}": b for n, b in enumerate(bins, 1)}
-    if not named or not all(isinstance(given, Mapping) for given in named.values()):
-        raise BisqError("`bins` must be a list of {volume: ..., density: ..., bias: ..., z: ...}.")
+    named = _named(bins)
     common = {name: options.pop(name) for name in [*options] if name in _OF_MOCK}
     samples, priors = {}, {}
-    for name, given in named.items():
+    for number, (name, given) in enumerate(named.items()):
         try:
-            samples[name], own = _sample_of({**common, **given})
+            sample, own = _sample_of({**common, **given})
         except BisqError as error:
             raise BisqError(f"{name}: {error}") from None
+        # Bins that differ only in volume have the same mock, which would pass for the same data.
+        sample["data"] = replace(sample["data"], values=sample["data"].values * (1 + 1e-5 * number))
+        samples[name] = {key: sample[key] for key in sample if key in given or key not in options}
         priors |= {prefixed(name, base): prior for base, prior in own.items()}
     options.setdefault("independent", True)
     return _of_survey(fit(samples=samples, params=priors | params, **options))
+
+
+def _named(bins: Any) -> Mapping[str, Mapping[str, Any]]:
+    named = {f"bin{n}": b for n, b in enumerate(bins, 1)} if isinstance(bins, Sequence) else bins
+    entries = named.values() if isinstance(named, Mapping) else ()
+    if not entries or not all(isinstance(given, Mapping) for given in entries):
+        raise BisqError("`bins` must be a list of {volume: ..., density: ..., bias: ..., z: ...}.")
+    for name in [name for name in named if not str(name).isidentifier()]:
+        raise BisqError(f"The bin {name} needs a name of letters, digits and _.")
+    return named
 
 
 def _sample_of(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -174,6 +187,8 @@ def _of_survey(result: Result) -> SurveyForecast:
             names=["z", "quantity"],
         )
         covariance, cosmology = DataFrame(moments.covariance, index, index), _expansion(moments)
+    if result.cosmology:
+        cosmology["fit"] = {name: c.width for name, c in result.cosmology.constraints.items()}
     (first, *others) = result.shapes.values()
     return SurveyForecast(bins, covariance, cosmology, {} if others else first.common_error, result)
 

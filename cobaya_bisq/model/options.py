@@ -289,7 +289,8 @@ class ModelOptions(TracerOptions):
     def refuse_idle_prefix(self) -> None:
         if self.prefix and self.samples and not (self.shared_shape or self.shared_geometry is True):
             raise BisqError(
-                "`prefix` has no effect beside `samples`, whose names are the prefixes."
+                "`prefix` has no effect beside `samples` that keep separate shapes, since their "
+                "names are the prefixes."
             )
 
     def by_tracer(self) -> dict[str, TracerOptions]:

@@ -107,7 +107,7 @@ def _views(
     for series in series_of(results, subject, lambda s: s.view and has_it(s)):
         view = series.view
         assert view is not None
-        name = series.name.removesuffix(f"({series.tracer.prefix})") + f"({view.name or 'all'})"
+        name = series.name.removesuffix(f"({series.tracer.prefix})") + f"({view.name or 'shared'})"
         views[series._replace(name=name) if view.is_common else series] = view
     return views
 

@@ -119,7 +119,7 @@ def _shapes(results: Sequence[Result], columns: Mapping[str, CheckedSummary]) ->
     ]
     return {
         name: asdict(shape) | {"log_bayes_factor": next((f for f in each if f is not None), None)}
-        for (name, shape), each in zip(tables.shapes_of(results).items(), by_shape, strict=True)
+        for (name, shape), each in zip(tables.named_shapes(results).items(), by_shape, strict=True)
     }
 
 

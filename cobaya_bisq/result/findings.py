@@ -1,6 +1,5 @@
 """What a paper can quote of each tracer and of the cosmology, and what withholds the rest."""
 
-import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -24,7 +23,6 @@ from cobaya_bisq.checks.shape import Comparison, against_others
 from cobaya_bisq.checks.tension import Tension, sample_name
 from cobaya_bisq.inference.sampling import prior_draws
 from cobaya_bisq.mocks.survey import stored_truth
-from cobaya_bisq.model.bao import shapes_of
 from cobaya_bisq.model.parameters import ANISOTROPIC, QUOTED, RULERS
 from cobaya_bisq.model.tracer import Tracer
 from cobaya_bisq.parallel import one_thread, progress
@@ -309,11 +307,8 @@ class Findings(Sampled):
     def shapes(self) -> dict[str, ShapeSummary]:
         """The tests and the common error of each shape that has data, by its prefix."""
         sharing: dict[str, list[Summary]] = {}
-        for model in self.configuration.models_with_data.values():
-            options = model.options
-            for prefix, tracer in model.tracers.items():
-                owner = options.prefix or "" if options.shared_shape else tracer.geometry
-                sharing.setdefault(owner, []).append(self.summaries[prefix])
+        for summary in [summary for summary in self.summaries.values() if summary.goodness]:
+            sharing.setdefault(summary.tracer.shape.prefix, []).append(summary)
         with one_thread():
             return {owner: self._shape_of(summaries) for owner, summaries in sharing.items()}
 
@@ -336,18 +331,12 @@ class Findings(Sampled):
     @property
     def reliance(self) -> list[str]:
         """Which of its quoted numbers rest on the prior of the shape, in sentences."""
-        spec, cosmology = self.configuration, self.cosmology
         quoted = [s.tracer for s in self.summaries.values() if "r_d" in s.constraints]
         free = [tracer for tracer in quoted if not tracer.has_cosmology]
-        sentences = [reliance_of_distances(free)] if free else []
-        terms = [term for term in spec.cosmology_terms.values() if term.significance == math.inf]
-        exports = [term for term in terms if any(holding.is_exported for holding in term.holdings)]
-        shapes = shapes_of(tracer for tracer in spec.tracers if tracer.has_cosmology)
-        count = len(exports) + sum(shape.is_free for shape in shapes)
-        is_ours = exports or not all(shape.is_cosmological for shape in shapes)
-        if is_ours and cosmology and cosmology.constraints:
-            sentences.append(reliance_of_cosmology(cosmology.splits, count))
-        return sentences
+        sentences = [reliance_of_distances(free) if free else None]
+        if self.cosmology and self.cosmology.constraints:
+            sentences.append(reliance_of_cosmology(self.configuration, self.cosmology.splits))
+        return [sentence for sentence in sentences if sentence]
 
     @cached_property
     def template_test(self) -> dict[str, Comparison]:

@@ -8,11 +8,15 @@ import numpy as np
 
 from cobaya_bisq.arrays import Array, Columns
 from cobaya_bisq.checks.shape import is_unusual
+from cobaya_bisq.cosmology.emulator import Emulation
 from cobaya_bisq.model.bao import shapes_of
 from cobaya_bisq.model.parameters import flag_of
+from cobaya_bisq.model.shape import Shape
 from cobaya_bisq.model.tracer import Tracer
+from cobaya_bisq.spec import Spec
 
 _RULERS = {"r_d": "r_d", "r_lp": "the linear point"}
+_OF_RATIOS = ("Omega_m", "w0", "wa")
 _FARTHEST = 5.0  # in half-widths of the 68% interval; a far tail would decide a variance
 _FEWEST_DRAWS = 5  # effective ones, for each mode
 _NOTABLE_SHARE = 0.05  # of a variance
@@ -88,7 +92,9 @@ class ShapeSummary:
     def notes(self) -> list[str]:
         notes = []
         if self.agreement is not None:
-            verdict = "differ on it at over 3σ" if is_unusual(self.agreement) else "agree on it"
+            verdict = (
+                "differ on it at over 3σ" if is_unusual(self.agreement) else "show no difference"
+            )
             notes.append(
                 f"The samples {', '.join(self.samples)} share one shape, and {verdict} "
                 f"(p = {self.agreement:.2g})."
@@ -111,26 +117,49 @@ def common_errors(quoted: Mapping[Tracer, Collection[str]], splitter: Splitter) 
 
 def reliance_of_distances(tracers: Collection[Tracer]) -> str:
     """Which of these tracers' numbers an oscillation that mimics the BAO would move."""
-    shapes = shapes_of(tracers)
-    basis = "prior of the shape" if any(shape.is_free for shape in shapes) else "template's shape"
-    others = "α_AP does not"
-    if len(shapes) < len({tracer.geometry for tracer in tracers}):
-        others = "α_AP and the ratios between samples with one shape do not"
-    return f"The scales, α_iso and the distances over either ruler rest on the {basis}. {others}."
+    shapes, n_geometries = shapes_of(tracers), len({tracer.geometry for tracer in tracers})
+    spared = ["α_AP"] * any(tracer.options.is_anisotropic for tracer in tracers)
+    spared += ["the ratios between samples"] * (len(shapes) == 1 < n_geometries)
+    sentence = f"The scales, α_iso and the distances over either ruler rest on {_assumed(shapes)}"
+    sentence += f", unlike {' and '.join(spared)}." if spared else "."
+    is_apart = sum(shape.is_free for shape in shapes) > 1
+    return sentence + " The samples have separate shapes, so their ratios do too." * is_apart
 
 
-def reliance_of_cosmology(splits: Mapping[str, Split], n_shapes: int) -> str:
-    """The same for a cosmology, with the parameters whose errors the shape notably widens."""
-    sentence = (
-        "The BAO's common scale rests on the prior of the shape, and so do h_rdrag and all that "
-        "is inferred from it. "
-    ) + (
-        f"So do ratios of distances, since {n_shapes} shapes or exports count as independent here."
-        if n_shapes > 1
-        else "What follows from ratios of distances does not."
-    )
+def reliance_of_cosmology(spec: Spec, splits: Mapping[str, Split]) -> str | None:
+    """The same for a cosmology. None if it rests on no fit of ours."""
+    tracers = [tracer for tracer in spec.tracers if tracer.has_cosmology]
+    if names := [t.prefix or "the sample" for t in tracers if t.shape.is_cosmological]:
+        return (
+            f"The cosmology sets the shape of {', '.join(names)}, so every parameter rests on "
+            "that shape. With `full_shape: false`, only the common scale rests on a prior."
+        )
+    terms, shapes = spec.cosmology_terms.values(), shapes_of(tracers)
+    exports = [term for term in terms if any(holding.is_exported for holding in term.holdings)]
+    if not (shapes or exports):
+        return None
+    sentence = f"The common scale rests on {_assumed(shapes)}, and so do h_rdrag and h. "
+    if len(shapes) + len(terms) > 1 or _scale_is_tied(spec):
+        sentence += "Other data, shapes or priors may tie the other parameters to it."
+    else:
+        sentence += f"{', '.join(_OF_RATIOS)} follow from ratios of distances, and do not."
     shares = {name: split.share for name, split in splits.items()}
     parts = [f"{share:.0%} for {name}" for name, share in shares.items() if share >= _NOTABLE_SHARE]
     if others := [name for name, share in shares.items() if share < _NOTABLE_SHARE]:
         parts.append(f"under {_NOTABLE_SHARE:.0%} for {', '.join(others)}")
     return sentence + f" The shape's share of the variance is {'; '.join(parts)}." * bool(parts)
+
+
+def _assumed(shapes: Collection[Shape]) -> str:
+    is_template = shapes and not any(shape.is_free for shape in shapes)
+    return "the template's shape" if is_template else "the prior of the shape"
+
+
+def _scale_is_tied(spec: Spec) -> bool:
+    """Whether anything but the BAO may say what h r_d is."""
+    priors = spec.priors
+    if spec.unbatched or not getattr(priors.sampled.get("h"), "is_flat", False):
+        return True
+    ties = [priors.tied[name] for name in Emulation.inputs if name in priors.tied]
+    used = priors.dependencies(n for f in [*ties, *priors.external.values()] for n in f.arguments)
+    return "h" in used

@@ -243,7 +243,7 @@ def notes(results: Sequence[Findings], columns: Summaries) -> list[str]:
     return lines + [f"{name}: {note}" for name, note in shape_notes(results)]
 
 
-def shapes_of(results: Sequence[Findings]) -> dict[str, ShapeSummary]:
+def named_shapes(results: Sequence[Findings]) -> dict[str, ShapeSummary]:
     """Each shape of each result, under a name of its own."""
     return {
         name + f" ({prefix})" * bool(prefix): shape
@@ -254,7 +254,7 @@ def shapes_of(results: Sequence[Findings]) -> dict[str, ShapeSummary]:
 
 def shape_notes(results: Sequence[Findings]) -> list[tuple[str, str]]:
     """Each with the name of its shape or result."""
-    notes = [(name, note) for name, shape in shapes_of(results).items() for note in shape.notes]
+    notes = [(name, note) for name, shape in named_shapes(results).items() for note in shape.notes]
     return notes + [(name, note) for name, r in named(results).items() for note in r.reliance]
 
 

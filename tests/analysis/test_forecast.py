@@ -78,10 +78,17 @@ def test_a_surveys_errors_are_those_of_a_cosmology_fitted_to_its_mocks():
     assert 0.002 < found.common_error["r_d"] < found.bins["bin2"].errors["DV_over_rd"]
     free = {"w0": {"prior": {"min": -2, "max": 0}}, "wa": {"prior": {"min": -3, "max": 2}}}
     for model, params in {"lcdm": {}, "w0wa": free}.items():
-        direct = forecast(bins, **survey, spectrum="emulator", params=params).result
+        direct = forecast(bins, **survey, spectrum="emulator", params=params).cosmology["fit"]
         for name, error in found.cosmology[model].items():
-            assert error == pytest.approx(direct.constraint(name).width, rel=0.15), name
+            assert error == pytest.approx(direct[name], rel=0.15), name
     assert "σ(wa)" in repr(found)
+
+
+def test_two_halves_of_the_sky_have_the_errors_of_the_whole():
+    survey = {"z": 0.9, "density": 4e-4, "bias": 2, "weight_prior": 0}
+    halves = forecast([{"volume": 6}, {"volume": 14}], **survey, shared_geometry=True)
+    whole = forecast(volume=20, **survey).errors["DV_over_rd"]
+    assert halves.bins["bin1"].errors["DV_over_rd"] == pytest.approx(whole, rel=0.06)
 
 
 def test_the_command_takes_a_value_for_each_bin():

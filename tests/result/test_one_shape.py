@@ -116,6 +116,11 @@ def test_an_oscillation_like_the_bao_moves_the_common_scale_alone():
     (sentence,) = plain.reliance
     assert "% for h_rdrag" in sentence
     assert "under 5% for Omega_m" in sentence
+    assert "follow from ratios" in sentence
+    prior = {"cmb": "lambda Omega_m, h: -0.5 * ((Omega_m * h**2 - 0.143) / 0.001) ** 2"}
+    tied = fit(samples=samples(), **USUAL, spectrum="emulator", prior=prior, n_effective=1000)
+    assert "may tie the other parameters" in tied.reliance[0]
+    assert tied.cosmology.splits["Omega_m"].share > 0.1
 
 
 def test_samples_that_differ_on_the_shape_are_a_problem_by_either_road(tmp_path):
@@ -181,7 +186,8 @@ def test_free_shapes_are_one_beside_a_shape_that_the_cosmology_sets():
     first, second, third = (tracer.shape for tracer in result.configuration.tracers)
     assert (first.is_cosmological, second.is_free, second is third) == (True, True, True)
     assert result.problems == []
-    assert [shape.samples for shape in result.shapes.values()] == [[*REDSHIFTS]]
+    assert [shape.samples for shape in result.shapes.values()] == [["a"], ["b", "c"]]
+    assert "the shape of a, so every parameter rests on that" in result.reliance[0]
 
 
 def test_bins_that_are_known_to_overlap_stay_apart(packages):
