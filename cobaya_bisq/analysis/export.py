@@ -9,9 +9,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from cobaya_bisq.analysis import one_shape
 from cobaya_bisq.analysis.curves import fitted_separations, linear_correlation, views_of
-from cobaya_bisq.analysis.moments import Exported, Moments
+from cobaya_bisq.analysis.moments import Exported
+from cobaya_bisq.analysis.one_shape import with_one_shape, with_own_shapes
 from cobaya_bisq.checks.overlap import of_overlap
 from cobaya_bisq.checks.policy import CURVES, Policy, Problem, require_allowed
 from cobaya_bisq.checks.problems import of_all_fits
@@ -77,8 +77,8 @@ def export(
     pairs = _pairs(strong, correlation)
     problems = [(str(geometry), problem) for geometry in strong for problem in geometry.problems]
     problems += [(str(g), p) for g in weak for p in g.problems if p.name != "no_detection"]
-    titles = {result: title for title, result in tables.named(results).items()}
-    holdings = {g: _holdings(g, titles[g.result], independent) for g in chosen}
+    held = {r: _holdings(r, title, independent) for title, r in tables.named(results).items()}
+    holdings = {geometry: _behind(geometry, held[geometry.result]) for geometry in chosen}
     allow = Policy(frozenset.intersection(*(g.result.policy.allow for g in chosen)))
     problems += [("Together", p) for p in allow.adding(_of_combining(holdings, pairs)).own]
     require_allowed(problems)
@@ -87,7 +87,9 @@ def export(
     blocks: list[dict[str, Any]] = []
     remarks: list[str] = []
     if strong:
-        moments, of_shapes, remarks = _moments(strong, pairs, titles, shared_shape, independent)
+        moments, of_shapes, remarks = (
+            with_one_shape(strong, pairs, held) if shared_shape else with_own_shapes(strong, pairs)
+        )
         require_allowed(
             problems := problems + [("Together", p) for p in allow.adding(of_shapes).own]
         )
@@ -118,36 +120,6 @@ def export(
     return Export(
         _write(prefix, "export", chosen, files, remarks, force), {_DISTANCES: first} | more
     )
-
-
-def _moments(
-    chosen: list[Exported],
-    pairs: Mapping[frozenset[Exported], float],
-    titles: Mapping[Result, str],
-    is_shared: bool,
-    is_independent: bool,
-) -> tuple[Moments, list[Problem], list[str]]:
-    """With the problems of giving them one shape, and a remark on how that was done."""
-    free = [(g.result, g.tracer) for g in chosen if g.tracer.shape.is_free]
-    shapes = [shape for _, shape in dict.fromkeys((result, t.shape) for result, t in free)]
-    problems = [*one_shape.of_different_priors(shapes)] if is_shared and shapes else []
-    if len(shapes) < 2 or problems or not is_shared:
-        remarks = ["The samples have separate shapes, whose errors count as independent."]
-        return Moments.of(chosen).with_correlations(pairs), problems, remarks * (len(shapes) > 1)
-    parts = one_shape.parts_of(free)
-    # A part may hold more samples than those that were chosen.
-    holdings = {
-        (part.result, prefix): _holding(part.result, prefix, titles[part.result], is_independent)
-        for part in parts
-        for prefix in part.posterior.tracers
-    }
-    names = {sample: holding.name for sample, holding in holdings.items()}
-    are_apart = not pairs and not any(of_overlap(holdings.values(), ""))
-    if are_apart and (refit := one_shape.refitted(parts, names)):
-        remark = "The samples were fitted again with one shape, whose error is common to them."
-        return Moments.of(chosen, refit.rows), refit.problems, [remark]
-    remark = "The samples keep their own fits, and the covariance holds the shape's common error."
-    return Moments.of(chosen).with_one_shape(pairs), [], [remark]
 
 
 def _require_distances(chosen: list[Exported]) -> None:
@@ -256,24 +228,27 @@ def _write(
     return [path for path, content in paths.items() if content]
 
 
-def _holdings(geometry: Exported, title: str, is_independent: bool) -> list[Holding]:
-    """Those of its samples, named after the `title` of its result."""
-    result = geometry.result
-    return [
-        _holding(result, tracer.prefix, title, is_independent)._replace(
-            significance=result.summaries[tracer.prefix].significance if geometry.is_weak else None
+def _holdings(result: Result, title: str, is_independent: bool) -> dict[str, Holding]:
+    """Those of its samples by their prefixes, named after its `title`."""
+    return {
+        prefix: holding._replace(
+            name=f"{title} ({prefix})" if prefix else title,
+            is_independent=holding.is_independent or is_independent,
         )
-        for tracer in geometry.sharing
-        if tracer.prefix in result.configuration.holdings
+        for prefix, holding in result.configuration.holdings.items()
+    }
+
+
+def _behind(geometry: Exported, holdings: Mapping[str, Holding]) -> list[Holding]:
+    """The holdings of a geometry's samples, with the significance of a weak detection."""
+    summaries = geometry.result.summaries
+    return [
+        holdings[prefix]._replace(
+            significance=summaries[prefix].significance if geometry.is_weak else None
+        )
+        for prefix in [tracer.prefix for tracer in geometry.sharing]
+        if prefix in holdings
     ]
-
-
-def _holding(result: Result, prefix: str, title: str, is_independent: bool) -> Holding:
-    holding = result.configuration.holdings[prefix]
-    return holding._replace(
-        name=f"{title} ({prefix})" if prefix else title,
-        is_independent=holding.is_independent or is_independent,
-    )
 
 
 def _of_combining(

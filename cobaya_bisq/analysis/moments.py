@@ -20,7 +20,7 @@ from cobaya_bisq.result.result import Result
 # ∂ ln(quantity) / ∂ ln(α_iso, α_AP, fσ8)
 _POWERS = {"DV": (1, 0, 0), "DM": (1, -1 / 3, 0), "DH": (1, 2 / 3, 0), "f_": (0, 0, 1)}
 _GRID_STEP, _GRID_DRAWS = 0.003, 400  # in ln r_d; and draws of the other parameters
-_RESPONSE_DRAWS = 10_000
+_DRAWS = 10_000  # of equal weight, for a regression
 
 
 class Exported(NamedTuple):
@@ -121,7 +121,7 @@ class Exported(NamedTuple):
         return np.c_[tracer.fiducial.D_V / ruler, likelihood / likelihood.max()]
 
 
-Correlations = Mapping[frozenset[Exported], float]
+Pairs = Mapping[frozenset[Exported], float]  # with the correlation of each
 JointRows = Mapping[tuple[Result, str], Columns]  # by each sample's result and prefix
 
 
@@ -137,11 +137,11 @@ class Moments(NamedTuple):
     def of(cls, chosen: Sequence[Exported], joint: JointRows | None = None) -> "Moments":
         """From the `joint` draws of those that are in them. Other parts are independent."""
         groups: dict[Hashable, dict[Exported, Columns]] = {}
-        own = {result: _rows_of(result) for result in {geometry.result for geometry in chosen}}
+        apart = {result: _rows_of(result) for result in {geometry.result for geometry in chosen}}
         for geometry in chosen:
             rows = (joint or {}).get((geometry.result, geometry.tracer.prefix))
             group = groups.setdefault(None if rows else geometry.part, {})
-            group[geometry] = rows or own[geometry.result]
+            group[geometry] = rows or apart[geometry.result]
         parts = [
             _of_draws(group, part is None or len({g.tracer.shape for g in group}) == 1)
             for part, group in groups.items()
@@ -153,25 +153,33 @@ class Moments(NamedTuple):
             block_diag(*(part.covariance for part in parts)),
         )
 
-    def with_one_shape(self, pairs: Correlations) -> "Moments":
+    def with_one_shape(self, pairs: Pairs) -> "Moments":
         """With each result's own means and errors, as if one true shape were behind them all.
 
-        An estimate's error is noise, plus B u for true modes u, and B is minus its posterior
-        covariance with them. The `pairs` are correlations of the noise.
+        An estimate's error is noise, plus B u for true modes u of unit variance. `pairs` are
+        correlations of the noise.
         """
         responses: dict[tuple[Result, Shape], Array] = {}
         for owner in [owner for owner in dict.fromkeys(self.owners) if owner.tracer.shape.is_free]:
-            rows, shape = owner.result.draws(_RESPONSE_DRAWS), owner.tracer.shape
-            modes, values = shape.unit_modes_in(rows), dict(owner.columns(rows))
-            response = responses.setdefault(
-                (owner.result, shape), np.zeros((len(self.means), modes.shape[1]))
+            draws, shape, rows = (
+                owner.result.draws(_DRAWS),
+                owner.tracer.shape,
+                self._rows_of(owner),
             )
-            for row in self._rows_of(owner):
-                offsets = values[self.quantities[row]] - self.means[row]
-                response[row] = np.nanmean(offsets[:, None] * (modes - modes.mean(axis=0)), axis=0)
+            columns, modes = dict(owner.columns(draws)), shape.modes_in(draws)
+            values = np.array([columns[self.quantities[row]] for row in rows])
+            is_whole = np.isfinite(values).all(axis=0)
+            slopes, spread = _on_modes(
+                values[:, is_whole], (modes / shape.typical_widths(draws))[is_whole]
+            )
+            # B is the slopes times the share of each mode that the data leave to its prior.
+            shares, axes = np.linalg.eigh(spread)
+            zeros = np.zeros((len(self.means), len(spread)))
+            response = responses.setdefault((owner.result, shape), zeros)
+            response[rows] = slopes @ (axes * shares.clip(max=1)) @ axes.T
         apart, common = sum(b @ b.T for b in responses.values()), np.sum([*responses.values()], 0)
-        noise = self._replace(covariance=self.covariance - apart).with_correlations(pairs)
-        return self._replace(covariance=noise.covariance + common @ common.T)
+        joint = self._replace(covariance=self.covariance + common @ common.T - apart)
+        return joint.with_correlations(pairs, noise=self.covariance - apart)
 
     def with_systematic(self, errors: Sequence[float], is_common: bool) -> "Moments":
         """With these relative errors of α_iso and α_AP, in each sample apart or in all alike."""
@@ -179,15 +187,16 @@ class Moments(NamedTuple):
         is_linked = np.array([[is_common or a == b for a in self.owners] for b in self.owners])
         return self._replace(covariance=self.covariance + is_linked * (shifts @ shifts.T))
 
-    def with_correlations(self, pairs: Correlations) -> "Moments":
-        """With each pair's α_iso so correlated, and likewise their α_AP and their fσ8."""
-        covariance = self.covariance.copy()
-        for (first, second), correlation in pairs.items():
-            (rows, left), (columns, right) = self._factor(first), self._factor(second)
-            covariance[np.ix_(rows, columns)] = correlation * left @ right.T
-            covariance[np.ix_(columns, rows)] = correlation * right @ left.T
+    def with_correlations(self, pairs: Pairs, noise: Array | None = None) -> "Moments":
+        """With the `noise` in each pair's α_iso so correlated, and likewise in their α_AP and their
+        fσ8. By default it is their whole covariance."""
+        covariance, noise = self.covariance.copy(), self.covariance if noise is None else noise
+        for pair, correlation in pairs.items():
+            (rows, left), (columns, right) = (self._factor(owner, noise) for owner in pair)
+            covariance[np.ix_(rows, columns)] += correlation * left @ right.T
+            covariance[np.ix_(columns, rows)] += correlation * right @ left.T
         errors = np.sqrt(covariance.diagonal())
-        if pairs and np.linalg.eigvalsh(covariance / np.outer(errors, errors))[0] < 1e-6:
+        if np.linalg.eigvalsh(covariance / np.outer(errors, errors))[0] < 1e-6:
             raise BisqError("No covariance has all these correlations at once. Lower them.")
         return self._replace(covariance=covariance)
 
@@ -197,12 +206,12 @@ class Moments(NamedTuple):
     def _slopes(self) -> Array:
         return self.means[:, None] * [_POWERS[name[:2]] for _, name in self.quantities]
 
-    def _factor(self, owner: Exported) -> tuple[list[int], Array]:
+    def _factor(self, owner: Exported, noise: Array) -> tuple[list[int], Array]:
         """Its rows, and their errors from three unit normals, one nearest to each of _POWERS."""
         rows = self._rows_of(owner)
         slopes = self._slopes()[rows]
         back = np.linalg.pinv(slopes)
-        covariance = back @ self.covariance[np.ix_(rows, rows)] @ back.T
+        covariance = back @ noise[np.ix_(rows, rows)] @ back.T
         errors = np.sqrt(covariance.diagonal().clip(1e-30))
         correlation = covariance / np.outer(errors, errors)
         np.fill_diagonal(correlation, 1)
@@ -225,32 +234,29 @@ def _of_draws(chosen: Mapping[Exported, Columns], has_one_shape: bool) -> Moment
                 owners.append(geometry)
                 quantities.append(quantity)
                 columns.append(values)
-    is_whole = np.isfinite(columns).all(axis=0)
-    draws, weights = np.array(columns)[:, is_whole], rows["weight"][is_whole]
+    is_whole, first = np.isfinite(columns).all(axis=0), owners[0]
+    draws, weights = np.array(columns)[:, is_whole], chosen[first]["weight"][is_whole]
     _require_errors([*chosen], owners, np.cov(np.log(draws.clip(1e-3)), aweights=weights))
-    shape = geometry.tracer.shape
-    is_survey = has_one_shape and shape.is_free and len({*owners}) > 1
-    is_distance = np.array([name.startswith("D") for _, name in quantities])
-    if is_survey:
-        # A Gaussian stands for the likelihood, so its priors must be flat in the distances, and
-        # not in r_d and α_AP. In a common scale the difference adds up over the samples.
-        for owner in {*owners}:
-            for base in ["r_d", "alpha_ap"][: 1 + owner.is_anisotropic]:
-                weights = weights / chosen[owner][owner.tracer.name(base)][is_whole]
-        weights = weights * draws[is_distance].prod(axis=0)
+    is_survey = has_one_shape and first.tracer.shape.is_free and len({*owners}) > 1
+    # Priors that are flat in each r_d, and not in its logarithm, add up to a pull on their scale.
+    for owner in dict.fromkeys(owners) if is_survey else ():
+        for base in ["r_d", "alpha_ap"][: 1 + owner.is_anisotropic]:
+            weights = weights / chosen[owner][owner.tracer.name(base)][is_whole]
     means = np.average(draws, axis=1, weights=weights)
     covariance = np.atleast_2d(np.cov(draws, aweights=weights))
     if is_survey:
-        left = _at_known_shape(draws, shape.modes_in(rows)[is_whole], weights)
-        covariance -= _chance_part(left, [owner.block for owner in owners], means * is_distance)
+        modes = first.tracer.shape.modes_in(chosen[first])[is_whole]
+        slopes, spread = _on_modes(draws, modes, weights)
+        scale = means * [name.startswith("D") for _, name in quantities]
+        blocks = [owner.block for owner in owners]
+        covariance -= _chance_part(covariance - slopes @ spread @ slopes.T, blocks, scale)
     return Moments(owners, quantities, means, covariance)
 
 
-def _at_known_shape(draws: Array, modes: Array, weights: Array) -> Array:
-    """The covariance that a regression on the modes leaves."""
+def _on_modes(draws: Array, modes: Array, weights: Array | None = None) -> tuple[Array, Array]:
+    """The slopes of a regression of each row of `draws` on the modes, and their own covariance."""
     joint, size = np.cov(draws, modes.T, aweights=weights), len(draws)
-    own, between, of_modes = joint[:size, :size], joint[:size, size:], joint[size:, size:]
-    return own - between @ np.linalg.lstsq(of_modes, between.T)[0]
+    return np.linalg.lstsq(joint[size:, size:], joint[size:, :size])[0].T, joint[size:, size:]
 
 
 def _chance_part(covariance: Array, blocks: list[Hashable], scale: Array) -> Array:

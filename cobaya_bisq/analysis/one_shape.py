@@ -1,21 +1,23 @@
 """Samples that were fitted with separate shapes, brought under one."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from cobaya_bisq.arrays import Columns
-from cobaya_bisq.checks import problems
+from cobaya_bisq.analysis.moments import Exported, JointRows, Moments, Pairs
 from cobaya_bisq.checks.goodness import goodness_of_fit
+from cobaya_bisq.checks.overlap import of_overlap
 from cobaya_bisq.checks.policy import POSTERIOR, Problem
+from cobaya_bisq.checks.problems import of_disagreement, of_fit
 from cobaya_bisq.checks.shape import ShapeAgreement
 from cobaya_bisq.inference.clustering import Clustering
 from cobaya_bisq.inference.compression import compressed
+from cobaya_bisq.inference.holding import Holding
 from cobaya_bisq.inference.observation import Observation
 from cobaya_bisq.inference.posterior import Posterior
-from cobaya_bisq.inference.sampling import refit
+from cobaya_bisq.inference.sampling import Samples, refit
 from cobaya_bisq.model.options import prefixed
 from cobaya_bisq.model.priors import Link, Priors
 from cobaya_bisq.model.shape import Shape
@@ -24,6 +26,20 @@ from cobaya_bisq.parallel import one_thread
 from cobaya_bisq.result.result import Result
 
 _N_EFFECTIVE = 8000  # whose noise moves a cosmology by about 0.04σ
+_DIFFERENT_PRIORS = Problem(
+    "separate_shapes",
+    "SEPARATE SHAPES: these samples have different priors of the shape, so its common error is "
+    "unknown. Fit them with one `basis`, `weight_prior` and `features`.",
+    POSTERIOR,
+)
+
+
+class Combination(NamedTuple):
+    """The moments of several samples, their problems together, and how they were combined."""
+
+    moments: Moments
+    problems: list[Problem]
+    remarks: list[str]
 
 
 class Part(NamedTuple):
@@ -35,12 +51,11 @@ class Part(NamedTuple):
 
     @property
     def can_join(self) -> bool:
-        """Whether it is all ours, and nothing but its usual prior bears on its shapes."""
-        spec, priors = self.result.configuration, self.posterior.priors
+        """Whether nothing but its usual prior bears on its shapes."""
+        priors = self.posterior.priors
         shapes = [tracer.shape for tracer in self.posterior.tracers.values()]
         return not (
-            spec.unbatched
-            or priors.late
+            priors.late
             or any(isinstance(tie, Link) for tie in priors.tied.values())
             or any(shape.given or not shape.is_free for shape in shapes)
             or {shape.feature_name for shape in shapes} & (priors.used | priors.tied.keys())
@@ -52,54 +67,73 @@ class Part(NamedTuple):
             yield priors.sampled[name].arguments if name in priors.sampled else priors.fixed[name]
 
 
-class Refit(NamedTuple):
-    """The joint draws of each sample, under the names that they have in its own result."""
-
-    rows: dict[tuple[Result, str], Columns]
-    problems: list[Problem]
-
-
-def of_different_priors(shapes: Collection[Shape]) -> Iterator[Problem]:
-    first, *others = (shape.prior.directions for shape in shapes)
-    if not all(np.array_equal(first, other) for other in others):
-        yield Problem(
-            "separate_shapes",
-            "SEPARATE SHAPES: these samples have different priors of the shape, so its common "
-            "error is unknown. Fit them with one `basis`, `weight_prior` and `features`.",
-            POSTERIOR,
-        )
+def with_own_shapes(chosen: list[Exported], pairs: Pairs) -> Combination:
+    remarks = ["The samples keep their own shapes, whose errors count as independent."]
+    count = len({(geometry.result, geometry.tracer.shape) for geometry in chosen})
+    return Combination(Moments.of(chosen).with_correlations(pairs), [], remarks * (count > 1))
 
 
-def parts_of(tracers: Collection[tuple[Result, Tracer]]) -> list[Part]:
-    """Those that hold these tracers. None at all if one of them has no likelihood of ours."""
-    if not all(tracer.prefix in result.configuration.source_of for result, tracer in tracers):
+def with_one_shape(
+    chosen: list[Exported], pairs: Pairs, holdings: Mapping[Result, Mapping[str, Holding]]
+) -> Combination:
+    """From a joint fit, or else from each sample's own. `holdings` go by result and prefix."""
+    free = [geometry for geometry in chosen if geometry.tracer.shape.is_free]
+    shapes = [shape for _, shape in dict.fromkeys((g.result, g.tracer.shape) for g in free)]
+    if not shapes:
+        return with_own_shapes(chosen, pairs)
+    if not all(np.array_equal(s.prior.directions, shapes[0].prior.directions) for s in shapes):
+        return with_own_shapes(chosen, pairs)._replace(problems=[_DIFFERENT_PRIORS])
+    remarks = [
+        f"{g} has no prior of the shape, and shares no error." for g in chosen if g not in free
+    ]
+    if len(shapes) == 1:
+        return Combination(Moments.of(chosen).with_one_shape(pairs), [], remarks)
+
+    cause, problems = "their priors or likelihoods allow no joint fit or test", []
+    if parts := _parts_of(free):
+        # A part may hold more samples than those that were chosen.
+        held = {
+            _tagged(part.tag, prefix): holdings[part.result][prefix]
+            for part in parts
+            for prefix in part.posterior.tracers
+        }
+        with one_thread():
+            agreement = ShapeAgreement.of(posterior := _joined(parts))
+            problems = [*of_disagreement(agreement._replace(outlier=held[agreement.outlier].name))]
+            cause = "their noise is not independent"
+            if not pairs and not any(of_overlap(held.values(), "")):
+                cause, goodness = "the sampler cannot fit them together", goodness_of_fit(posterior)
+                problems = problems or [*of_fit(goodness, " of all samples with one shape")]
+                if samples := refit(posterior, _N_EFFECTIVE):
+                    remarks.append("The samples were fitted again with one shape.")
+                    return Combination(Moments.of(chosen, _rows(parts, samples)), problems, remarks)
+    remarks.append(f"The samples keep their own fits, with the shape's common error, as {cause}.")
+    return Combination(Moments.of(chosen).with_one_shape(pairs), problems, remarks)
+
+
+def _parts_of(chosen: list[Exported]) -> list[Part]:
+    """Those that hold these geometries. None at all, unless all can be joined."""
+    specs = {geometry: geometry.result.configuration for geometry in chosen}
+    if any(spec.unbatched for spec in specs.values()):
         return []
-    pairs = [(r, r.configuration.posterior.uncompressed.part_of(t.prefix)) for r, t in tracers]
-    return [Part(*pair, f"part{number}") for number, pair in enumerate(dict.fromkeys(pairs))]
+    pairs = [(g.result, specs[g].posterior.uncompressed.part_of(g.tracer.prefix)) for g in chosen]
+    parts = [Part(*pair, f"part{number}") for number, pair in enumerate(dict.fromkeys(pairs))]
+    can_join = all(part.can_join for part in parts)
+    return parts if can_join and len({f for p in parts for f in p.priors_of_features()}) < 2 else []
 
 
-def refitted(parts: list[Part], names: Mapping[tuple[Result, str], str]) -> Refit | None:
-    """None where that cannot be done exactly. Problems call each sample by its entry in `names`."""
-    if not (parts and all(part.can_join for part in parts)):
-        return None
-    if len({prior for part in parts for prior in part.priors_of_features()}) > 1:
-        return None
-    with one_thread():
-        posterior = _joined(parts)
-        if (samples := refit(posterior, _N_EFFECTIVE)) is None:
-            return None
-        agreement, goodness = ShapeAgreement.of(posterior), goodness_of_fit(posterior)
-    rows, titles, shape = {}, {}, next(iter(posterior.tracers.values())).shape
-    for part in parts:
-        start, columns = f"{part.tag}_", samples.params.items()
-        own = {n.removeprefix(start): column for n, column in columns if n.startswith(start)}
-        for prefix, tracer in part.posterior.tracers.items():
-            weights = (samples.params[name] for name in shape.weight_names)
-            rows[part.result, prefix] = own | {"weight": samples.weights}
-            rows[part.result, prefix].update(zip(tracer.shape.weight_names, weights, strict=True))
-            titles[_tagged(part.tag, prefix)] = names[part.result, prefix]
-    found = [*problems.of_disagreement(agreement._replace(outlier=titles[agreement.outlier]))]
-    return Refit(rows, found or [*problems.of_fit(goodness, " of all samples with one shape")])
+def _rows(parts: list[Part], samples: Samples) -> JointRows:
+    """The joint draws of each sample, under the names that they have in its own result."""
+    rows = {}
+    for result, posterior, tag in parts:
+        start, params = f"{tag}_", samples.params
+        columns = {
+            name.removeprefix(start): params[name] for name in params if name.startswith(start)
+        }
+        for prefix, tracer in posterior.tracers.items():
+            weights = {name: params[f"w_{i}"] for i, name in enumerate(tracer.shape.weight_names)}
+            rows[result, prefix] = columns | weights | {"weight": samples.weights}
+    return rows
 
 
 def _joined(parts: list[Part]) -> Posterior:

@@ -64,7 +64,7 @@ def report(given: Namespace) -> None:
         metavar="RHO",
     ),
     switch("--independent", "your word that samples at one redshift share no galaxies"),
-    switch("--separate-shapes", "for a check: leave out the common error of the shape"),
+    switch("--separate-shapes", "for a check: samples that were fitted apart stay independent"),
     switch("--xi", "write the linear correlation function, as CHAIN.xi"),
     *_OPENING,
 )

@@ -232,7 +232,8 @@ class ModelOptions(TracerOptions):
     def shape_of(self, sample: str) -> str:
         """The prefix of a sample's weights. Those that a cosmology sets share no free ones."""
         is_apart = self.has_free_shape and sample in self._with_full_shape
-        return self.prefix or "" if self.shared_shape and not is_apart else self.geometry_of(sample)
+        is_shared = self.shared_shape and not is_apart
+        return (self.prefix or "") if is_shared else self.geometry_of(sample)
 
     @property
     def has_free_shape(self) -> bool:

@@ -59,9 +59,10 @@ class Shape:
         *directions, mean = self.prior.directions[:, : self.prior.basis.size]
         return (weights - mean) @ np.linalg.pinv(directions)
 
-    def unit_modes_in(self, draws: Columns) -> Array:
-        """The same in units of their prior's widths."""
-        return self.modes_in(draws) / (self._widths(draws)[:, :-1] if self.feature_name else 1)
+    def typical_widths(self, draws: Columns) -> Array:
+        """The width of each mode's prior, at the draws' rms amplitude of features."""
+        amplitude = np.mean(draws[self.feature_name] ** 2) ** 0.5 if self.feature_name else 0
+        return np.where(self.prior.is_feature[:-1] & (amplitude > 0), amplitude, 1.0)
 
     def _widths(self, params: Params) -> Array:
         return np.where(

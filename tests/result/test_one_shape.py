@@ -131,8 +131,9 @@ def test_samples_that_differ_on_the_shape_are_a_problem_by_either_road(tmp_path)
     assert not any(summary.constraints for summary in result.summaries.values())
     assert fit(samples=data, **USUAL, **QUICK, shared_shape=False).problems == []
     apart = [fit(**data[name], **USUAL, **QUICK, name=name) for name in data]
-    with pytest.raises(BisqError, match="most of all b,"):
-        export(apart, tmp_path / "out")
+    for correlation in (None, 0.2):
+        with pytest.raises(BisqError, match="most of all b,"):
+            export(apart, tmp_path / "out", correlation=correlation)
     assert export(apart, tmp_path / "out", shared_shape=False).paths
 
 
@@ -249,6 +250,30 @@ def test_correlated_fits_carry_the_scatter_that_shapes_from_the_prior_give_them(
     assert (correlated - without)[0, 1] / means.prod() == pytest.approx(
         0.4 * noise.prod() ** 0.5, rel=0.15
     )
+
+
+def correlations_in(exported):
+    covariance = read(exported)[1]
+    return covariance / np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal()))
+
+
+def test_a_correlation_of_the_noise_comes_on_top_of_a_shared_shape(survey, tmp_path):
+    plain, zero, some = (
+        correlations_in(export([survey], tmp_path / "out", correlation=rho))
+        for rho in (None, 0, 0.3)
+    )
+    np.testing.assert_allclose(zero, plain, atol=1e-6)
+    assert 0.1 < plain[0, 2] < some[0, 2] - 0.15
+
+
+def test_correlated_fits_of_a_strong_feature(tmp_path):
+    data = samples(oscillating(0.03, lambda k: 80 * k), volume=30)
+    fits = [fit(**data[name], **USUAL, n_effective=1500, name=name) for name in data]
+    joint, apart = (
+        correlations_in(export(fits, tmp_path / "out", correlation=rho)) for rho in (None, 0)
+    )
+    assert np.linalg.eigvalsh(apart)[0] > 0
+    assert 0 < apart[0, 2] < joint[0, 2] + 0.05
 
 
 def test_fits_under_different_priors_of_the_shape_are_not_combined(in_tmp):
