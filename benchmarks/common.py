@@ -103,7 +103,7 @@ def mock_survey(count: int = 7, has_feature: bool = False, **theory: Any) -> dic
     from cobaya_bisq.physics.spectrum import fiducial_spectrum
 
     spectrum, k = fiducial_spectrum(), np.geomspace(1e-4, 10, 6000)
-    power = spectrum.power_at(k) * (1 + 0.03 * has_feature * np.sin(10 * np.log(k) + 1))
+    power = spectrum.power_at(k) * (1 + 0.02 * has_feature * np.sin(75 * k + 4) * np.exp(-(k**2)))
     spectrum, samples = replace(spectrum, computed_k=k, computed_power=power), {}
     for n in range(count):
         z, volume, bias, density = SURVEY_BINS[n % 7]

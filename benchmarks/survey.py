@@ -108,10 +108,10 @@ def covered(job: tuple[int, Spectrum]) -> list[float]:
     ]
 
 
-def coverage(count: str = "300") -> None:
-    """Each spectrum is of a kind in the smooth block, times an oscillation of a kind in the block
-    of features, whose amplitude is drawn from its prior."""
-    rng, physics = np.random.default_rng(0), like_the_prior(Basis.load("default"), int(count), 1)
+def spectra_of_the_prior(count: int) -> tuple[list[Spectrum], np.ndarray]:
+    """Each is of a kind in the smooth block, times an oscillation of a kind in the block of
+    features. Their amplitudes, which are given too, are drawn from the prior."""
+    rng, physics = np.random.default_rng(0), like_the_prior(Basis.load("default"), count, 1)
     amplitudes = np.exp(rng.uniform(*np.log([FEATURE_PRIOR[end] for end in "ab"]), len(physics)))
     for number, amplitude in enumerate(amplitudes):
         kind, usual, ends = [("linear", 0.02, (40, 180)), ("log", 0.03, (3, 15))][number % 2]
@@ -120,8 +120,13 @@ def coverage(count: str = "300") -> None:
             f"{kind}_frequency": rng.uniform(*ends),
             f"{kind}_phase": rng.uniform(0, 2 * np.pi),
         }
-    found = dict(parallel_map(covered, enumerate(compute_spectra(physics))))
-    found = np.array([found[number] for number in range(len(physics))])
+    return compute_spectra(physics), amplitudes
+
+
+def coverage(count: str = "300") -> None:
+    spectra, amplitudes = spectra_of_the_prior(int(count))
+    found = dict(parallel_map(covered, enumerate(spectra)))
+    found = np.array([found[number] for number in range(len(spectra))])
     for name, rows in {"all": found, "features below 0.25": found[amplitudes < 0.25]}.items():
         print(
             f"{name}: {len(rows)} surveys. Ω_m and h r_d are covered in "

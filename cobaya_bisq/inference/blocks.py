@@ -1,12 +1,14 @@
 """A survey's data sets in blocks that have parameters of their own, and a linear model of each."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.polynomial.chebyshev import chebpts1
 
-from cobaya_bisq.arrays import Array, Batched
+from cobaya_bisq.arrays import Array
 from cobaya_bisq.inference.clustering import Clustering, residuals
+from cobaya_bisq.inference.marginal import Conditional
 from cobaya_bisq.inference.posterior import Posterior, linked
 from cobaya_bisq.inference.term import Evaluation
 from cobaya_bisq.model.priors import Params, Priors
@@ -15,6 +17,8 @@ _STEP = 1e-4
 # A feature that is moved this far has lost its overlap with the data, and χ² levels off. Both are
 # on the low side, so that a linear model's tails are the heavier. They are shares of the value.
 _COHERENCE = {"r_d": 0.05, "alpha_ap": 0.15}
+# What follows each of an anchor's two moves, how far in its logarithm, and the terms that takes.
+_MOVING, _FARTHEST, _TERMS = {"r_d": (1, 0), "amplitude": (0, 1)}, np.array([0.1, 2.0]), 10
 
 
 class Block(NamedTuple):
@@ -31,22 +35,25 @@ class Block(NamedTuple):
         return np.concatenate([*self.data.designs(params).values()], axis=-1)
 
 
-def blocks_of(posterior: Posterior) -> list[Block]:
-    """Those that have only a cosmology or a shape in common. None if there are no such blocks."""
+def blocks_of(posterior: Posterior, common: Collection[str] = ()) -> list[Block]:
+    """Those that have only a cosmology, a shape and these parameters in `common`.
+
+    None if there are no such blocks.
+    """
     priors, sampled = posterior.priors, posterior.priors.sampled_dependencies
-    cosmology = sampled(
+    of_all = sampled(
+        *common,
         *(name for term in posterior.terms if not term.tracers for name in term.inputs),
         *(name for tracer in posterior.tracers.values() for name in tracer.implied),
+        *(name for tracer in posterior.tracers.values() for name in tracer.shape.inputs),
     )
-    of_shapes = sampled(*(n for tracer in posterior.tracers.values() for n in tracer.shape.inputs))
     members: dict[Any, set[str]] = {
-        (term, name): sampled(*term.of_data([name]).inputs) - cosmology - of_shapes
+        (term, name): sampled(*term.of_data([name]).inputs) - of_all
         for term in posterior.clustering
         for name in term.data
     }
     members |= {
-        (None, name): sampled(*prior.arguments) - cosmology - of_shapes
-        for name, prior in priors.external.items()
+        (None, name): sampled(*prior.arguments) - of_all for name, prior in priors.external.items()
     }
     blocks = []
     for group in linked(members):
@@ -67,24 +74,65 @@ def blocks_of(posterior: Posterior) -> list[Block]:
     return blocks
 
 
-class LinearDesign(NamedTuple):
-    """A design whose last row is linear in some inputs, about their `origin`.
+class Anchor(NamedTuple):
+    """The r_d and the amplitude of a term's strongest sample, with their best values.
 
-    `design` has features of unit amplitude. An offset counts for no more than its `reach`.
+    Features can mimic a change of all samples' r_d, or of all their amplitudes, far beyond where
+    one linear model holds. So each linear model is taken about a point that moves with these two.
     """
 
-    design: Array
+    best: dict[str, float]
+
+    @staticmethod
+    def names_in(term: Clustering) -> list[str]:
+        if len(term.data) < 2 or not term.feature_names:
+            return []
+        strongest = max(term.data.values(), key=lambda data: data.values @ data.values)
+        return [term.tracers[strongest.observation.prefixes[0]].name(base) for base in _MOVING]
+
+    def moves(self, params: Params, count: int) -> Array:
+        """The logarithms of the two factors, for each point."""
+        ratios = [params[name] / value for name, value in self.best.items()] or np.ones((2, count))
+        return np.log(np.clip(np.transpose(ratios), 1e-3, None)).clip(-_FARTHEST, _FARTHEST)
+
+
+class LinearDesign(NamedTuple):
+    """A design that follows an anchor, and whose last row is linear in what else has moved.
+
+    Attributes:
+        images: the design without the data, as a power series in the anchor's move of r_d. Its
+            features have unit amplitude.
+        constant, by_moves: what else the last row holds, and its slopes by the anchor's moves.
+        origin, following: the best value of some inputs, and which of those moves each follows.
+        tilt: the slopes by those moves of a logarithm that the likelihood has beside the design.
+        reach, slopes: the most for which each one's offset counts, and the slopes by it.
+    """
+
+    anchor: Anchor
+    images: Array
+    constant: Array
+    by_moves: Array
     origin: dict[str, float]
+    following: Array
+    tilt: Array
     reach: Array
     slopes: Array
 
     def at(self, params: Params, widths: Array) -> Array:
         """For a batch of points, with these factors on the rows."""
-        design = widths[..., None] * self.design
+        moves = self.anchor.moves(params, len(widths))
+        powers = np.vander(moves[:, 0], len(self.images), increasing=True) * np.exp(moves[:, 1:])
+        design = np.tensordot(powers, self.images, 1)
+        design *= widths[..., None]
+        design[:, -1] += self.constant + moves @ self.by_moves
         if self.origin:
-            offsets = np.transpose([params[name] - value for name, value in self.origin.items()])
+            values = np.transpose([params[name] for name in self.origin])
+            offsets = values / np.exp(moves @ self.following) - [*self.origin.values()]
             design[:, -1] += offsets / np.hypot(1, offsets / self.reach) @ self.slopes
         return design
+
+    def log_factor(self, params: Params, count: int) -> Array:
+        return self.anchor.moves(params, count) @ self.tilt
 
 
 class LinearBlock(NamedTuple):
@@ -102,8 +150,10 @@ class LinearBlock(NamedTuple):
     @classmethod
     def at_peak(cls, block: Block, posterior: Posterior) -> Self:
         best, priors, features = posterior.best_fit, posterior.priors, block.term.feature_names
+        anchor, tracers = Anchor.names_in(block.term), block.data.tracers.values()
+        moving = {t.name(base): row for t in tracers for base, row in _MOVING.items() if anchor}
         common = [n for n in block.data.inputs if n not in {*block.priors.names, *features}]
-        common = [n for n in common if priors.sampled_dependencies(n)]
+        common = [n for n in common if priors.sampled_dependencies(n) or n in moving]
         x = posterior.peaks[0].x[[[*priors.sampled].index(name) for name in block.priors.sampled]]
         steps = _STEP * np.eye(len(x) + len(common))
         steps = np.vstack([np.zeros(len(steps)), steps, -steps])
@@ -111,25 +161,54 @@ class LinearBlock(NamedTuple):
         given |= {n: best[n] + step for n, step in zip(common, steps.T[len(x) :], strict=True)}
         sampled = block.priors.quantiles(x + steps[:, : len(x)])
         moved = block.priors.completed(sampled, len(steps), given)
-        residual, *others = block.term.best_state(best) @ block.design(moved)
-        slopes = np.subtract(*np.reshape(others, (2, -1, len(residual)))) / (2 * _STEP)
-        by_own, by_common = np.split(slopes, [len(x)])
+        residuals = block.term.best_state(best) @ block.design(moved)
+        by_own, by_common = np.split(_slopes(residuals), [len(x)])
 
+        # How far the block's own coordinates must move to follow the anchor.
+        own = [name for name in moving if name not in common]
+        logarithms = np.log([moved[name] for name in own]).reshape(-1, len(steps)).T
+        following = np.reshape([moving[name] for name in own], (-1, 2)).T
+        x_by_moves = following @ np.linalg.pinv(_slopes(logarithms)[: len(x)])
         # The prior's centre moves to where this model has its peak at x, as the true one has.
-        centre = x + by_own @ residual
-        design = block.design(best | dict.fromkeys(features, 1.0))
-        design[-1] += (centre - x) @ by_own
-        variances, axes = np.linalg.eigh(np.eye(len(residual)) + by_own.T @ by_own)
+        centre = x + by_own @ residuals[0]
+        variances, axes = np.linalg.eigh(np.eye(by_own.shape[1]) + by_own.T @ by_own)
         whitening = axes / np.sqrt(variances) @ axes.T
-        shares = {t.name(b): s for t in block.data.tracers.values() for b, s in _COHERENCE.items()}
-        reach = np.array([shares[n] * best[n] if n in shares else np.inf for n in common])
-        origin = {name: best[name] for name in common}
+        shares = {t.name(base): share for t in tracers for base, share in _COHERENCE.items()}
+        values = np.concatenate([data.values for data in block.data.data.values()])
+        marginal = LinearDesign(
+            Anchor({name: best[name] for name in anchor}),
+            _series(block, best | dict.fromkeys(features, 1.0), values, bool(anchor)) @ whitening,
+            ((centre - x) @ by_own - values) @ whitening,
+            -x_by_moves @ by_own @ whitening,
+            {name: best[name] for name in common},
+            np.reshape([moving.get(name, (0, 0)) for name in common], (-1, 2)).T,
+            -x_by_moves @ centre,  # the true prior stays where it is
+            np.array([shares[n] * best[n] if n in shares else np.inf for n in common]),
+            by_common @ whitening,
+        )
         return cls(
-            LinearDesign(design @ whitening, origin, reach, by_common @ whitening),
+            marginal,
             centre,
             whitening @ by_own.T,
             np.linalg.inv(np.eye(len(x)) + by_own @ by_own.T),
         )
+
+
+def _slopes(values: Array) -> Array:
+    """From the values at a centre, a step up each axis, and then a step down each."""
+    up, down = np.split(values[1:], 2)
+    return (up - down) / (2 * _STEP)
+
+
+def _series(block: Block, point: dict[str, float], values: Array, is_moving: bool) -> Array:
+    """A block's design without its data's `values`, in powers of a move of ln r_d."""
+    nodes = _FARTHEST[0] * chebpts1(_TERMS) if is_moving else np.zeros(1)
+    params = {name: np.full(len(nodes), value) for name, value in point.items()}
+    for name in {tracer.name("r_d") for tracer in block.data.tracers.values()} & point.keys():
+        params[name] = point[name] * np.exp(nodes)
+    images = block.design(params)
+    images[:, -1] += values
+    return np.tensordot(np.linalg.inv(np.vander(nodes, increasing=True)), images, 1)
 
 
 class LinearClustering(Clustering):
@@ -137,26 +216,22 @@ class LinearClustering(Clustering):
 
     def __init__(self, term: Clustering, parts: list[LinearDesign]) -> None:
         super().__init__(term.tracers, term.multipoles, term.data)
-        origin = {name: value for part in parts for name, value in part.origin.items()}
-        reach, slopes = np.zeros(len(origin)), []
-        for part in parts:
-            places = [[*origin].index(name) for name in part.origin]
-            slopes.append(np.zeros((len(origin), part.design.shape[1])))
-            reach[places], slopes[-1][places] = part.reach, part.slopes
-        rows = np.vstack([np.hstack([part.design for part in parts]), np.hstack(slopes)])
-        axes, lengths, _ = np.linalg.svd(rows, full_matrices=False)  # fewer columns hold them
-        design, by_common = np.split(axes * lengths, [self.n_modes + 1])
-        self._whole = LinearDesign(design, origin, reach, by_common)
+        self._parts = parts
 
     def designs(self, params: Params) -> dict[str, Array]:
-        return {self.names[0]: self._whole.at(params, self.widths(params))}
+        widths = self.widths(params)
+        return {self.names[0]: np.concatenate([p.at(params, widths) for p in self._parts], axis=-1)}
 
     def of_designs(self, params: Params, designs: Mapping[str, Array], noise: Any) -> Evaluation:
-        log_likelihood: Batched = self.conditional(designs, params).log_evidence
-        return Evaluation({self.names[0]: log_likelihood}, {})
+        return self._evaluation_of(params, self.conditional(designs, params))
 
     def expand(self, params: Params) -> tuple[Evaluation, list[Array]]:
         conditional = self.conditional(designs := self.designs(params), params)
         state = conditional.draw(0.0)
         squared = [*residuals(designs, state).values(), state[..., :-1]]
-        return Evaluation({self.names[0]: conditional.log_evidence}, {}), squared
+        return self._evaluation_of(params, conditional), squared
+
+    def _evaluation_of(self, params: Params, conditional: Conditional) -> Evaluation:
+        count = len(conditional.log_evidence)
+        factors = sum(part.log_factor(params, count) for part in self._parts)
+        return Evaluation({self.names[0]: conditional.log_evidence + factors}, {})

@@ -16,7 +16,7 @@ from scipy.special import ndtri
 
 from cobaya_bisq.arrays import Array, Columns, joined
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.inference.blocks import Block, blocks_of
+from cobaya_bisq.inference.blocks import Anchor, Block, blocks_of
 from cobaya_bisq.inference.convergence import Draws
 from cobaya_bisq.inference.laplace import ridge_points
 from cobaya_bisq.inference.mixture import EXTRA_UNIFORMS, Mixture, quasi_random, tempered
@@ -174,7 +174,8 @@ def sampling_of(posterior: Posterior, rng: np.random.Generator) -> ImportanceSam
 
 
 def _blocks_in_turn(posterior: Posterior) -> list[Block]:
-    blocks = blocks_of(posterior) if len(posterior.priors) > _MOST_TOGETHER else []
+    anchors = [name for term in posterior.clustering for name in Anchor.names_in(term)]
+    blocks = blocks_of(posterior, anchors) if len(posterior.priors) > _MOST_TOGETHER else []
     return blocks if len(blocks) > 1 else []
 
 

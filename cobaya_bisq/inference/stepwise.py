@@ -106,6 +106,7 @@ class _Step:
         log_volume = np.log(factor.diagonal(axis1=1, axis2=2)).sum(axis=1)
         log_weights = log_weights.reshape(count, -1) + (log_volume - before.log_evidence)[:, None]
         if len(self._tried) < _KEPT / BATCH:
+            log_relevance = log_relevance - linear.marginal.log_factor(params, count)
             tried = {"offsets": offsets, "log_proposal": log_proposal}
             self._tried.append(tried | {"log_weights": (log_weights.T + log_relevance).T.ravel()})
         # The highest of the logarithms plus Gumbel noise is a draw by weight.

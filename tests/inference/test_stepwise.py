@@ -1,6 +1,7 @@
 """Data sets that are drawn in turn, against one proposal for all their parameters."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,15 +13,19 @@ from cobaya_bisq.inference import importance
 from cobaya_bisq.inference.blocks import blocks_of
 from cobaya_bisq.inference.marginal import Conditional
 from cobaya_bisq.mocks.survey import Survey, make_mock
+from cobaya_bisq.physics.spectrum import fiducial_spectrum
 from cobaya_bisq.spec import resolve
 
 USUAL = {"reconstruction": "recsym", "fiducial": "desi"}
 
 
-def samples(count, **survey):
+def samples(count, spectrum=None, **survey):
     survey = {"reconstruction": "recsym", "volume": 6, "s_range": (50, 150)} | survey
     return {
-        f"z{n}": {"data": make_mock(Survey(z=z, seed=n, **survey)).measurement, "z_eff": z}
+        f"z{n}": {
+            "data": make_mock(Survey(z=z, seed=n, **survey), spectrum).measurement,
+            "z_eff": z,
+        }
         for n, z in enumerate(np.linspace(0.4, 1.3, count).round(3).tolist())
     }
 
@@ -58,6 +63,24 @@ def test_it_agrees_with_one_proposal(options, monkeypatch):
     for name in [*together.configuration.priors.sampled, "z0_r_lp", "z1_DM_over_rd", "chi2"]:
         expected, found = together.constraint(name), in_turn.constraint(name)
         assert found.median == pytest.approx(expected.median, abs=0.15 * expected.width), name
+        assert found.width == pytest.approx(expected.width, rel=0.15), name
+
+
+@pytest.mark.parametrize("spectrum", ["free", "emulator"])
+def test_a_feature_near_the_baos_frequency_costs_few_more_draws(spectrum, monkeypatch):
+    """It lets all distances move by per cents together, and all amplitudes by a fifth."""
+    plain, k = fiducial_spectrum(), np.geomspace(1e-4, 10, 6000)
+    power = plain.power_at(k) * (1 + 0.02 * np.sin(75 * k + 4) * np.exp(-(k**2)))
+    featured = replace(plain, computed_k=k, computed_power=power)
+    options = USUAL | {"spectrum": spectrum, "n_effective": 1000}
+    survey = fit(samples=samples(6, featured), **options, max_draws=9000)
+    assert survey.convergence.converged
+    together = fit(samples=samples(2, featured, volume=18), **options)
+    monkeypatch.setattr(importance, "_MOST_TOGETHER", 0)
+    in_turn = fit(samples=samples(2, featured, volume=18), **options)
+    for name in ("z0_r_d", "z1_amplitude", "feature_amplitude"):
+        expected, found = together.constraint(name), in_turn.constraint(name)
+        assert found.median == pytest.approx(expected.median, abs=0.2 * expected.width), name
         assert found.width == pytest.approx(expected.width, rel=0.15), name
 
 
