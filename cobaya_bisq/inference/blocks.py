@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.polynomial.chebyshev import chebpts1
+from scipy.linalg import block_diag
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.inference.clustering import Clustering, residuals
@@ -19,6 +20,7 @@ _STEP = 1e-4
 _COHERENCE = {"r_d": 0.05, "alpha_ap": 0.15}
 # What follows each of an anchor's two moves, how far in its logarithm, and the terms that takes.
 _MOVING, _FARTHEST, _TERMS = {"r_d": (1, 0), "amplitude": (0, 1)}, np.array([0.1, 2.0]), 10
+_TYPICAL_MOVE, _UNSEEN = 0.02, 0.02  # in ln r_d; and in σ, the least that a column must hold
 
 
 class Block(NamedTuple):
@@ -92,8 +94,10 @@ class Anchor(NamedTuple):
 
     def moves(self, params: Params, count: int) -> Array:
         """The logarithms of the two factors, for each point."""
-        ratios = [params[name] / value for name, value in self.best.items()] or np.ones((2, count))
-        return np.log(np.clip(np.transpose(ratios), 1e-3, None)).clip(-_FARTHEST, _FARTHEST)
+        if not self.best:
+            return np.zeros((count, len(_MOVING)))
+        ratios = np.column_stack([params[name] / value for name, value in self.best.items()])
+        return np.log(ratios.clip(np.exp(-_FARTHEST), np.exp(_FARTHEST)))
 
 
 class LinearDesign(NamedTuple):
@@ -112,11 +116,32 @@ class LinearDesign(NamedTuple):
     images: Array
     constant: Array
     by_moves: Array
-    origin: dict[str, float]
+    origin: list[tuple[str, float]]
     following: Array
     tilt: Array
     reach: Array
     slopes: Array
+
+    @classmethod
+    def joined(cls, parts: list[Self]) -> Self:
+        """Designs of one anchor side by side, in as few columns as hold them."""
+        anchors, *columns, origins, following, tilts, reach, slopes = zip(*parts, strict=True)
+        images, constant, by_moves = (np.concatenate(each, axis=-1) for each in columns)
+        by_inputs, scales = block_diag(*slopes), _TYPICAL_MOVE ** np.arange(len(images))
+        rows = np.vstack([*(scales[:, None, None] * images), constant, by_moves, by_inputs])
+        _, lengths, axes = np.linalg.svd(rows, full_matrices=False)
+        kept = axes[lengths > _UNSEEN].T
+        return cls(
+            anchors[0],
+            images @ kept,
+            constant @ kept,
+            by_moves @ kept,
+            [pair for origin in origins for pair in origin],
+            np.hstack(following),
+            np.sum(tilts, axis=0),
+            np.concatenate(reach),
+            by_inputs @ kept,
+        )
 
     def at(self, params: Params, widths: Array) -> Array:
         """For a batch of points, with these factors on the rows."""
@@ -126,8 +151,8 @@ class LinearDesign(NamedTuple):
         design *= widths[..., None]
         design[:, -1] += self.constant + moves @ self.by_moves
         if self.origin:
-            values = np.transpose([params[name] for name in self.origin])
-            offsets = values / np.exp(moves @ self.following) - [*self.origin.values()]
+            values = np.transpose([params[name] for name, _ in self.origin])
+            offsets = values / np.exp(moves @ self.following) - [best for _, best in self.origin]
             design[:, -1] += offsets / np.hypot(1, offsets / self.reach) @ self.slopes
         return design
 
@@ -180,7 +205,7 @@ class LinearBlock(NamedTuple):
             _series(block, best | dict.fromkeys(features, 1.0), values, bool(anchor)) @ whitening,
             ((centre - x) @ by_own - values) @ whitening,
             -x_by_moves @ by_own @ whitening,
-            {name: best[name] for name in common},
+            [(name, best[name]) for name in common],
             np.reshape([moving.get(name, (0, 0)) for name in common], (-1, 2)).T,
             -x_by_moves @ centre,  # the true prior stays where it is
             np.array([shares[n] * best[n] if n in shares else np.inf for n in common]),
@@ -216,11 +241,10 @@ class LinearClustering(Clustering):
 
     def __init__(self, term: Clustering, parts: list[LinearDesign]) -> None:
         super().__init__(term.tracers, term.multipoles, term.data)
-        self._parts = parts
+        self._whole = LinearDesign.joined(parts)
 
     def designs(self, params: Params) -> dict[str, Array]:
-        widths = self.widths(params)
-        return {self.names[0]: np.concatenate([p.at(params, widths) for p in self._parts], axis=-1)}
+        return {self.names[0]: self._whole.at(params, self.widths(params))}
 
     def of_designs(self, params: Params, designs: Mapping[str, Array], noise: Any) -> Evaluation:
         return self._evaluation_of(params, self.conditional(designs, params))
@@ -232,6 +256,5 @@ class LinearClustering(Clustering):
         return self._evaluation_of(params, conditional), squared
 
     def _evaluation_of(self, params: Params, conditional: Conditional) -> Evaluation:
-        count = len(conditional.log_evidence)
-        factors = sum(part.log_factor(params, count) for part in self._parts)
-        return Evaluation({self.names[0]: conditional.log_evidence + factors}, {})
+        log_factor = self._whole.log_factor(params, len(conditional.log_evidence))
+        return Evaluation({self.names[0]: conditional.log_evidence + log_factor}, {})
