@@ -1,8 +1,8 @@
 """DESI's baseline here and in desilike, on the same files: the results, and the cost of each.
 
-It needs desilike, cosmoprimo, lsstypes, camb, jax, interpax and emcee, and eBOSS LRG in
-$BISQ_SHARED/data. desilike gets its best case: its likelihood is compiled and batched over the
-walkers, the broadband is marginalised exactly, and neither its set-up nor its burn-in is counted.
+It needs desilike, cosmoprimo, lsstypes, camb, jax, interpax, iminuit and emcee, and $BISQ_SHARED.
+desilike gets its best case: its likelihood is compiled and batched over the walkers, the broadband
+is marginalised exactly, and neither its set-up nor its burn-in is counted.
 
     OMP_NUM_THREADS=1 taskset -c 0 python benchmarks/against_desilike.py [START OF A NAME]
 """
@@ -16,12 +16,15 @@ from typing import Any
 import emcee
 import jax
 import numpy as np
+from common import mocks_like
 from cosmoprimo.fiducial import DESI
+from desilike.likelihoods import ObservablesGaussianLikelihood
 from desilike.observables import galaxy_clustering as observables
-from desilike.terms import ObservablesGaussianLikelihood
+from desilike.profilers import MinuitProfiler
 from desilike.theories import galaxy_clustering as theories
 
-from cobaya_bisq import Measurement, fit
+from cobaya_bisq import Measurement, fit, fit_mocks
+from cobaya_bisq.spec import resolve
 
 DATA = Path(os.environ["BISQ_SHARED"]) / "data"
 Z, EFFECTIVE, WALKERS = 0.698, 3000, 32
@@ -127,7 +130,35 @@ def ours(files: dict[str, Any], model: dict[str, Any]) -> tuple[np.ndarray, floa
     return np.c_[rows["alpha_iso"], rows["alpha_ap"]], seconds
 
 
+def on_mocks(count: int = 10) -> None:
+    """1,000 mocks here, and the first few with desilike's minimiser, which gives no posterior."""
+    files, model = CASES["boss, xi"]
+    options = files | model | {"fiducial": "desi", "z_eff": Z}
+    mocks = mocks_like(resolve(None, options).info, 1000)
+    start = time.process_time()
+    table = fit_mocks(**options, mocks=mocks).table
+    seconds, likelihood = (
+        (time.process_time() - start) / len(mocks),
+        their_likelihood(files, **model),
+    )
+    best, times = [], []
+    for values in mocks[: count + 1]:  # the first is not counted
+        start = time.process_time()
+        likelihood.observables[0].init.update(data=values)
+        profiler = MinuitProfiler(likelihood, seed=0)
+        best.append(float(profiler.maximize(niterations=1).bestfit["qiso"][0]))
+        whole, start = time.process_time() - start, time.process_time()
+        profiler.maximize(niterations=1)  # again, now that it is compiled for these data
+        times.append([whole, time.process_time() - start])
+    for name, other in zip(("in all", "once compiled"), np.median(times[1:], axis=0), strict=True):
+        print(f"{1e3 * seconds:.1f} ms against {1e3 * other:.0f} {name}: {other / seconds:.0f} times less")
+    offsets = (best - table["alpha_iso"][: len(best)]) / table["alpha_iso_error"][: len(best)]
+    print(f"α_iso differs by {np.sqrt(np.mean(offsets**2)):.2f}σ rms")
+
+
 def main(only: str = "") -> None:
+    if "mocks".startswith(only):
+        on_mocks()
     for name, (files, model) in CASES.items():
         if not name.startswith(only):
             continue

@@ -120,6 +120,18 @@ def mock_survey(count: int = 7, has_feature: bool = False, **theory: Any) -> dic
     }
 
 
+def mocks_like(info: dict[str, Any], count: int) -> np.ndarray:
+    """The mean shape at the best fit of one data set, with noise from its covariance: one a row."""
+    from cobaya_bisq.spec import resolve
+
+    posterior = resolve(info).posterior
+    ((name, observation),), (term,) = posterior.observations.items(), posterior.terms
+    best = posterior.best_fit
+    signal = term.prediction(name, best, term.coefficients(best, np.eye(term.n_modes + 1)[-1]))
+    noise = np.random.default_rng(0).standard_normal((count, len(signal)))
+    return signal + noise @ np.linalg.cholesky(observation.covariance).T
+
+
 def boss_cosmology(is_reconstructed: bool = True) -> dict[str, Any]:
     """The two independent BOSS bins under the emulator."""
     bins = {"low": "038", "high": "061"}

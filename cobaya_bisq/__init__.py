@@ -4,6 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from cobaya_bisq.analysis.blinding import blind as blind
+    from cobaya_bisq.analysis.blinding import unblind as unblind
+    from cobaya_bisq.analysis.campaign import fit_mocks as fit_mocks
     from cobaya_bisq.analysis.forecast import forecast as forecast
     from cobaya_bisq.basis import Basis as Basis
     from cobaya_bisq.errors import BisqError as BisqError
@@ -22,9 +25,12 @@ _MODULES = {
     "ImportanceSampler": "plugin.sampler",
     "Measurement": "measurement",
     "Result": "result.result",
+    "blind": "analysis.blinding",
     "fit": "result.result",
+    "fit_mocks": "analysis.campaign",
     "forecast": "analysis.forecast",
     "robustness": "report.robustness",
+    "unblind": "analysis.blinding",
 }
 
 

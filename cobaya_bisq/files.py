@@ -107,6 +107,18 @@ def claim(
     return mark
 
 
+def blinded(tag: str) -> str:
+    """What everything says that was made from data with this blinding."""
+    return f"BLINDED: the distances of these data are shifted in secret ({tag})."
+
+
+def stamped(figure: Any, blinding: str) -> Any:
+    if blinding:
+        style = {"color": "#D55E00", "alpha": 0.3, "size": 44, "rotation": 25, "weight": "bold"}
+        figure.text(0.5, 0.5, "BLINDED", ha="center", va="center", in_layout=False, **style)
+    return figure
+
+
 def save_figure(figure: Any, path: Path, mark: str) -> None:
     with atomic_path(path) as scratch:
         has_metadata = path.suffix.lower() in (".pdf", ".png", ".svg", ".eps", ".ps")

@@ -1,27 +1,21 @@
-"""Fitting many mocks with a user's own settings, and whether the quoted errors hold."""
+"""Whether the errors that a fit quotes hold over many mocks, and how typical the data are."""
 
-import hashlib
-import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import partial
-from importlib.metadata import version
-from pathlib import Path
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from cobaya_bisq.arrays import Array, batches
+from cobaya_bisq.analysis.campaign import Campaign
+from cobaya_bisq.analysis.mock_fits import Row, row_of
+from cobaya_bisq.arrays import Array
 from cobaya_bisq.checks import THRESHOLD
-from cobaya_bisq.errors import BisqError
-from cobaya_bisq.files import write_text
-from cobaya_bisq.mocks.ensemble import Realisation
-from cobaya_bisq.parallel import Workers, parallel_map
+from cobaya_bisq.model.options import prefixed
 from cobaya_bisq.result.result import Result
-from cobaya_bisq.spec import Spec
 
 JUDGED = ("r_lp", "r_d", "alpha_ap", "f_sigma8")
-_MOCKS_A_JOB = 10  # each job sends the whole Spec to a worker
+_RULERS = ("alpha_iso", "r_d", "r_lp")  # the first that a sample has stands for its α
 
 
 class Statistics(NamedTuple):
@@ -39,72 +33,125 @@ class Statistics(NamedTuple):
     coverage_95: float
 
 
-class Calibration:
-    """The fits of an ensemble: for each mock, each sample's record, as `_fit` gives."""
+class Distribution(NamedTuple):
+    """Something that each mock has, and the data's own."""
 
-    def __init__(self, fits: Sequence[Mapping[str, Any]], threshold: float = THRESHOLD) -> None:
-        self.fits, self.threshold = fits, threshold
-        self.names = list(
-            dict.fromkeys(n for fit in fits for s in self._detected(fit) for n in s["parameters"])
+    mocks: Array
+    data: float
+
+    @property
+    def share_below(self) -> float:
+        return float(np.mean(self.mocks < self.data))
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """The `rows` of the mocks with the `truths` of each, and the row of the `data`.
+
+    `judged` gives the prefix of a sample of each parameter, and `rulers` each sample's α.
+    """
+
+    rows: Sequence[Row]
+    truths: Sequence[Mapping[str, float]]
+    judged: Mapping[str, str]
+    rulers: Mapping[str, str]
+    data: Row | None = None
+    threshold: float = THRESHOLD
+    remarks: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, campaign: Campaign) -> Self:
+        spec, known = campaign.configuration, campaign.quantities
+        judged = {t.name(base): t.prefix for t in spec.tracers for base in JUDGED}
+        rulers = {
+            t.prefix: next(n for n in map(t.name, _RULERS) if n in known) for t in spec.tracers
+        }
+        return cls(
+            campaign.rows,
+            [mock.truth for mock in campaign.mocks],
+            {name: prefix for name, prefix in judged.items() if name in known},
+            rulers,
+            row_of(Result.draw(spec, threshold=campaign.threshold)),
+            campaign.threshold,
+            [campaign.method, *spec.remarks],
         )
 
-    def records(self, name: str) -> list[dict[str, Any]]:
-        """A parameter's constraint and truth in each mock with a detection."""
-        detected = (sample["parameters"] for fit in self.fits for sample in self._detected(fit))
-        return [parameters[name] for parameters in detected if name in parameters]
+    @property
+    def names(self) -> list[str]:
+        """The parameters that some detection has."""
+        return [name for name in self.judged if self._having(name)]
 
-    def truths(self, name: str) -> Array:
-        records = self.records(name)
-        mean = np.mean([record["median"] for record in records])
-        return np.array([mean if r["truth"] is None else r["truth"] for r in records])
+    def quantiles(self, name: str) -> Array:
+        """A parameter's five in each mock with a detection, in a row each."""
+        return np.transpose([self.rows[index][name] for index in self._having(name)])
 
-    def column(self, name: str, field: str) -> Array:
-        return np.array([record[field] for record in self.records(name)])
-
-    def errors(self, name: str) -> Array:
-        return (self.column(name, "upper_68") - self.column(name, "lower_68")) / 2
+    def true_values(self, name: str) -> Array:
+        mean = self.quantiles(name)[2].mean()
+        return np.array([self.truths[index].get(name, mean) for index in self._having(name)])
 
     def pulls(self, name: str) -> Array:
-        return (self.column(name, "median") - self.truths(name)) / self.errors(name)
+        _, lower, median, upper, _ = self.quantiles(name)
+        return (median - self.true_values(name)) / ((upper - lower) / 2)
 
     def statistics(self, name: str) -> Statistics:
-        truths, pulls = self.truths(name), self.pulls(name)
-        offsets = self.column(name, "median") - truths
+        truths, pulls, quantiles = self.true_values(name), self.pulls(name), self.quantiles(name)
+        offsets = quantiles[2] - truths
         coverage = [
-            np.mean(
-                (self.column(name, f"lower_{n}") <= truths)
-                & (truths <= self.column(name, f"upper_{n}"))
-            )
-            for n in (68, 95)
+            np.mean((quantiles[n] <= truths) & (truths <= quantiles[4 - n])) for n in (1, 0)
         ]
         figures = [offsets.mean(), offsets.std() / np.sqrt(len(offsets)), offsets.std()]
-        figures += [np.median(self.errors(name)), pulls.mean(), pulls.std(), *coverage]
-        known = self.records(name)[0]["truth"] is not None
-        return Statistics(len(offsets), known, *map(float, figures))
+        figures += [
+            np.median(quantiles[3] - quantiles[1]) / 2,
+            pulls.mean(),
+            pulls.std(),
+            *coverage,
+        ]
+        return Statistics(len(offsets), name in self.truths[0], *map(float, figures))
+
+    @property
+    def distributions(self) -> dict[str, Distribution]:
+        """Of each sample's α, its error, its χ² and its detection, over all mocks."""
+        rows, distributions = [*self.rows, self.data] if self.data else [], {}
+        for prefix, ruler in self.rulers.items() if rows else ():
+            _, lower, median, upper, _ = np.transpose([row[ruler] or [np.nan] * 5 for row in rows])
+            columns = {ruler: median, f"{ruler}_error": (upper - lower) / 2}
+            for name in (prefixed(prefix, base) for base in ("chi2", "significance")):
+                columns[name] = np.array([row[name] for row in rows])
+            for name, column in columns.items():
+                mocks, data = column[:-1], float(column[-1])
+                distributions[name] = Distribution(mocks[np.isfinite(mocks)], data)
+        return {name: d for name, d in distributions.items() if len(d.mocks) and d.data == d.data}
 
     def summary(self) -> dict[str, Any]:
-        samples = [sample for fit in self.fits for sample in fit["samples"]]
-        detected = [sample for fit in self.fits for sample in self._detected(fit)]
-        shapes = [s["shape_p_value"] < 0.05 for s in samples if s["shape_p_value"] is not None]
+        def of_samples(name: str) -> list[Any]:
+            return [row.get(prefixed(prefix, name)) for row in self.rows for prefix in self.rulers]
+
+        is_detected = np.array(of_samples("significance")) >= self.threshold
+        problems = [
+            p for p, is_kept in zip(of_samples("problems"), is_detected, strict=True) if is_kept
+        ]
+        shapes = [p_value < 0.05 for p_value in of_samples("shape_p_value") if p_value is not None]
         return {
-            "mocks": len(self.fits),
-            "not_converged": sum(not fit["converged"] for fit in self.fits),
+            "mocks": len(self.rows),
+            "remarks": [*self.remarks],
+            "not_converged": sum("unconverged" in row["problems"] for row in self.rows),
             "threshold": self.threshold,
-            "share_detected": len(detected) / len(samples),
-            "share_of_draws_without_feature": float(
-                np.mean([sample["without_feature"] for sample in samples])
-            ),
+            "share_detected": float(is_detected.mean()),
+            "share_of_draws_without_feature": float(np.mean(of_samples("without_feature"))),
             "share_with_shape_p_below_0.05": float(np.mean(shapes)) if shapes else None,
-            "problems_of_detections": dict(
-                Counter(n for s in detected for n in set(s["problems"]))
-            ),
-            "detections_with_a_problem": sum(bool(sample["problems"]) for sample in detected),
+            "problems_of_detections": dict(Counter(name for names in problems for name in names)),
+            "detections_with_a_problem": sum(map(bool, problems)),
             "parameters": {name: self.statistics(name)._asdict() for name in self.names},
+            "data": {
+                name: {"value": each.data, "share_of_mocks_below": each.share_below}
+                for name, each in self.distributions.items()
+            },
         }
 
     def __str__(self) -> str:
         summary = self.summary()
         lines = [
+            *self.remarks,
             f"{summary['mocks']} mocks, of which {summary['not_converged']} did not converge. "
             f"{summary['share_detected']:.1%} are detections at {self.threshold:g}σ, and "
             f"{summary['share_of_draws_without_feature']:.1%} of all draws have no feature.",
@@ -127,22 +174,30 @@ class Calibration:
                 f"  coverage {s.coverage_68:.1%} for {_expected(0.6827, s.detections)}, "
                 f"and {s.coverage_95:.1%} for {_expected(0.95, s.detections)}",
             ]
+        for name, each in self.distributions.items():
+            lines.append(
+                f"The data's {name} is {each.data:.4g}, above {each.share_below:.0%} of mocks."
+            )
         return "\n".join(lines)
 
     def figure(self) -> Any:
-        """The significances, then each parameter's pulls beside a unit normal."""
+        """The distributions with the data marked, and then each parameter's pulls."""
         from matplotlib.figure import Figure
 
-        count = 1 + len(self.names)
-        columns = min(count, 4)
-        rows = -(-count // columns)
+        distributions = self.distributions
+        count = len(distributions) + len(self.names)
+        columns, rows = min(count, 4), -(-count // 4)
         figure = Figure(figsize=(3.4 * columns, 3.1 * rows), layout="constrained")
-        first, *others = (figure.add_subplot(rows, columns, n + 1) for n in range(count))
-        significances = [s["detection"][1] for fit in self.fits for s in fit["samples"]]
-        first.hist(significances, bins=20, color="0.6")
-        first.axvline(self.threshold, color="k", linestyle="--")
-        first.set(xlabel=r"significance of the feature [$\sigma$]", ylabel="mocks")
-        for axes, name in zip(others, self.names, strict=True):
+        panels = (figure.add_subplot(rows, columns, n + 1) for n in range(count))
+        for (name, each), axes in zip(distributions.items(), panels, strict=False):
+            axes.hist(each.mocks, bins=int(np.clip(len(each.mocks) ** 0.5, 5, 30)), color="0.6")
+            axes.axvline(each.data, color="#D55E00", linewidth=2)
+            axes.set(xlabel=name, ylabel="mocks")
+            axes.set_title(
+                f"the data lie above {each.share_below:.0%}", fontsize=9, color="#D55E00"
+            )
+            axes.locator_params(axis="x", nbins=5)
+        for name, axes in zip(self.names, panels, strict=True):
             pulls, statistics = self.pulls(name), self.statistics(name)
             reach = max(4, np.ceil(np.abs(pulls).max()))
             axes.hist(pulls, int(4 * reach), range=(-reach, reach), density=True, alpha=0.7)
@@ -158,85 +213,12 @@ class Calibration:
             )
         return figure
 
-    def _detected(self, fit: Mapping[str, Any]) -> list[dict[str, Any]]:
-        return [sample for sample in fit["samples"] if sample["detection"][1] >= self.threshold]
+    def _having(self, name: str) -> list[int]:
+        """The mocks that have this parameter, and a detection in its sample."""
+        significance = prefixed(self.judged[name], "significance")
+        rows = enumerate(self.rows)
+        return [index for index, row in rows if row[significance] >= self.threshold and row[name]]
 
 
 def _expected(level: float, count: int) -> str:
     return f"{level:.1%} ± {np.sqrt(level * (1 - level) / count):.1%}"
-
-
-def calibrate(
-    spec: Spec,
-    realisations: Sequence[Realisation],
-    folder: Path,
-    workers: Workers = None,
-    threshold: float = THRESHOLD,
-) -> Calibration:
-    """Fit each realisation in place of the fit's data, keeping each result in `folder`.
-
-    A result is named after its data and all settings, so a rerun takes up those that still hold.
-    """
-    spec.require_batched()
-    settings = repr([version("cobaya_bisq"), spec.info, spec.params, spec.sampling])
-    paths = [folder / f"{_name(settings, realisation)}.json" for realisation in realisations]
-    missing = np.flatnonzero([_stored(path) is None for path in paths])
-    size = int(np.clip(len(missing) // 20, 1, _MOCKS_A_JOB))
-    jobs = [
-        {int(index): realisations[index] for index in batch} for batch in batches(missing, size)
-    ]
-    work = partial(_fit_each, spec)
-    for _, done in parallel_map(work, jobs, workers=workers, description="batches of mocks"):
-        for index, fit in done.items():
-            write_text(paths[index], json.dumps(fit))
-    fits = [json.loads(path.read_text()) for path in paths]
-    for fit, realisation in zip(fits, realisations, strict=True):
-        for sample in fit["samples"]:
-            for name, record in sample["parameters"].items():
-                record["truth"] = realisation.truth.get(name)
-    return Calibration(fits, threshold)
-
-
-def _fit_each(spec: Spec, job: Mapping[int, Realisation]) -> dict[int, dict[str, Any]]:
-    return {index: _fit(spec, index, realisation) for index, realisation in job.items()}
-
-
-def _fit(spec: Spec, index: int, realisation: Realisation) -> dict[str, Any]:
-    try:
-        measurements = realisation.measurements(spec.posterior.observations)
-        mock = spec.keeping_data(measurements, seed=(spec.sampling.seed or 0) + index)
-        result = Result.draw(mock, threshold=0)
-    except BisqError as error:
-        raise BisqError(f"The fit of mock {index} failed: {error}") from None
-    samples = [
-        {
-            "detection": summary.detection,
-            "without_feature": summary.without_feature,
-            "shape_p_value": result.shape_test.p_value(prefix),
-            "problems": [problem.name for problem in [*result.policy.own, *summary.problems]],
-            # Withheld values count too, since leaving them out would flatter the coverage.
-            "parameters": {
-                summary.tracer.name(base): constraint._asdict()
-                for base in JUDGED
-                if (constraint := result.constraint(base, summary.tracer)) and constraint.std
-            },
-        }
-        for prefix, summary in result.summaries.items()
-    ]
-    return {"converged": result.convergence.converged, "samples": samples}
-
-
-def _stored(path: Path) -> dict[str, Any] | None:
-    """None for a result that is missing, or that a crash left unreadable."""
-    try:
-        return json.loads(path.read_text())
-    except (OSError, ValueError):
-        return None
-
-
-def _name(settings: str, realisation: Realisation) -> str:
-    digest = hashlib.sha256(settings.encode())
-    for values in realisation.values.values():
-        # Single precision, so that another machine's rounding does not lose the result.
-        digest.update(values.astype(np.float32).tobytes())
-    return digest.hexdigest()[:24]

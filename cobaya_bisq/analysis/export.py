@@ -9,8 +9,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from cobaya_bisq.analysis.consensus import consensus_of, measured_pairs
 from cobaya_bisq.analysis.curves import fitted_separations, linear_correlation, views_of
-from cobaya_bisq.analysis.moments import Exported
+from cobaya_bisq.analysis.moments import Exported, Pairs
 from cobaya_bisq.analysis.one_shape import with_one_shape, with_own_shapes
 from cobaya_bisq.checks.overlap import of_overlap
 from cobaya_bisq.checks.policy import CURVES, Policy, Problem, require_allowed
@@ -19,13 +20,13 @@ from cobaya_bisq.cosmology.distances import MeasuredDistances
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import Prefix, atomic_path, claim
 from cobaya_bisq.inference.holding import Holding
+from cobaya_bisq.model.options import systematic_errors
 from cobaya_bisq.result import tables
 from cobaya_bisq.result.result import Result
 
 _DISTANCES = f"cobaya_bisq.{MeasuredDistances.likelihood}"
 _CURVES = 4000
 _RULERS = {"sound_horizon": "rd", "linear_point": "rlp"}
-_LARGEST_SYSTEMATIC = 0.05
 
 Correlations = float | Mapping[tuple[str, str], float]
 
@@ -55,6 +56,8 @@ def export(
     correlation: Correlations | None = None,
     independent: bool = False,
     shared_shape: bool = True,
+    mocks: Any = None,
+    consensus: bool = False,
 ) -> Export:
     """Write PREFIX.mean.txt and PREFIX.cov.txt, of all tracers or of the prefixes in `samples`.
 
@@ -63,18 +66,19 @@ def export(
     `correlation`: one number for all pairs, or one for each pair of names of samples or results.
     `independent` is your word that samples at one redshift share no galaxies. With a
     `shared_shape`, samples that were fitted apart get one shape, and its common error.
+
+    `mocks` give the correlations instead: a campaign of `fit_mocks` or its table, for each result
+    or for all. With `consensus`, correlated fits at one redshift become one set of distances.
     """
     prefix = Prefix.of(prefix)
     chosen = [geometry._replace(ruler=_RULERS[ruler]) for geometry in _chosen(results, samples)]
     _require_distances(chosen)
     for errors in (systematic, common_systematic):
-        if len(errors) > 2 or not all(0 <= error <= _LARGEST_SYSTEMATIC for error in errors):
-            raise BisqError(
-                f"A systematic error is one or two fractions up to {_LARGEST_SYSTEMATIC}, of α_iso "
-                "and α_AP. For 0.25%, give 0.0025."
-            )
+        systematic_errors(errors)
+    if mocks is not None and correlation is not None:
+        raise BisqError("Give --mocks or --correlation, and not both.")
     weak, strong = [g for g in chosen if g.is_weak], [g for g in chosen if not g.is_weak]
-    pairs = _pairs(strong, correlation)
+    pairs = _pairs(strong, correlation) if mocks is None else measured_pairs(strong, results, mocks)
     problems = [(str(geometry), problem) for geometry in strong for problem in geometry.problems]
     problems += [(str(g), p) for g in weak for p in g.problems if p.name != "no_detection"]
     held = {r: _holdings(r, title, independent) for title, r in tables.named(results).items()}
@@ -93,6 +97,9 @@ def export(
         require_allowed(
             problems := problems + [("Together", p) for p in allow.adding(of_shapes).own]
         )
+        if consensus:
+            moments = consensus_of(moments, pairs)
+            remarks.append("Correlated fits at one redshift are given as their consensus.")
         moments = moments.with_systematic(systematic, is_common=False)
         moments = moments.with_systematic(common_systematic, is_common=True)
         rows = zip(moments.quantities, moments.means, strict=True)
@@ -114,7 +121,10 @@ def export(
     remarks += [f"{where}: {problem}" for where, problem in problems]
     for kind, errors in (("own", systematic), ("common", common_systematic)):
         remarks += [f"With {kind} systematic errors of {[*errors]}."] * bool(errors)
-    remarks += [f"{a} and {b} have a correlation of {rho}." for (a, b), rho in pairs.items()]
+    where = "" if mocks is None else " in α_iso, by their mocks"
+    remarks += [
+        f"{a} and {b} have a correlation of {r[0, 0]:.3g}{where}." for (a, b), r in pairs.items()
+    ]
     first, *others = ({"path": str(prefix.folder.resolve())} | block for block in blocks)
     more = {f"bao_grid{n}": {"class": _DISTANCES} | block for n, block in enumerate(others, 1)}
     return Export(
@@ -138,7 +148,7 @@ def _require_distances(chosen: list[Exported]) -> None:
             )
 
 
-def _pairs(chosen: list[Exported], given: Correlations | None) -> dict[frozenset[Exported], float]:
+def _pairs(chosen: list[Exported], given: Correlations | None) -> Pairs:
     def named(name: str) -> Exported:
         matches = [e for e in chosen if name in (e.tracer.geometry, e.result.name, str(e))]
         if len(matches) != 1:
@@ -159,7 +169,7 @@ def _pairs(chosen: list[Exported], given: Correlations | None) -> dict[frozenset
         sources = [g.result.configuration.source_of.get(g.tracer.prefix) for g in (first, second)]
         if sources[0] and sources[0] is sources[1]:
             raise BisqError(f"{first} and {second} have one covariance, and so their correlation.")
-    return pairs
+    return {(first, second): rho * np.eye(3) for (first, second), rho in pairs.items()}
 
 
 def export_correlation(
@@ -216,6 +226,8 @@ def _write(
     paths = {prefix.file(suffix): content for suffix, content in files.items()}
     subjects = [(geometry.result.prefix, geometry.tracer.prefix) for geometry in chosen]
     mark = claim([*paths], kind, subjects, force)
+    results = [*dict.fromkeys(geometry.result for geometry in chosen)]
+    remarks = [*tables.remarks(results), *remarks]
     lines = [mark, *(" ".join(remark.split()) for remark in remarks)]
     with ExitStack() as stack:
         for path, content in paths.items():
@@ -252,7 +264,7 @@ def _behind(geometry: Exported, holdings: Mapping[str, Holding]) -> list[Holding
 
 
 def _of_combining(
-    holdings: Mapping[Exported, list[Holding]], correlated: Collection[frozenset[Exported]]
+    holdings: Mapping[Exported, list[Holding]], correlated: Pairs
 ) -> Iterator[Problem]:
     """The problems that samples have together, as they would in one fit."""
     pairs = {

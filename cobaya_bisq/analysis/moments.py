@@ -13,6 +13,7 @@ from cobaya_bisq.checks.policy import Problem
 from cobaya_bisq.cosmology.distances import OUR_GROWTH, Quantity
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.inference.blocks import blocks_of
+from cobaya_bisq.model.parameters import COMMON
 from cobaya_bisq.model.shape import Shape
 from cobaya_bisq.model.tracer import Tracer
 from cobaya_bisq.result.result import Result
@@ -121,7 +122,8 @@ class Exported(NamedTuple):
         return np.c_[tracer.fiducial.D_V / ruler, likelihood / likelihood.max()]
 
 
-Pairs = Mapping[frozenset[Exported], float]  # with the correlation of each
+# The correlations of the first's α_iso, α_AP and fσ8 with the second's, each made independent.
+Pairs = Mapping[tuple[Exported, Exported], Array]
 JointRows = Mapping[tuple[Result, str], Columns]  # by each sample's result and prefix
 
 
@@ -146,12 +148,17 @@ class Moments(NamedTuple):
             _of_draws(group, part is None or len({g.tracer.shape for g in group}) == 1)
             for part, group in groups.items()
         ]
-        return cls(
+        moments = cls(
             [owner for part in parts for owner in part.owners],
             [quantity for part in parts for quantity in part.quantities],
             np.concatenate([part.means for part in parts]),
             block_diag(*(part.covariance for part in parts)),
         )
+        # Each part holds its common systematic errors, but not that they are the others' too.
+        sizes = [[owner.tracer.systematic.get(b, 0) for b in COMMON] for owner in moments.owners]
+        shifts = moments._slopes()[:, :2] * sizes
+        are_apart = 1 - block_diag(*(np.ones_like(part.covariance) for part in parts))
+        return moments._replace(covariance=moments.covariance + are_apart * (shifts @ shifts.T))
 
     def with_one_shape(self, pairs: Pairs) -> "Moments":
         """With each result's own means and errors, as if one true shape were behind them all.
@@ -188,13 +195,12 @@ class Moments(NamedTuple):
         return self._replace(covariance=self.covariance + is_linked * (shifts @ shifts.T))
 
     def with_correlations(self, pairs: Pairs, noise: Array | None = None) -> "Moments":
-        """With the `noise` in each pair's α_iso so correlated, and likewise in their α_AP and their
-        fσ8. By default it is their whole covariance."""
+        """With the `noise` in each pair so correlated. By default that is all its error."""
         covariance, noise = self.covariance.copy(), self.covariance if noise is None else noise
         for pair, correlation in pairs.items():
             (rows, left), (columns, right) = (self._factor(owner, noise) for owner in pair)
-            covariance[np.ix_(rows, columns)] += correlation * left @ right.T
-            covariance[np.ix_(columns, rows)] += correlation * right @ left.T
+            covariance[np.ix_(rows, columns)] += left @ correlation @ right.T
+            covariance[np.ix_(columns, rows)] += right @ correlation.T @ left.T
         errors = np.sqrt(covariance.diagonal())
         if np.linalg.eigvalsh(covariance / np.outer(errors, errors))[0] < 1e-6:
             raise BisqError("No covariance has all these correlations at once. Lower them.")
@@ -245,7 +251,9 @@ def _of_draws(chosen: Mapping[Exported, Columns], has_one_shape: bool) -> Moment
     means = np.average(draws, axis=1, weights=weights)
     covariance = np.atleast_2d(np.cov(draws, aweights=weights))
     if is_survey:
-        modes = first.tracer.shape.modes_in(chosen[first])[is_whole]
+        rows = chosen[first]
+        common = [rows[name] for name in COMMON if name in rows]
+        modes = np.column_stack([first.tracer.shape.modes_in(rows), *common])[is_whole]
         slopes, spread = _on_modes(draws, modes, weights)
         scale = means * [name.startswith("D") for _, name in quantities]
         blocks = [owner.block for owner in owners]

@@ -19,6 +19,7 @@ from cobaya_bisq.inference.observation import Observation
 from cobaya_bisq.inference.posterior import Posterior
 from cobaya_bisq.inference.sampling import Samples, refit
 from cobaya_bisq.model.options import prefixed
+from cobaya_bisq.model.parameters import COMMON
 from cobaya_bisq.model.priors import Link, Priors
 from cobaya_bisq.model.shape import Shape
 from cobaya_bisq.model.tracer import Tracer
@@ -130,6 +131,7 @@ def _rows(parts: list[Part], samples: Samples) -> JointRows:
         columns = {
             name.removeprefix(start): params[name] for name in params if name.startswith(start)
         }
+        columns |= {name: params[name] for name in COMMON if name in params}
         for prefix, tracer in posterior.tracers.items():
             weights = {name: params[f"w_{i}"] for i, name in enumerate(tracer.shape.weight_names)}
             rows[result, prefix] = columns | weights | {"weight": samples.weights}
@@ -151,10 +153,9 @@ def _joined(parts: list[Part]) -> Posterior:
                 tagged
             )
         features = {tracer.shape.feature_name for tracer in posterior.tracers.values()}
-        priors |= posterior.priors.renamed(
-            {n: shape.feature_name if n in features else tagged(n) for n in posterior.priors.names},
-            tag,
-        )
+        shared = dict.fromkeys(features, shape.feature_name) | {name: name for name in COMMON}
+        names = {name: shared.get(name) or tagged(name) for name in posterior.priors.names}
+        priors |= posterior.priors.renamed(names, tag)
     return compressed(Posterior((Clustering.of(tracers, observations, priors),), priors))
 
 

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from cobaya_bisq.inference.observation import broadband_of
+from cobaya_bisq.measurement import Points
 from cobaya_bisq.model.parameters import positive_normal
 from cobaya_bisq.observables import OBSERVABLES, Observable
 from cobaya_bisq.spec import Spec
@@ -17,16 +18,24 @@ _SMEARING = ("sigma_perp", "sigma_par", "sigma")
 _ELLS = {"monopole alone": (0,), "ℓ = 0, 2": (0, 2), "ℓ = 0, 2, 4": (0, 2, 4)}
 
 
-def usual_variations(baseline: Spec) -> dict[str, Variation]:
-    """By name. Some may need bins or multipoles that the files lack."""
-    return dict([*_of_data(baseline), *_of_smearing(baseline), *_of_shape(baseline)])
+def usual_variations(baseline: Spec) -> dict[str, dict[str, Variation]]:
+    """By the choice that they vary, and by name. Some may need data that the files lack."""
+    fitted = {source.measurement.ells for source in baseline.sources.values()}
+    return {
+        "cuts": dict(_cuts(baseline)),
+        "bins": {"bins twice as wide": _in_each_source(baseline, _wider_bins)},
+        "multipoles": {name: {"ells": [*ells]} for name, ells in _ELLS.items() if fitted != {ells}},
+        "broadband": dict(_of_broadband(baseline)),
+        "smearing": dict(_of_smearing(baseline)),
+        "shape": dict(_of_shape(baseline)),
+    }
 
 
-def cuts(baseline: Spec) -> Iterator[tuple[str, Variation]]:
+def _cuts(baseline: Spec) -> Iterator[tuple[str, Variation]]:
     for observable in _observables(baseline):
         for end, step in observable.other_cuts:
             name = f"{observable.scale}_{end} {'+' if step > 0 else '−'} {abs(step):g}"
-            yield name, _in_each_source(baseline, partial(_moved, observable, end, step))
+            yield name, _in_each_source(baseline, partial(_with_cut, observable, end, step))
 
 
 def _observables(baseline: Spec) -> list[Observable]:
@@ -48,11 +57,7 @@ def _in_each_source(baseline: Spec, change: Callable[[Source], dict[str, Any]]) 
     return {"likelihood": blocks}
 
 
-def _of_data(baseline: Spec) -> Iterator[tuple[str, Variation]]:
-    yield from cuts(baseline)
-    yield "bins twice as wide", _in_each_source(baseline, _wider_bins)
-    fitted = {source.measurement.ells for source in baseline.sources.values()}
-    yield from ((name, {"ells": [*ells]}) for name, ells in _ELLS.items() if fitted != {ells})
+def _of_broadband(baseline: Spec) -> Iterator[tuple[str, Variation]]:
     for observable in (observables := _observables(baseline)):
         for name, terms in observable.other_broadbands:
             change = _in_each_source(baseline, partial(_with_broadband, observable, terms))
@@ -63,8 +68,15 @@ def _of_data(baseline: Spec) -> Iterator[tuple[str, Variation]]:
                 )
 
 
-def _moved(observable: Observable, end: str, step: float, source: Source) -> dict[str, Any]:
-    points, option = source.measurement.points, observable.range_option
+def _with_cut(observable: Observable, end: str, step: float, source: Source) -> dict[str, Any]:
+    return moved_cut(observable, end, step, source.measurement.points, source.options)
+
+
+def moved_cut(
+    observable: Observable, end: str, step: float, points: Points, options: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The range in the `options` that have given these points, with one `end` moved."""
+    option = observable.range_option
     if not len(edges := points.edges[points.observable == observable.name]):
         return {}
 
@@ -72,7 +84,7 @@ def _moved(observable: Observable, end: str, step: float, source: Source) -> dic
         low, high = map(float, ends or (edges.min(), edges.max()))
         return [low + step, high] if end == "min" else [low, high + step]
 
-    return {option: _for_each_key(source.options.get(option), move)}
+    return {option: _for_each_key(options.get(option), move)}
 
 
 def _wider_bins(source: Source) -> dict[str, Any]:

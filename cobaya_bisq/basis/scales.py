@@ -39,9 +39,11 @@ class Scales(NamedTuple):
 class ScaleFinder:
     """Finds the scales of any combination of tabulated functions, about its steepest `rise`."""
 
-    def __init__(self, r: Array, functions: Array, rise: tuple[float, float] = BAO_RANGE) -> None:
-        self._start = float(max(r[0], _SEARCH_RANGE[0]))
-        grid = np.arange(self._start, min(r[-1], _SEARCH_RANGE[1]) + _STEP / 2, _STEP)
+    def __init__(
+        self, r: Array, functions: Array, rise: tuple[float, float] = BAO_RANGE, step: float = _STEP
+    ) -> None:
+        self._start, self._step = float(max(r[0], _SEARCH_RANGE[0])), step
+        grid = np.arange(self._start, min(r[-1], _SEARCH_RANGE[1]) + step / 2, step)
         spline = CubicSpline(r, functions, axis=1)
         self._size = size = len(grid)
         self._slopes_then_values = np.hstack([spline(grid, 1), spline(grid)])
@@ -69,11 +71,13 @@ class ScaleFinder:
 
         def root(start: Any, left: Any) -> Any:
             here, drop = flat[start + left], flat[start + left] - flat[start + left + 1]
-            return self._start + _STEP * (left + here / (drop + (drop == 0)))
+            return self._start + self._step * (left + here / (drop + (drop == 0)))
 
         before, top, after = (flat[slope + steepest + step] for step in (-1, 0, 1))
         bend = before - 2 * top + after
-        inflection = self._start + _STEP * (steepest + (before - after) / (2 * bend + (bend == 0)))
+        inflection = self._start + self._step * (
+            steepest + (before - after) / (2 * bend + (bend == 0))
+        )
         has_feature = (dip < steepest) & (steepest <= peak) & (top > 0)
         has_feature &= (before < top) & (top >= after)
         has_zero = (zero >= peak) & (flat[value + zero] > 0)

@@ -117,9 +117,9 @@ def _misfits(
             problems.WORST_P_VALUE <= goodness.p_value < problems.WORST_P_VALUE_WITH_FEATURES
         )
         needs_features = is_doubtful and test.has_features_alone(prefixes)
-        yield from problems.of_fit(
-            goodness, f" of {', '.join(prefixes)}" * is_named, needs_features
-        )
+        count = min(each.measurement.n_averaged for each in posterior.observations.values())
+        whose = f" of {', '.join(prefixes)}" * is_named
+        yield from problems.of_fit(goodness, whose, needs_features, count)
 
 
 def _under_boltzmann_code(

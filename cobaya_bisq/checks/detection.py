@@ -24,6 +24,7 @@ from cobaya_bisq.physics.template import TabulatedTemplate
 _FREE_DILATIONS = (1 / 1.15, 1 / 0.85)  # where flat weights leave no r_d to set the range
 _ANY_DILATIONS = (0.6, 1.6)  # which take in separations in Mpc, and those converted twice
 _STEPS = (0.006, 0.04)  # between filters, in ln q and ln α_AP; each is far less than their widths
+_NODES = 32  # heights of a filter, between which many significances are interpolated
 _CLEARLY_BETTER = 16.0  # in Δχ², which a search over all dilations does not reach by chance
 
 
@@ -73,6 +74,7 @@ class Detector:
                 alpha_ap=tracer.value(centre, "alpha_ap") / lead.value(centre, "alpha_ap"),
             )
             self._multipoles[tracer.prefix] = wiggle_templates(posterior, tracer)
+        self.prefixes = [tracer.prefix for tracer in tracers]
         self._null = self._smooth_directions(tracers)
         self._grid = _grid(self._q_range, self._alpha_range, _STEPS)
         self._filters = self._filters_at(*self._grid)
@@ -99,18 +101,32 @@ class Detector:
         """What the best filter gains on a vector like the tracers' data, or on each row."""
         return (self._whitened(values) @ self._filters.T).max(axis=-1).clip(0) ** 2
 
+    def of_each(self, values: Array) -> list[Detection]:
+        """The detection in each row of other data like the tracers', from finer filters."""
+        filters = self._filters_at(*_grid(self._q_range, self._alpha_range, np.array(_STEPS) / 3))
+        white = self._whitened(values)
+        pieces = [(white[rows] @ filters.T).max(axis=1) for rows in batches(np.arange(len(white)))]
+        heights = np.concatenate(pieces).clip(0)
+        nodes = np.linspace(heights.min() ** 0.5, heights.max() ** 0.5 + 1e-6, _NODES) ** 2
+        significances = np.interp(heights, nodes, [self.significance(node**2) for node in nodes])
+        return [*map(Detection, (heights**2).tolist(), significances.tolist())]
+
     def significance(self, delta_chi2: float) -> float:
         return max(-float(ndtri_exp(self._log_chance_of(np.sqrt(delta_chi2)))), 0.0)
 
-    def r_d_elsewhere(self) -> float | None:
-        """The r_d of a feature outside the prior that fits clearly better than any inside it."""
+    def r_d_elsewhere(self, values: Array | None = None) -> list[float | None]:
+        """The r_d of a feature outside the prior that fits clearly better than any inside it, for
+        the tracers' own data or for each row of others."""
+        white = self._data[None] if values is None else self._whitened(values)
         q, alpha = _grid(_ANY_DILATIONS, (1.0, 1.0), _STEPS)
-        gains = (self._filters_at(q, alpha) @ self._data).clip(0) ** 2
-        inside = (np.vstack([self._filters, *self._table_filter()]) @ self._data).max().clip(0) ** 2
-        is_outside = not self._q_range[0] <= q[gains.argmax()] <= self._q_range[1]
-        if is_outside and gains.max() > 1.5 * inside + _CLEARLY_BETTER:
-            return float(fiducial_spectrum().r_drag / q[gains.argmax()])
-        return None
+        gains = (white @ self._filters_at(q, alpha).T).clip(0) ** 2
+        inside = np.vstack([self._filters, *self._table_filter()])
+        inside = np.array([(inside @ row).max().clip(0) ** 2 for row in white])
+        best = q[gains.argmax(axis=1)]
+        is_outside = (best < self._q_range[0]) | (best > self._q_range[1])
+        is_outside &= gains.max(axis=1) > 1.5 * inside + _CLEARLY_BETTER
+        r_d = (fiducial_spectrum().r_drag / best).tolist()
+        return [value if is_far else None for value, is_far in zip(r_d, is_outside, strict=True)]
 
     def _table_filter(self) -> list[Array]:
         """That of the best fit of a table, whose own wiggles may hold a second feature."""

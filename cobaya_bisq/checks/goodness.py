@@ -1,13 +1,14 @@
 """How well the model fits the data."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import chdtrc, chdtri, fdtrc
 
-from cobaya_bisq.inference.clustering import Clustering, residuals
+from cobaya_bisq.arrays import Array, Batched, Columns
+from cobaya_bisq.inference.clustering import Clustering
 from cobaya_bisq.inference.posterior import Posterior
 from cobaya_bisq.model.priors import Distribution
 
@@ -40,30 +41,42 @@ def together(parts: Collection[Goodness]) -> Goodness:
 
 
 def goodness_of_fit(posterior: Posterior) -> Goodness:
-    """The χ² of the clustering data at the peak, and its effective degrees of freedom.
+    """The χ² of the clustering data at the peak, and its effective degrees of freedom."""
+    lost = {n: data.lost_chi2 for term in posterior.clustering for n, data in term.data.items()}
+    return goodness_at(posterior, posterior.peaks[0].x[None], lost)[0]
+
+
+def goodness_at(
+    posterior: Posterior, x: Array, lost_chi2: Mapping[str, Batched], offsets: Columns | None = None
+) -> list[Goodness]:
+    """At each of the peaks x, which may be those of data with other `offsets`.
 
     A broadband term removes one degree. A parameter or mode under a prior removes the share h of
     its variance that the data set, so χ² is a sum of squares with weights 1 − h.
     """
-    params, value, free, by_mode = posterior.best_fit, 0.0, 0, []
-    for term in posterior.clustering:
-        designs = term.designs(params)
-        for name, residual in residuals(designs, term.best_state(params)).items():
+    value, free, terms = np.zeros(len(x)), 0, [*posterior.about(x, offsets)]
+    for term, residuals, *_ in terms:
+        for name, residual in residuals.items():
             data = term.data[name]
-            # The Percival factor widens parameters. It is no part of the data's noise.
-            chi2, observation = float(residual @ residual), data.observation
+            chi2, size, observation = (
+                np.vecdot(residual, residual),
+                residual.shape[1],
+                data.observation,
+            )
             if observation.compression_mocks is None:
                 chi2, size = (
-                    chi2 + data.lost_chi2,
+                    chi2 + lost_chi2[name],
                     len(observation.values) - observation.n_broadband,
                 )
-            else:
-                size = len(residual)
+            # The Percival factor widens parameters. It is no part of the data's noise.
             value, free = value + data.inflation * chi2, free + size
-        by_mode.append(np.hstack([*designs.values()])[:-1])
-    slopes = np.vstack([np.hstack([*posterior.slopes().values()]), block_diag(*by_mode)])
+    by_x = np.concatenate([rows for term in terms for rows in term.slopes.values()], axis=-1)
+    by_mode = np.array(
+        [block_diag(*each) for each in zip(*(t.by_mode for t in terms), strict=True)]
+    )
+    slopes = np.concatenate([by_x, by_mode], axis=1)
     left = 1 / (1 + np.linalg.svd(slopes, compute_uv=False) ** 2)
-    dof, half_variance = free - np.sum(1 - left), free - np.sum(1 - left**2)
+    dof, half_variance = free - np.sum(1 - left, axis=1), free - np.sum(1 - left**2, axis=1)
     scale = half_variance / dof
     first, *others = observations = posterior.observations.values()
     if first.n_mocks and not others:
@@ -73,4 +86,4 @@ def goodness_of_fit(posterior: Posterior) -> Goodness:
     else:
         p_value = chdtrc(dof / scale, value / scale)
     n_data = sum(len(observation.values) for observation in observations)
-    return Goodness(float(value), float(dof), float(p_value), n_data)
+    return [Goodness._make([*row, n_data]) for row in np.c_[value, dof, p_value].tolist()]

@@ -53,6 +53,15 @@ class Policy:
         judged = (problem._replace(allowed=problem.name in self.allow) for problem in problems)
         return Policy(self.allow, (*self.own, *judged), self.inherited)
 
+    def until_withheld(self, checks: Iterable[Iterable[Problem]]) -> "Policy":
+        """With each check's problems in turn, until r_d is withheld: a problem that a graver one
+        explains would only mislead."""
+        policy = self
+        for check in checks:
+            if not Policy(policy.allow, policy.own).withholds("r_d"):
+                policy = policy.adding(check)
+        return policy
+
     def bearing_on(self, *subjects: str) -> list[Problem]:
         """Allowed ones too, since whatever is quoted in spite of them must say so."""
         return [p for p in (*self.inherited, *self.own) if set(subjects) & set(p.withholds)]

@@ -19,9 +19,22 @@ WORST_P_VALUE = 1e-3
 WORST_P_VALUE_WITH_FEATURES = 0.05
 
 
-def of_fit(goodness: Goodness, whose: str, needs_features: bool = False) -> Iterator[Problem]:
+def of_fit(
+    goodness: Goodness, whose: str, needs_features: bool = False, n_averaged: int = 1
+) -> Iterator[Problem]:
+    """`n_averaged` counts the mocks behind a mean, each of which fits well."""
     p_value = goodness.p_value
-    if p_value < (WORST_P_VALUE_WITH_FEATURES if needs_features else WORST_P_VALUE):
+    is_bad = p_value < (WORST_P_VALUE_WITH_FEATURES if needs_features else WORST_P_VALUE)
+    if is_bad and n_averaged > 1:
+        yield Problem(
+            "bad_fit",
+            f"TOO PRECISE FOR THE MODEL: the mean of {n_averaged} mocks has χ² = "
+            f"{goodness.chi2:.1f} for {goodness.dof:.1f} degrees of freedom (p = {p_value:.2g}), "
+            "although each fits well. The model's own error shows at this precision, so these "
+            'errors mean nothing. Judge a bias by one mock\'s error, with `fit_mean("mock")`.',
+            (*POSTERIOR, DETECTION),
+        )
+    elif is_bad:
         yield Problem(
             "bad_fit",
             f"BAD FIT{whose}: χ² = {goodness.chi2:.1f} for {goodness.dof:.1f} degrees of freedom "

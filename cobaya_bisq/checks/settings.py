@@ -8,9 +8,11 @@ import numpy as np
 from cobaya_bisq.checks import MOST_TENSION
 from cobaya_bisq.checks.goodness import goodness_of_fit, set_free
 from cobaya_bisq.checks.policy import COSMOLOGY, POSTERIOR, SHAPE_TEST, Problem
+from cobaya_bisq.inference.laplace import LaplaceApproximation
 from cobaya_bisq.inference.posterior import Posterior
 from cobaya_bisq.mocks.survey import Survey, make_mock
 from cobaya_bisq.model.parameters import RULERS, SCALES
+from cobaya_bisq.model.priors import Priors
 from cobaya_bisq.model.tracer import Tracer
 from cobaya_bisq.observables import USUAL, Span
 from cobaya_bisq.physics.background import growth
@@ -34,7 +36,8 @@ def of_settings(spec: Spec, alone: Posterior) -> Iterator[Problem]:
     if dataset := (source := spec.source_of[prefix]).dataset:  # a stored chain may contradict it
         for sentence in contradictions(dataset, tracer.options, source.observation.n_mocks):
             yield Problem("wrong_settings", f"WRONG SETTINGS: {sentence} Fit it again.", POSTERIOR)
-    if _lacks_flows(alone, tracer) and (gain := _gain_of_reciso(spec, alone)) > _SOME_EVIDENCE:
+    is_still = lacks_flows(tracer, alone.priors, alone.peaks[0])
+    if is_still and (gain := _gain_of_reciso(spec, alone)) > _SOME_EVIDENCE:
         yield Problem(
             "wrong_settings",
             f"WRONG SETTINGS: these data lack the quadrupole of `reconstruction: "
@@ -76,21 +79,21 @@ def of_theories(spec: Spec) -> Iterator[Problem]:
     )
 
 
-def _lacks_flows(alone: Posterior, tracer: Tracer) -> bool:
+def lacks_flows(tracer: Tracer, priors: Priors, peak: LaplaceApproximation) -> bool:
     """Whether β √amplitude, which is f D, is under half of what gravity gives, and 3σ under it."""
     beta = tracer.name("beta")
-    if tracer.smoothing or beta not in alone.priors.sampled or not tracer.has("amplitude"):
+    if tracer.smoothing or beta not in priors.sampled or not tracer.has("amplitude"):
         return False
-    (value, error), best = _peak_and_error(alone, beta), alone.best_fit
+    (value, error), best = _peak_and_error(priors, peak, beta), priors.point_at(peak.x)
     usual = np.prod(growth(fiducial_spectrum().parameters["Omega_m"], tracer.z or _USUAL_Z))
     expected = usual / tracer.value(best, "amplitude") ** 0.5
     return bool(value < min(expected / 2, expected - 3 * error))
 
 
-def _peak_and_error(posterior: Posterior, name: str) -> tuple[float, float]:
-    peak, axis = posterior.peaks[0], [*posterior.priors.sampled].index(name)
+def _peak_and_error(priors: Priors, peak: LaplaceApproximation, name: str) -> tuple[float, float]:
+    axis = [*priors.sampled].index(name)
     step = peak.covariance[axis] / peak.covariance[axis, axis] ** 0.5
-    best, upper = posterior.priors.at(np.array([peak.x, peak.x + step]))[name]
+    best, upper = priors.at(np.array([peak.x, peak.x + step]))[name]
     return float(best), float(upper - best)
 
 
@@ -115,6 +118,6 @@ def _horizon_of(table: TabulatedTemplate) -> tuple[float, float]:
     (values,) = multipoles(Distortion(sigma_perp=4.0, sigma_par=4.0))
     data = replace(mock, values=values * np.linalg.norm(mock.values) / np.linalg.norm(values))
     free = resolve(None, {"data": data, "reconstruction": "recsym"}).posterior
-    r_d, error = _peak_and_error(free, "r_d")
+    r_d, error = _peak_and_error(free.priors, free.peaks[0], "r_d")
     is_described = goodness_of_fit(free).chi2 < _MISFIT and free.best_fit["feature_amplitude"] < 1
     return r_d / table.r_drag, error / table.r_drag if is_described else np.inf

@@ -1,6 +1,7 @@
 """Is the shape of ξ_lin standard, and do the samples that share it agree on it?"""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -116,6 +117,17 @@ class ShapeTest:
         self._linearised |= {s: Linearised(s) for s in amplitudes if s not in self._linearised}
         scores = [FeatureScores.of(self._linearised[s], names) for s, names in amplitudes.items()]
         return FeatureScores(*np.hstack(scores)).p_value if scores else None
+
+    def p_value_of(
+        self, prefix: str, values: Mapping[str, Array], near: Mapping[str, float]
+    ) -> float | None:
+        """The same for other data in the same bins, whose peak lies `near` these parameters."""
+        if (smooth := next(iter(self._parts(prefix).values()), None)) is None:
+            return None
+        start = smooth.priors.coordinates({**smooth.priors.centre, **near})
+        other = replace(smooth.with_values(values), starts=start[None])
+        amplitude = smooth.tracers[prefix].shape.feature_name
+        return FeatureScores.of(Linearised(other), [amplitude]).p_value
 
     def has_features_alone(self, prefixes: list[str]) -> bool:
         """Whether one sample, or all samples of one term, show unusual features on their own."""

@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from cobaya_bisq.cli import bases, chains, data, refits  # noqa: F401 (each adds its commands)
+from cobaya_bisq.cli import bases, blinding, chains, data, refits  # noqa: F401 (each adds its commands)
 from cobaya_bisq.cli.arguments import COMMANDS
 from cobaya_bisq.errors import BisqError
 

@@ -6,6 +6,7 @@ needs itself, so that `--help` answers at once.
 
 import argparse
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from cobaya_bisq.checks import PROBLEMS, THRESHOLD
@@ -44,6 +45,21 @@ def settings(given: argparse.Namespace) -> dict[str, Any]:
         raise BisqError(
             f"--option {texts} is not NAME=VALUE. Write it like 'ells=[0, 2]'."
         ) from None
+
+
+def files_by_sample(items: list[str] | None) -> Any:
+    """One path, a list of them, or a mapping by sample."""
+    if not items:
+        return None
+    if not all(
+        item.partition("=")[0].isidentifier() and "=" in item and not Path(item).exists()
+        for item in items
+    ):
+        return items[0] if len(items) == 1 else items
+    by_sample: dict[str, list[str]] = {}
+    for name, _, path in (item.partition("=") for item in items):
+        by_sample.setdefault(name, []).append(path)
+    return {name: paths[0] if len(paths) == 1 else paths for name, paths in by_sample.items()}
 
 
 def workers(text: str) -> int | str:

@@ -63,6 +63,10 @@ def report(given: Namespace) -> None:
         action="append",
         metavar="RHO",
     ),
+    argument(
+        "--mocks", "or tables of fits of the same mocks, which give those", nargs="+", metavar="CSV"
+    ),
+    switch("--consensus", "combine correlated fits at one redshift into one set of distances"),
     switch("--independent", "your word that samples at one redshift share no galaxies"),
     switch("--separate-shapes", "for a check: samples that were fitted apart stay independent"),
     switch("--xi", "write the linear correlation function, as CHAIN.xi"),
@@ -80,7 +84,8 @@ def export(given: Namespace) -> None:
     kind = "xi" if given.xi else "bao" if given.ruler == "sound_horizon" else "lp"
     where = given.output or chains[0].prefix.folder / f"{name}.{kind}", given.samples, given.force
     errors = {
-        name: getattr(given, name) for name in ("systematic", "common_systematic", "independent")
+        name: getattr(given, name)
+        for name in ("systematic", "common_systematic", "independent", "mocks", "consensus")
     }
     errors["correlation"] = _correlation(given.correlation)
     if given.xi:

@@ -4,7 +4,15 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from cobaya_bisq.cli.arguments import FORCE, argument, command, settings, settings_argument, switch
+from cobaya_bisq.cli.arguments import (
+    FORCE,
+    argument,
+    command,
+    files_by_sample,
+    settings,
+    settings_argument,
+    switch,
+)
 from cobaya_bisq.errors import BisqError
 
 _RANGE: dict[str, Any] = {"nargs": 2, "type": float, "metavar": ("LOW", "HIGH")}
@@ -45,7 +53,9 @@ def inspect(given: Namespace) -> None:
     from cobaya_bisq.files import claim
     from cobaya_bisq.measurement import input_files
 
-    options = {name: _source(getattr(given, name)) for name in ("data", "covariance", "window")}
+    options = {
+        name: files_by_sample(getattr(given, name)) for name in ("data", "covariance", "window")
+    }
     options |= {n: getattr(given, n) for n in ("observables", "ells", "s_range", "k_range")}
     options = {n: value for n, value in (options | settings(given)).items() if value is not None}
     reads = inspection.reads_of(options)
@@ -82,21 +92,6 @@ def _write_starter(given: Namespace, reads: dict[str, dict[str, Any]]) -> None:
     common |= {"broadband": given.desi_tracer and "desi"}
     fitted = inspection.write_starter(path, inspection.starter(path.stem, reads, facts, common))
     print(f"\nWrote {path}, which fits {fitted}. Run it with cobaya-run.")
-
-
-def _source(items: list[str] | None) -> Any:
-    """One path, a list of them, or a mapping by sample."""
-    if not items:
-        return None
-    if not all(
-        item.partition("=")[0].isidentifier() and "=" in item and not Path(item).exists()
-        for item in items
-    ):
-        return items[0] if len(items) == 1 else items
-    by_sample: dict[str, list[str]] = {}
-    for name, _, path in (item.partition("=") for item in items):
-        by_sample.setdefault(name, []).append(path)
-    return {name: paths[0] if len(paths) == 1 else paths for name, paths in by_sample.items()}
 
 
 @command(

@@ -42,7 +42,19 @@ def robustness(given: Namespace) -> None:
     switch("--no-wiggles", "take the acoustic feature out of them"),
     switch("--fiducial", "draw all in one cosmology, which needs no CLASS"),
     switch("--beyond", "draw them in cosmologies of the kinds in the prior's smooth block"),
-    argument("--mocks", "your own: files, a folder, or a stack", nargs="+", metavar="FILE"),
+    argument(
+        "--mocks",
+        "your own: files, a folder or a stack; or each NAME=FILE",
+        nargs="+",
+        metavar="FILE",
+    ),
+    argument(
+        "--mean",
+        "fit their mean too, under the covariance of the mean (default) or of one mock",
+        nargs="?",
+        const="mean",
+        choices=("mean", "mock"),
+    ),
     arguments.settings_argument("for those, a true value, such as r_lp=96.65, or a reading option"),
     *(arguments.PACKAGES, arguments.WORKERS, arguments.SIGNIFICANCE, arguments.FORCE),
 )
@@ -52,18 +64,20 @@ def calibrate(given: Namespace) -> None:
 
     from cobaya.mpi import set_mpi_disabled
 
-    from cobaya_bisq.analysis.calibration import JUDGED, calibrate
-    from cobaya_bisq.files import claim, save_figure, write_text
+    from cobaya_bisq.analysis.calibration import JUDGED, Calibration
+    from cobaya_bisq.analysis.campaign import Campaign
+    from cobaya_bisq.files import claim, save_figure, stamped, write_text
     from cobaya_bisq.mocks import ensemble
     from cobaya_bisq.physics.spectrum import fiducial_spectrum
     from cobaya_bisq.spec import resolve
+    from cobaya_bisq.spec.mocks import mocks_of
     from cobaya_bisq.training.ground_truth import compute_spectra, latin_hypercube
     from cobaya_bisq.training.sampling import like_the_prior
 
     if given.count is not None and given.count < 2:
         raise BisqError(f"--count is {given.count}. A calibration needs at least two mocks.")
-    if given.option and not given.mocks:
-        raise BisqError("--option goes with --mocks.")
+    if (given.option or given.mean) and not given.mocks:
+        raise BisqError("--option and --mean go with --mocks.")
     set_mpi_disabled()  # ranks fit separate mocks, and must not join in one run
     spec = resolve(given.config, {"packages_path": given.packages_path})
     spec.require_batched()
@@ -72,6 +86,7 @@ def calibrate(given: Namespace) -> None:
     folder = given.output or given.config.with_name(f"{given.config.stem}_calibration")
     paths = [folder / "calibration.json", folder / "calibration.pdf"]
     mark = claim(paths, "calibration", [(given.config, "")], given.force)
+    Campaign.claim(folder / "mocks.csv", given.force)
 
     if given.mocks:
         options = arguments.settings(given)
@@ -79,8 +94,8 @@ def calibrate(given: Namespace) -> None:
         truth = {name: options.pop(name) for name in judged if name in options}
         if not all(isinstance(value, int | float) for value in truth.values()):
             raise BisqError(f"A true value must be a number, but they are {truth}.")
-        source = given.mocks if len(given.mocks) > 1 else given.mocks[0]
-        mocks = ensemble.from_files(spec.posterior, source, truth, **options)[: given.count]
+        mocks = mocks_of(spec, arguments.files_by_sample(given.mocks), options)[: given.count]
+        mocks = [mock._replace(truth=truth) for mock in mocks]
     else:
         count, seed, workers = given.count or 200, given.seed, given.workers
         spectra = [fiducial_spectrum()] * count
@@ -91,7 +106,15 @@ def calibrate(given: Namespace) -> None:
             spectra = compute_spectra(latin_hypercube(count, [seed, 1]), workers=workers)
         mocks = ensemble.from_spectra(spec.posterior, spectra, seed, not given.no_wiggles)
 
-    result = calibrate(spec, mocks, folder / "fits", given.workers, given.threshold)
+    how = {"workers": given.workers, "folder": folder / "fits", "tests_shape": True}
+    campaign = Campaign(spec, mocks, threshold=given.threshold, **how)
+    campaign.save(folder / "mocks.csv", given.force)
+    result = Calibration.of(campaign)
     write_text(paths[0], json.dumps({"written_by": mark} | result.summary(), indent=2) + "\n")
-    save_figure(result.figure(), paths[1], mark)
-    print(f"{result}\nWrote calibration.json and calibration.pdf in {folder}")
+    save_figure(stamped(result.figure(), spec.blinding), paths[1], mark)
+    print(result)
+    if len(spec.tracers) > 1:
+        print(campaign.correlation.to_string(float_format="{:+.2f}".format))
+    if given.mean:
+        print(campaign.fit_mean(given.mean))
+    print(f"Wrote mocks.csv, calibration.json and calibration.pdf in {folder}")

@@ -12,6 +12,7 @@ from cobaya_bisq.inference.clustering import Clustering, residuals
 from cobaya_bisq.inference.marginal import Conditional
 from cobaya_bisq.inference.posterior import Posterior, linked
 from cobaya_bisq.inference.term import Evaluation
+from cobaya_bisq.model.parameters import COMMON
 from cobaya_bisq.model.priors import Params, Priors
 
 _STEP = 1e-4
@@ -45,6 +46,7 @@ def blocks_of(posterior: Posterior, common: Collection[str] = ()) -> list[Block]
     priors, sampled = posterior.priors, posterior.priors.sampled_dependencies
     of_all = sampled(
         *common,
+        *COMMON,
         *(name for term in posterior.terms if not term.tracers for name in term.inputs),
         *(name for tracer in posterior.tracers.values() for name in tracer.implied),
         *(name for tracer in posterior.tracers.values() for name in tracer.shape.inputs),

@@ -28,6 +28,9 @@ from cobaya_bisq.model.tracer import Tracer
 from cobaya_bisq.observables import remembered
 from cobaya_bisq.physics.power import Multipoles
 
+# How a column begins that holds each point's own change of a data set's whitened values.
+OFFSET = "offset of "
+
 
 @dataclass(frozen=True, eq=False)
 class WhitenedData:
@@ -58,6 +61,15 @@ class WhitenedData:
         # No prediction leaves the span of the wavenumbers, less that of the broadband.
         reachable = orth(np.vstack([*responses.values()]).T).T
         return data.projected(reachable) if len(reachable) < len(data.values) else data
+
+    def of_others(self, others: Array) -> tuple[Array, Array]:
+        """The `values` and the `lost_chi2` of other data in the same bins, a row each."""
+        white = self.observation.whiten(others)
+        if self.observation.compression_mocks is not None:  # whose scatter has set the rows
+            return white @ self.rows.T, np.zeros(len(others))  # type: ignore[union-attr]
+        white /= self.inflation**0.5
+        values = white if self.rows is None else white @ self.rows.T
+        return values, np.vecdot(white, white) - np.vecdot(values, values)
 
     def projected(self, rows: Array) -> Self:
         """The data on orthonormal rows. The χ² of what lies outside them is kept."""
@@ -163,7 +175,7 @@ class Clustering(Term):
                 rows = shape.by_mode(params, self.images(data, key, params))
                 terms.append(self.modes_of[shape] @ rows if len(self.modes_of) > 1 else rows)
             designs[name] = reduce(np.add, terms)
-            designs[name][..., -1, :] -= data.values
+            designs[name][..., -1, :] -= data.values + params.get(OFFSET + name, 0.0)
         return designs
 
     def images(self, data: WhitenedData, key: Statistic, params: Params) -> Array:
@@ -263,6 +275,14 @@ class Clustering(Term):
 
     def with_data(self, name: str, data: WhitenedData) -> "Clustering":
         return Clustering(self.tracers, self.multipoles, {**self.data, name: data})
+
+    def with_values(self, values: Mapping[str, Array]) -> "Clustering":
+        data = {}
+        for name, old in self.data.items():
+            (white,), (lost,) = old.of_others(values[name][None])
+            observation = old.observation.with_values(values[name])
+            data[name] = replace(old, observation=observation, values=white, lost_chi2=float(lost))
+        return Clustering(self.tracers, self.multipoles, data)
 
     @property
     def chi2_tolerance(self) -> float:

@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +30,7 @@ class Holding(NamedTuple):
         covariance: equal for holdings whose correlation a matrix gives.
         sky: equal for holdings that are parts of one sample's sky.
         is_exported: whether its distances come from a fit of ours.
+        blinding: the tag of the key, if it is blinded.
     """
 
     name: str
@@ -42,6 +43,7 @@ class Holding(NamedTuple):
     covariance: Hashable = None
     sky: Hashable = None
     is_exported: bool = False
+    blinding: str = ""
 
     @property
     def comment(self) -> str:
@@ -52,6 +54,7 @@ class Holding(NamedTuple):
             "bin": self.bin and "/".join(map(str, self.bin)).replace(" ", "_"),
             "independent": self.is_independent or None,
             "significance": self.significance,
+            "blinded": self.blinding or None,
             "marks": "/".join(f"{mark:x}" for mark in sorted(self.marks)[:_EXPORTED_MARKS]) + "/",
         }
         return " ".join([MADE_FROM, *(f"{k}={v}" for k, v in fields.items() if v is not None)])
@@ -62,6 +65,20 @@ def share_galaxies(first: Bin, second: Bin) -> bool:
         return False
     (survey, low, high), (other, other_low, other_high) = first, second
     return survey == other and low < other_high and other_low < high
+
+
+def one_blinding(tags: Mapping[str, str]) -> str:
+    """The tag that all these data have, by their names. Plain data have an empty one."""
+    first_with = {tag: name for name, tag in reversed([*tags.items()])}
+    if len(first_with) > 1:
+        kinds = [
+            f"{name} is {'blinded as ' + t if t else 'plain'}" for t, name in first_with.items()
+        ]
+        raise BisqError(
+            f"{', and '.join(kinds)}. Together they would show the shift. Blind all with one key "
+            "and width, or leave the others out."
+        )
+    return next(iter(first_with), "")
 
 
 def marks_of(values: ArrayLike, salt: str = "") -> frozenset[int]:
@@ -86,6 +103,7 @@ def exported_holdings(comments: str, path: object) -> list[Holding]:
                 "independent" in fields,
                 float(fields["significance"]) if "significance" in fields else None,
                 is_exported=True,
+                blinding=fields.get("blinded", ""),
             )
         except (LookupError, ValueError):
             raise BisqError(f"{path}: a line `{MADE_FROM} …` is damaged. Export again.") from None

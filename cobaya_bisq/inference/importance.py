@@ -45,7 +45,7 @@ class ImportanceSampling:
     def __init__(self, posterior: Posterior, rng: np.random.Generator) -> None:
         self._posterior, self._rng, self._dimension = posterior, rng, len(posterior.priors)
         self._body = Mixture.at_peaks(posterior.peaks)
-        self._proposal = self._body.beside(self._strays(), _STRAYS)
+        self._proposal = self._body.beside(strays_of(posterior, self._body), _STRAYS)
         self._rounds: list[tuple[Mixture, int]] = []
         self._pool: Columns = {}
         self._evaluate = posterior.evaluate
@@ -101,7 +101,7 @@ class ImportanceSampling:
         """Refit the proposal to all draws so far."""
         x, log_weights = self._pooled(draws)
         weights = tempered(log_weights, 10 * self._dimension)
-        scouts, strays = self._scouts(x, weights), self._strays()
+        scouts, strays = self._scouts(x, weights), strays_of(self._posterior, self._body)
         self._body = self._body.fitted(x, weights, strays, _STRAYS, self._rng)
         self._proposal = self._body.beside(scouts, _SCOUTS).beside(strays, _STRAYS)
 
@@ -124,15 +124,6 @@ class ImportanceSampling:
         axes = np.tile(np.arange(self._dimension), 2)
         ends = x[order[np.concatenate(ranks), axes]]
         return Mixture.of_equals(*ridge_points(self._posterior.expand, ends, axes))
-
-    def _strays(self) -> Mixture:
-        """One component for each tracer: the prior along its axes, and the body along the rest."""
-        posterior, every_axis = self._posterior, np.arange(self._dimension)
-        blocks = [posterior.axes_of(tracer) for tracer in posterior.tracers.values()]
-        held = np.array([~np.isin(every_axis, block) for block in blocks or [[*every_axis]]])
-        centre, spread = self._body.moments()
-        scales = spread * held[:, None] * held[..., None] + ~held[:, None] * np.eye(self._dimension)
-        return Mixture.of_equals(centre * held, scales)
 
 
 class StepwiseSampling(ImportanceSampling):
@@ -163,6 +154,16 @@ class StepwiseSampling(ImportanceSampling):
             super()._learn(draws)
         self._stepwise.learn()
         self._has_learnt = True
+
+
+def strays_of(posterior: Posterior, body: Mixture) -> Mixture:
+    """One component for each tracer: the prior along its axes, and the body along the rest."""
+    every_axis = np.arange(len(posterior.priors))
+    blocks = [posterior.axes_of(tracer) for tracer in posterior.tracers.values()]
+    held = np.array([~np.isin(every_axis, block) for block in blocks or [[*every_axis]]])
+    centre, spread = body.moments()
+    scales = spread * held[:, None] * held[..., None] + ~held[:, None] * np.eye(len(every_axis))
+    return Mixture.of_equals(centre * held, scales)
 
 
 def sampling_of(posterior: Posterior, rng: np.random.Generator) -> ImportanceSampling:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cobaya_bisq.arrays import Array, Columns, Indices, batches
+from cobaya_bisq.arrays import Array, Columns, Flags, Indices, batches, rows_of
 from cobaya_bisq.errors import BisqError
 
 # Takes "x", and gives the "log_density" and "residuals" of the points that the priors allow.
@@ -52,28 +52,52 @@ def scan(expand: Expansion, dilation: Callable[[Array], Array], dimension: int) 
 
 def climb(expand: Expansion, starts: Array) -> list[LaplaceApproximation]:
     """Gauss-Newton steps from all starts at once. It gives the distinct peaks, highest first."""
-    x = starts[np.isfinite(_expanded(expand, starts)[0])]
-    arrived, gain = [], _GAIN * max(x.shape[1] / 10, 1)
+    x, arrived = starts[np.isfinite(_expanded(expand, starts)[0])], []
     for remaining in reversed(range(_MOST_STEPS)):
-        height, gradient, curvature = _derivatives(expand, x)
-        step = np.linalg.solve(curvature, gradient[..., None])[..., 0]
-        step /= (np.abs(step).max(axis=1, keepdims=True, initial=0) / _LONGEST_STEP).clip(1)
-        trials = x[:, None] + _STEP_LENGTHS[:, None] * step[:, None]
-        heights = _expanded(expand, trials)[0]
-        climbs = (heights.max(axis=1) > height + gain) & (remaining > 0)
-        arrived += [
-            LaplaceApproximation(x[row], np.linalg.inv(curvature[row]), float(height[row]))
-            for row in np.flatnonzero(~climbs)
-        ]
-        order = np.argsort(-heights.max(axis=1))
+        here, curvature, x, heights = _step(expand, x)
+        climbs = _gains(here, heights) & (remaining > 0)
+        arrived += [here[row] for row in np.flatnonzero(~climbs)]
+        order = np.argsort(-heights)
         order = order[climbs[order]]
-        x = trials[order, heights.argmax(axis=1)[order]]
-        x = x[_distinct(x, curvature[order])]
+        x = x[order][_distinct(x[order], curvature[order])]
         if not len(x):
             break
     arrived.sort(key=lambda peak: -peak.log_density)
     curvatures = np.linalg.inv([peak.covariance for peak in arrived])
     return [arrived[row] for row in _distinct(np.array([p.x for p in arrived]), curvatures)]
+
+
+def climb_each(expand: Expansion, starts: Array, columns: Columns) -> list[LaplaceApproximation]:
+    """The peak above each start, whose own row of `columns` goes with every point on its way."""
+    peaks, x, rows = dict[int, LaplaceApproximation](), starts, np.arange(len(starts))
+
+    def expand_own(points: Columns) -> Columns:
+        return expand(points | rows_of(columns, rows.repeat(len(points["x"]) // len(rows))))
+
+    for _ in range(_MOST_STEPS):
+        here, _, x, heights = _step(expand_own, x)
+        peaks.update(zip(rows.tolist(), here, strict=True))
+        if not (climbs := _gains(here, heights)).any():
+            break
+        x, rows = x[climbs], rows[climbs]
+    return [*peaks.values()]
+
+
+def _step(expand: Expansion, x: Array) -> tuple[list[LaplaceApproximation], Array, Array, Array]:
+    """The Gaussian at each point, its curvature, the best point a step away, and its height."""
+    height, gradient, curvature = _derivatives(expand, x)
+    covariance = np.linalg.inv(curvature)
+    step = (covariance @ gradient[..., None])[..., 0]
+    step /= (np.abs(step).max(axis=1, keepdims=True, initial=0) / _LONGEST_STEP).clip(1)
+    trials = x[:, None] + _STEP_LENGTHS[:, None] * step[:, None]
+    heights = _expanded(expand, trials)[0]
+    here = [*map(LaplaceApproximation, x, covariance, height.tolist())]
+    return here, curvature, trials[np.arange(len(x)), heights.argmax(axis=1)], heights.max(axis=1)
+
+
+def _gains(here: list[LaplaceApproximation], heights: Array) -> Flags:
+    gain = _GAIN * max(len(here[0].x) / 10, 1)
+    return heights > gain + np.array([point.log_density for point in here])
 
 
 def ridge_points(expand: Expansion, x: Array, axes: Indices) -> tuple[Array, Array]:

@@ -58,6 +58,16 @@ class Conditional:
             dtrsm(1.0, factor, columns, 0, 1, 0, 0, 1)  # columns = factor⁻¹ columns
         return white[:, -1] * self._last[:, None], white[:, :-1].mT @ white[:, :-1]
 
+    def solved(self, columns: Array) -> Array:
+        """The covariance of the modes times these columns, for one batch axis."""
+        padded = np.zeros((len(columns), columns.shape[2], self._shape[-1]))
+        padded[..., :-1] = columns.mT
+        for factor, each in zip(self._factors, padded.mT, strict=True):
+            dtrsm(1.0, factor, each, 0, 1, 0, 0, 1)
+            each[-1] = 0  # which leaves the last row of the factor out
+            dtrsm(1.0, factor, each, 0, 1, 1, 0, 1)
+        return padded[..., :-1].mT
+
     def take(self, rows: Indices) -> Self:
         part = copy(self)
         part._shape, part._factors = (len(rows), self._shape[-1]), [self._factors[r] for r in rows]

@@ -1,6 +1,8 @@
 """A measurement in the likelihood's metric: whitened, with the broadband taken out."""
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from dataclasses import replace
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -196,6 +198,11 @@ class Observation:
     def with_errors(self, model_errors: Array) -> "Observation":
         options = self.broadband, self.n_mocks, self.reduce, self.compression_mocks
         return Observation(self.measurement, *options, model_errors) if len(model_errors) else self
+
+    def with_values(self, values: Array) -> "Observation":
+        other = copy(self)
+        other.measurement, other.values = replace(self.measurement, values=values), values
+        return other
 
     def renamed(self, new: Callable[[str], str]) -> "Observation":
         """With the `new` name of each sample."""

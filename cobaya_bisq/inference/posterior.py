@@ -1,16 +1,16 @@
 """Terms under their priors, as a function of coordinates x in which the prior is normal."""
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from cobaya_bisq.arrays import Array, Columns, Flags, batches, joined, rows_of
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.inference.clustering import Clustering, residuals
+from cobaya_bisq.inference.clustering import OFFSET, Clustering, residuals
 from cobaya_bisq.inference.laplace import FAINT, LaplaceApproximation, climb, scan
 from cobaya_bisq.inference.observation import Observation, distances_in
 from cobaya_bisq.inference.term import Evaluation, Term
@@ -24,6 +24,15 @@ _STEP = 1e-4
 _JOINT_STARTS = 200  # over the number of parameters: a climb's cost grows as their square
 # How the columns of `evaluate` begin. The name of a data set, or the prefix of a shape, follows.
 LOG_LIKELIHOOD, COEFFICIENTS = "log-likelihood of ", "coefficients of "
+
+
+class Neighbourhood(NamedTuple):
+    """Each data set's `residuals` at some points and their `slopes` by x; those of all by mode."""
+
+    term: Clustering
+    residuals: dict[str, Array]
+    slopes: dict[str, Array]
+    by_mode: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +62,11 @@ class Posterior:
         peaks = self.peaks if is_near else []
         starts = [peak.x[axes] for peak in peaks if peak.log_density > peaks[0].log_density - FAINT]
         return Posterior(self.terms, priors, starts=np.array(starts) if is_near else None)
+
+    def with_values(self, values: Mapping[str, Array]) -> "Posterior":
+        """For other data in the same bins, by the name of each set, under the same covariance."""
+        changed: dict[Term, Term] = {term: term.with_values(values) for term in self.clustering}
+        return Posterior(tuple(changed.get(term, term) for term in self.terms), self.priors)
 
     @cached_property
     def clustering(self) -> list[Clustering]:
@@ -174,17 +188,30 @@ class Posterior:
     def best_fit(self) -> dict[str, float]:
         return self.priors.point_at(self.peaks[0].x)
 
+    def about(self, x: Array, offsets: Columns | None = None) -> Iterator[Neighbourhood]:
+        """Each clustering term at points x, with the best weights, and for data with `offsets`."""
+        steps = _STEP * np.eye(len(self.priors))
+        steps = np.vstack([np.zeros(len(self.priors)), steps, -steps])
+        params = self.priors.at((x[:, None] + steps).reshape(len(x) * len(steps), -1))
+        params |= rows_of(offsets or {}, np.repeat(np.arange(len(x)), len(steps)))
+        for term in self.clustering:
+            designs = {
+                name: design.reshape(len(x), len(steps), *design.shape[1:])
+                for name, design in term.designs(params).items()
+            }
+            central = {name: design[:, 0] for name, design in designs.items()}
+            moved = residuals(designs, term.conditional(central, params).draw(0.0)[:, None])
+            yield Neighbourhood(
+                term,
+                {name: rows[:, 0] for name, rows in moved.items()},
+                {n: np.subtract(*np.split(r[:, 1:], 2, 1)) / (2 * _STEP) for n, r in moved.items()},
+                np.concatenate([*central.values()], axis=-1)[:, :-1],
+            )
+
     def slopes(self) -> dict[str, Array]:
         """∂(whitened prediction)/∂x of each set of clustering data, at the best fit and weights."""
-        steps = _STEP * np.eye(len(self.priors))
-        moved = self.priors.at(self.peaks[0].x + np.vstack([steps, -steps, np.zeros(len(steps))]))
-        slopes: dict[str, Array] = {}
-        for term in self.clustering:
-            for name, rows in residuals(
-                term.designs(moved), term.best_state(self.best_fit)
-            ).items():
-                slopes[name] = (rows[: len(steps)] - rows[len(steps) : -1]) / (2 * _STEP)
-        return slopes
+        terms = self.about(self.peaks[0].x[None])
+        return {name: rows[0] for term in terms for name, rows in term.slopes.items()}
 
     def _joint_starts(self) -> Array:
         """Each tracer at its own best peak, and then one of them at a time at another."""
@@ -215,7 +242,7 @@ class Posterior:
     ) -> Columns:
         """Apply `function` to the parameters and columns of the points that the priors allow."""
         x = points["x"]
-        params = self.priors.at(x)
+        params = self.priors.at(x) | {n: points[n] for n in points if n.startswith(OFFSET)}
         log_normal = -0.5 * (np.vecdot(x, x) + x.shape[1] * np.log(2 * np.pi))
         log_prior = log_normal + self.priors.log_external(params, len(x))
         allowed = np.flatnonzero((log_prior > -np.inf) & self.is_in_reach(params, len(x)))

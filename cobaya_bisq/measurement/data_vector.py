@@ -57,6 +57,9 @@ class DataVector:
     provenance: Mapping[str, str] = field(default_factory=dict, repr=False)
     unmerged: Points | None = field(default=None, repr=False)
     lacks_window: bool = field(default=False, repr=False)
+    n_averaged: int = field(default=1, repr=False)
+    blinding: str = field(default="", repr=False)
+    origins: tuple[str, ...] = field(default=(), repr=False)
 
     def take(self, rows: Indices) -> Self:
         """These points alone. A window matrix keeps the theory's bins that they draw on."""

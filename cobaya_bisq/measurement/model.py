@@ -31,6 +31,8 @@ class Measurement(DataVector):
         provenance: how the files were read, as headings and sentences.
         unmerged: the files' own points, if bins were merged.
         lacks_window: whether a P(k) was read with neither a window nor word that it is of a box.
+        n_averaged: how many mocks it is the mean of, under the covariance of that mean.
+        blinding, origins: if it is blinded, its key's tag and the checksums of the plain files.
     """
 
     def __post_init__(self) -> None:
@@ -47,6 +49,8 @@ class Measurement(DataVector):
             object.__setattr__(self, name, array)
         bare = {key.observable for key in self.points.statistics - self.windows.keys()}
         object.__setattr__(self, "lacks_window", bool(self.lacks_window) and "pk" in bare)
+        vars(self).update(n_averaged=int(self.n_averaged), blinding=str(self.blinding))
+        vars(self).update(origins=tuple(map(str, self.origins)))
 
     @classmethod
     def read(
@@ -74,7 +78,8 @@ class Measurement(DataVector):
     def save(self, path: str | Path) -> None:
         """Write it whole. As a likelihood's `data`, its name must end in .measurement.npz."""
         arrays = {name: getattr(self, name) for name in ("values", "covariance", "mocks")}
-        arrays |= {"lacks_window": self.lacks_window or None}
+        arrays |= {n: getattr(self, n) or None for n in ("lacks_window", "blinding", "origins")}
+        arrays |= {"n_averaged": self.n_averaged} if self.n_averaged > 1 else {}
         arrays |= {f"points/{i}": column for i, column in enumerate(self.points.columns)}
         for (sample, observable), window in self.windows.items():
             arrays |= {f"{sample}:{observable}/{n}": a for n, a in vars(window).items()}
@@ -100,6 +105,11 @@ class Measurement(DataVector):
             raise BisqError(
                 f"{path} is not a saved Measurement, or is damaged ({error})."
             ) from None
+
+    def of_mock(self, values: Array, covariance: Array, n_averaged: int = 1) -> Self:
+        """A mock in the same bins, which is not blinded even if these data are."""
+        plain = replace(self, blinding="", origins=()) if self.blinding else self
+        return replace(plain, values=values, covariance=covariance, n_averaged=n_averaged)
 
     def only(self, samples: Collection[str]) -> Self:
         """The part that belongs to these samples."""
@@ -169,4 +179,4 @@ def read_mocks(source: Any, like: Measurement, key: str | None = None, **given: 
     `covariance_key`.
     """
     options = ReadOptions.parse({"covariance_key": key, **given, "covariance_kind": "mocks"})
-    return read_mocks_at(like.unmerged or like.points, like.points, source, options)
+    return read_mocks_at(like.unmerged or like.points, like.points, source, options)[0]

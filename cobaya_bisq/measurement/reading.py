@@ -27,11 +27,25 @@ _MOST_COLUMNS = 12  # of a tuple of arrays
 _Files = Mapping[str, list[Table | Tree]]  # by the keys of `data`
 
 
-def read_data_vector(given: Any, covariance: Any, options: ReadOptions) -> DataVector:
+def _opened(
+    given: Any, options: ReadOptions
+) -> tuple[Mapping[str, Any], dict[str, str], _Files, dict[str, Content]]:
+    """By each key of `data`: its source, its sample, its open files and their content."""
     sources = given if is_keyed(given) else {"": given}  # by sample, or by observable
     samples = {key: "" if sources.keys() <= {*OBSERVABLES} else str(key) for key in sources}
     files = {key: [*open_all(_items(sources[key]), "data")] for key in sources}
     parts = {key: _read_data(files[key], samples[key], options) for key in sources}
+    return sources, samples, files, parts
+
+
+def uncut_points(given: Any, options: ReadOptions) -> Points:
+    """All that the data's files hold, in their order and unit."""
+    uncut = Content.join([*_opened(given, options)[-1].values()])
+    return bins.with_edges(uncut.points, options, uncut.place)[0]
+
+
+def read_data_vector(given: Any, covariance: Any, options: ReadOptions) -> DataVector:
+    sources, samples, files, parts = _opened(given, options)
     uncut = Content.join([*parts.values()])
     require_within_limit(len(uncut.points), uncut.name)
     points, is_rough = bins.with_edges(_wanted(uncut, options), options, uncut.place)
@@ -82,13 +96,30 @@ def read_data_vector(given: Any, covariance: Any, options: ReadOptions) -> DataV
     return vector
 
 
-def read_mocks_at(fine: Points, coarse: Points, source: Any, options: ReadOptions) -> Array:
-    """The mocks of `source`, one a row, in our unit and merged from `fine` to `coarse` bins."""
-    points, merged = (_rescaled(each.of_sample(""), options, -1) for each in (fine, coarse))
+def read_mocks_at(
+    fine: Points, coarse: Points, source: Any, options: ReadOptions, uncut: Points | None = None
+) -> tuple[Array, list[str | int]]:
+    """The mocks of `source`, one a row, in our unit and merged from `fine` to `coarse` bins. With
+    them comes each one's file, or else its index.
+
+    Rows without coordinates may also hold the `coarse` bins, or the data's `uncut` ones.
+    """
+    matrix = read_matrix(source, options)
+    width = None if matrix.points else matrix.values.shape[1]
+    points, merged = (
+        _rescaled(each.of_sample(""), options, -1)
+        for each in (coarse if width == len(coarse) else fine, coarse)
+    )
     target = Content("the measurement", "", np.zeros(len(points)), points)
-    matrix = placed(read_matrix(source, options), target, options)
+    if uncut and width == len(uncut) != len(points):
+        whole = Content(target.name, "", np.zeros(len(uncut)), uncut.of_sample(""))
+        matrix = placed(matrix, whole, options)
+    else:
+        matrix = placed(matrix, target, options)
     rows = matrix.rows_for(target, np.arange(len(points)), merged)
-    return bins.mean(_mocks(matrix, rows, points, options), points, merged)
+    is_named = len(files_of(source)) >= len(matrix.values)
+    names = [*matrix.places] if is_named else [*range(len(matrix.values))]
+    return bins.mean(_mocks(matrix, rows, points, options), points, merged), names
 
 
 def _items(source: Any) -> list[Any]:

@@ -81,9 +81,28 @@ def _uncontradicted(
     return others or ells
 
 
+def require_same_mocks(sets: Sequence[Sequence[str | int]]) -> None:
+    """Each set has the names of its mocks. Those that are files must pair up by their numbers."""
+    if len({*map(len, sets)}) > 1:
+        counts = " and ".join(str(len(mocks)) for mocks in sets)
+        raise BisqError(f"There are sets of {counts} mocks. Give the same mocks in each.")
+    files = [mocks for mocks in sets if isinstance(mocks[0], str)]
+    for others in files[1:]:
+        numbers = zip(_numbers_in(files[0]), _numbers_in(others), strict=True)
+        for mock in [n for n, (a, b) in enumerate(numbers) if {*a} != {*b} and a and b][:1]:
+            raise BisqError(
+                f"{files[0][mock]} and {others[mock]} would count as one mock, but their numbers "
+                "differ. Give the same mocks in each set."
+            )
+
+
 def _numbering(vectors: Sequence[Content]) -> list[tuple[int, ...]]:
+    return _numbers_in([vector.name for vector in vectors])
+
+
+def _numbers_in(files: Sequence[str | int]) -> list[tuple[int, ...]]:
     """The numbers in each file's name that are not the same in all."""
-    numbers = [[*map(int, re.findall(r"\d+", vector.name))] for vector in vectors]
+    numbers = [[*map(int, re.findall(r"\d+", str(name)))] for name in files]
     varies = [len(set(column)) > 1 for column in zip(*numbers, strict=False)]
     return [tuple(compress(row, varies)) for row in numbers]
 

@@ -1,17 +1,15 @@
 """Mocks of a user's own survey: its bins, window and covariance, with a truth that varies."""
 
 from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import wishart
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.inference.observation import Observation, binnings
 from cobaya_bisq.inference.posterior import Posterior
-from cobaya_bisq.measurement import Measurement, Statistic, read_mocks
+from cobaya_bisq.measurement import Measurement, Statistic
 from cobaya_bisq.model.parameters import SCALES
 from cobaya_bisq.model.tracer import Tracer
 from cobaya_bisq.physics.exact import Galaxies
@@ -32,28 +30,20 @@ class Realisation(NamedTuple):
     values: dict[str, Array]
     truth: dict[str, float]
     covariance_seed: int | None = None
+    name: str | int = ""  # its file or its index
 
     def measurements(self, survey: Mapping[str, Observation]) -> dict[str, Measurement]:
         rng, measurements = np.random.default_rng(self.covariance_seed), {}
         for name, observation in survey.items():
             covariance = observation.covariance
             if observation.n_mocks and self.covariance_seed is not None:
+                from scipy.stats import wishart  # which takes longer than many fits
+
                 dof = observation.n_mocks - 1
                 covariance = wishart.rvs(dof, covariance / dof, random_state=rng)
             like = observation.measurement
-            measurements[name] = replace(like, values=self.values[name], covariance=covariance)
+            measurements[name] = like.of_mock(self.values[name], covariance)
         return measurements
-
-
-def from_files(
-    posterior: Posterior, source: Any, truth: Mapping[str, float], **reading: Any
-) -> list[Realisation]:
-    """The user's own mocks, each to be fitted with the configured covariance."""
-    if len(posterior.tracers) > 1:
-        raise BisqError("Mock files go with one sample. Calibrate each sample on its own.")
-    ((name, observation),) = posterior.observations.items()
-    like = observation.measurement
-    return [Realisation({name: row}, dict(truth)) for row in read_mocks(source, like, **reading)]
 
 
 def from_spectra(
@@ -92,7 +82,7 @@ def from_spectra(
             + factors[name] @ rng.standard_normal(len(factors[name]))
             for name, observation in posterior.observations.items()
         }
-        realisations.append(Realisation(values, truth, int(rng.integers(2**63))))
+        realisations.append(Realisation(values, truth, int(rng.integers(2**63)), index))
     return realisations
 
 

@@ -1,14 +1,17 @@
 """The options of a theory, and of each of its samples."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.options import Options, Positive, Text, option
+from cobaya_bisq.options import OneOrMore, Options, Positive, Text, option
 from cobaya_bisq.physics.background import FIDUCIALS, Fiducial
+
+_LARGEST_SYSTEMATIC = 0.05
 
 
 def _identifier(prefix: str) -> str:
@@ -44,6 +47,18 @@ DesiTracer = Annotated[
 ]
 
 
+def systematic_errors(errors: Sequence[float]) -> tuple[float, float]:
+    """Those of α_iso and α_AP."""
+    if len(errors) > 2 or not all(0 <= error <= _LARGEST_SYSTEMATIC for error in errors):
+        raise BisqError(
+            f"A systematic error is one or two fractions up to {_LARGEST_SYSTEMATIC}, of α_iso "
+            "and α_AP. For 0.25%, give 0.0025."
+        )
+    iso, ap, *_ = *errors, 0.0, 0.0
+    return iso, ap
+
+
+_Systematic = Annotated[tuple[float, ...], OneOrMore, AfterValidator(systematic_errors)]
 _Sample = Annotated[dict[str, Any], BeforeValidator(lambda options: options or {})]
 
 
@@ -88,6 +103,13 @@ class TracerOptions(Options):
         None,
         "whether the cosmology sets the shape of ξ_lin too, and not only the distances "
         "(default: wherever that is unbiased)",
+    )
+
+    systematic: _Systematic | None = option(
+        None, "the sample's own relative systematic error of α_iso, or those of α_iso and α_AP"
+    )
+    common_systematic: _Systematic | None = option(
+        None, "the same for an error that moves all samples that have one alike"
     )
 
     fingers_of_god: bool | None = option(
@@ -209,10 +231,11 @@ class ModelOptions(TracerOptions):
                     "with names of their own"
                 )
         for prefix, tracer in tracers.items():
-            place = tracer.z_eff, tracer.fiducial
+            place = tracer.z_eff, tracer.fiducial, tracer.systematic, tracer.common_systematic
             if places.setdefault(self.geometry_of(prefix), place) != place:
                 raise ValueError(
-                    "samples that share a geometry need one `z_eff` and one `fiducial`"
+                    "samples that share a geometry need one `z_eff`, one `fiducial` and the same "
+                    "systematic errors"
                 )
             if tracer.has_fingers and self.width == "flat":
                 raise ValueError("Fingers of God need a weight prior, whose smooth part they damp")

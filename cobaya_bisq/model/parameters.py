@@ -32,7 +32,7 @@ class Parameter(NamedTuple):
     """
 
     latex: str
-    owner: Literal["shape", "geometry", "tracer", "cosmology"]
+    owner: Literal["shape", "geometry", "tracer", "survey", "cosmology"]
     unit: str = ""
     prior: Callable[[TracerOptions, WeightPrior], DefaultPrior] | None = None
     absent: float | None = None
@@ -131,6 +131,20 @@ def _nuisance(latex: str, condition: str, prior: Any, unit: str = "") -> Paramet
     return Parameter(latex, "tracer", unit, _where(condition, prior), absent=0.0)
 
 
+def _systematic(latex: str, option: str, axis: int) -> Parameter:
+    """In units of the sample's error of α_iso, or of α_AP for an `axis` of 1."""
+
+    def prior(tracer: TracerOptions, _: WeightPrior) -> DefaultPrior:
+        has_error = (getattr(tracer, option) or (0, 0))[axis] and (
+            tracer.is_anisotropic or not axis
+        )
+        return normal(0, 1) if has_error else None
+
+    return Parameter(
+        latex, "geometry" if option == "systematic" else "survey", "", prior, absent=0.0
+    )
+
+
 def _cosmological(latex: str, unit: str = "", **default: Any) -> Parameter:
     return Parameter(latex, "cosmology", unit, default=default)
 
@@ -168,6 +182,10 @@ PARAMETERS = {
     ),
     "B_1": _nuisance("B_1", "has_density_bias", normal(0, 2)),
     "B_v": _nuisance("B_v", "has_velocity_bias", normal(0, 2)),
+    "systematic_iso": _systematic(r"u_\mathrm{iso}", "systematic", 0),
+    "systematic_ap": _systematic(r"u_\mathrm{AP}", "systematic", 1),
+    "common_iso": _systematic(r"v_\mathrm{iso}", "common_systematic", 0),
+    "common_ap": _systematic(r"v_\mathrm{AP}", "common_systematic", 1),
     "f_sigma8": Parameter(r"f\sigma_{8|40}", "tracer", note="from σ(40)"),
     "feature_amplitude": Parameter(r"A_\mathrm{feat}", "shape"),
     "mode": Parameter("u", "shape"),
@@ -195,10 +213,14 @@ STANDARD = {
 # GetDist cannot open a chain whose prior has no `loc` or `min`.
 FEATURE_PRIOR = {"dist": "loguniform", "a": 0.02, "b": 3.0, "loc": 0}
 FLAGS = ("has_feature", "has_zc")
+# The systematic shifts of α_iso and α_AP: a sample's own, and those that all samples share.
+OWN, COMMON = ("systematic_iso", "systematic_ap"), ("common_iso", "common_ap")
 # The scales of ξ_lin, in the order of `Scales`.
 SCALES = ("r_lp", "r_peak", "r_dip", "r_infl", "r_zc")
 # What means nothing without an acoustic feature, and what of that needs a measured α_AP.
-RULERS = tuple(b for b, row in PARAMETERS.items() if row.owner == "geometry" and b not in FLAGS)
+RULERS = tuple(
+    b for b, row in PARAMETERS.items() if row.owner == "geometry" and b not in FLAGS + OWN
+)
 ANISOTROPIC = ("alpha_ap", "alpha_par", "alpha_perp", "DM_over_rd", "DH_over_rd")
 QUOTED = (*RULERS, *(base for base, row in PARAMETERS.items() if row.owner == "tracer"))
 

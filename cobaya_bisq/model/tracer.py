@@ -10,7 +10,7 @@ from cobaya_bisq.arrays import Array, Batched
 from cobaya_bisq.basis.scales import Scales
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.model.options import TracerOptions, prefixed
-from cobaya_bisq.model.parameters import PARAMETERS, SCALES, label, shift_prior
+from cobaya_bisq.model.parameters import COMMON, OWN, PARAMETERS, SCALES, label, shift_prior
 from cobaya_bisq.model.priors import Distribution, Params, Priors
 from cobaya_bisq.model.shape import Shape
 from cobaya_bisq.observables import Span
@@ -58,6 +58,10 @@ class Tracer:
         self._absent = {b: row.absent for b, row in PARAMETERS.items() if row.absent is not None}
         self._absent["r_d"] = self.r_drag
         self._shift_slope = shift_prior(options).slope if options.has_two_shifts else 0.0
+        sizes = *(options.systematic or (0, 0)), *(options.common_systematic or (0, 0))
+        self.systematic = {
+            b: size for b, size in zip(OWN + COMMON, sizes, strict=True) if b in priors
+        }
         # The fiducial cosmology's distances and sound horizon, in Mpc/h.
         self.fiducial = options.fiducial.distances(self.z) if options.fiducial else None
         self.horizon = options.fiducial.r_drag * options.fiducial.h if options.fiducial else None
@@ -82,7 +86,7 @@ class Tracer:
         return prefixed(self._prefix_of(base), base)
 
     def _prefix_of(self, base: str) -> str:
-        return self.geometry if PARAMETERS[base].owner == "geometry" else self.prefix
+        return {"geometry": self.geometry, "survey": ""}.get(PARAMETERS[base].owner, self.prefix)
 
     def has(self, base: str) -> bool:
         return base in self._inputs or base in self._outputs
@@ -113,9 +117,24 @@ class Tracer:
         return self.r_drag / self.value(params, "r_d")
 
     def shifts(self, params: Params) -> tuple[Batched, Batched]:
-        """A_iso and A_ap of mode coupling."""
+        """Of ln q and ln α_AP: A_iso and A_ap of mode coupling, and any systematic errors."""
         shift = self.value(params, "mode_coupling")
-        return shift, self._shift_slope * shift + self.value(params, "mode_coupling_ap")
+        shifts = {
+            "iso": shift,
+            "ap": self._shift_slope * shift + self.value(params, "mode_coupling_ap"),
+        }
+        for base, size in self.systematic.items():
+            axis = base.partition("_")[2]
+            shifts[axis] = shifts[axis] + size * self.value(params, base)
+        return shifts["iso"], shifts["ap"]
+
+    @property
+    def systematics(self) -> str:
+        """Its systematic errors, in words."""
+        return ", ".join(
+            f"{100 * size:g}% in alpha_{base.partition('_')[2]}" + " (common)" * (base in COMMON)
+            for base, size in self.systematic.items()
+        )
 
     def distortion(self, params: Params) -> Distortion:
         shift, ap_shift = self.shifts(params)

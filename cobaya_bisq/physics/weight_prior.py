@@ -74,7 +74,13 @@ class WeightPrior:
         self.directions: Array = np.c_[factor, mean].T
         self.functions = self._basis_functions.combined(self.directions.T)
         rise = basis.scales(mean).neighbourhood if self.is_feature.any() else BAO_RANGE
-        self.scales = ScaleFinder(basis.r, self.directions[:, : basis.size] @ basis.functions, rise)
+        self._curves = basis.r, self.directions[:, : basis.size] @ basis.functions, rise
+        self.scales = ScaleFinder(*self._curves)
+
+    @cached_property
+    def quick_scales(self) -> ScaleFinder:
+        """On a grid of 1 Mpc/h, which moves a scale by under 0.02."""
+        return ScaleFinder(*self._curves, step=1.0)
 
     @cached_property
     def spectra(self) -> LinearSpectra:

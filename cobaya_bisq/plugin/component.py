@@ -25,7 +25,7 @@ checksums:
 
 # Options that 0.2.0 lacked. Cobaya would not resume its chains if their defaults were filled in.
 _NEWER = {
-    "theory": ("smooth_error",),
+    "theory": ("smooth_error", "systematic", "common_systematic"),
     "clustering": ("samples", "rebin_weights", "independent"),
     "cosmology": ("independent",),
 }

@@ -15,7 +15,7 @@ from cobaya_bisq.model.tracer import Tracer
 from cobaya_bisq.physics.power import Distortion, Multipoles
 from cobaya_bisq.physics.spectrum import fiducial_spectrum
 from cobaya_bisq.report.contours import Cloud, draw_contours, legend_lines
-from cobaya_bisq.report.figures import Results, Series, multipole_panels, series_of
+from cobaya_bisq.report.figures import Results, Series, multipole_panels, says_if_blinded, series_of
 from cobaya_bisq.result.result import Result
 
 # The model is a quadratic in β, which three values fix.
@@ -186,6 +186,7 @@ def _least_chi2(data: Array, terms: list[Array]) -> Array:
     return np.sum((data - sum(models)) ** 2, axis=1)
 
 
+@says_if_blinded
 def dilation_figure(results: Results) -> Figure:
     """The 68% and 95% contours of α∥ and α⊥."""
     subject = "α∥ and α⊥, which need a quadrupole and `fiducial`,"
@@ -208,6 +209,7 @@ def dilation_figure(results: Results) -> Figure:
     return figure
 
 
+@says_if_blinded
 def feature_figure(results: Results) -> Figure:
     """For each sample and multipole, the data and the best fit with the smooth part taken out."""
     features = {s: acoustic_feature(s.result, s.tracer) for s in _with_wiggles(results)}
@@ -225,6 +227,7 @@ def feature_figure(results: Results) -> Figure:
     return figure
 
 
+@says_if_blinded
 def profile_figure(results: Results) -> Figure:
     """Δχ² against α_iso with and without wiggles, or against r_d where there is no `fiducial`."""
     every = [series for series in _with_wiggles(results) if series.tracer.is_lead]

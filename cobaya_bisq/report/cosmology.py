@@ -20,7 +20,15 @@ from cobaya_bisq.inference.sampling import mean_and_std, refit
 from cobaya_bisq.physics.background import Universe
 from cobaya_bisq.plugin import boltzmann
 from cobaya_bisq.report.contours import Cloud, triangle
-from cobaya_bisq.report.figures import COLOURS, NothingToDraw, Results, band, listed, plain
+from cobaya_bisq.report.figures import (
+    COLOURS,
+    NothingToDraw,
+    Results,
+    band,
+    listed,
+    plain,
+    says_if_blinded,
+)
 from cobaya_bisq.result.findings import CosmologySummary
 from cobaya_bisq.result.result import Result
 from cobaya_bisq.result.storage import quietly
@@ -113,6 +121,7 @@ def _refitted(result: Result) -> Iterator[_Measured]:
                     yield _Measured(Quantity(tracer.z, f"{kind}_over_rs"), mean, std)
 
 
+@says_if_blinded
 def cosmology_figure(results: Results, names: Sequence[str] | None = None) -> Figure:
     """A triangle of the parameters. By default it leaves out what is mostly its prior."""
     every = _with_cosmology(results)
@@ -133,6 +142,7 @@ def cosmology_figure(results: Results, names: Sequence[str] | None = None) -> Fi
     return triangle(clouds, names)
 
 
+@says_if_blinded
 def distance_figure(results: Results) -> Figure:
     """The cosmology's distances over r_d with the measured ones, and the ratio of the two."""
     every = _with_cosmology(results)

@@ -2,7 +2,8 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from functools import wraps
+from typing import Concatenate, NamedTuple, ParamSpec
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -20,6 +21,7 @@ from cobaya_bisq.analysis.diagnostics import measured_modes
 from cobaya_bisq.arrays import Array, Indices
 from cobaya_bisq.checks.policy import CURVES
 from cobaya_bisq.errors import BisqError
+from cobaya_bisq.files import stamped
 from cobaya_bisq.measurement import Measurement
 from cobaya_bisq.model.parameters import PARAMETERS, flag_of
 from cobaya_bisq.model.tracer import Tracer
@@ -28,7 +30,7 @@ from cobaya_bisq.report.contours import MOST_FILLED, Cloud, triangle
 from cobaya_bisq.result.findings import Summary
 from cobaya_bisq.result.result import Result
 from cobaya_bisq.result.sampled import Constraint
-from cobaya_bisq.result.tables import columns_of
+from cobaya_bisq.result.tables import blinding_of, columns_of
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -39,6 +41,8 @@ _UNIT = r"[$h^{-1}$Mpc]"
 _SQUARED = r"[$h^{-2}$Mpc$^2$]"
 
 Results = Result | Sequence[Result]
+_Rest = ParamSpec("_Rest")
+_Drawing = Callable[Concatenate[Results, _Rest], Figure]
 
 
 class Series(NamedTuple):
@@ -79,6 +83,15 @@ def plain(name: str) -> str:
 
 def listed(results: Results) -> Sequence[Result]:
     return [results] if isinstance(results, Result) else results
+
+
+def says_if_blinded(draw: _Drawing[_Rest]) -> _Drawing[_Rest]:
+    @wraps(draw)
+    def stamping(results: Results, *args: _Rest.args, **kwargs: _Rest.kwargs) -> Figure:
+        blinding = blinding_of(listed(results))
+        return stamped(draw(results, *args, **kwargs), blinding)
+
+    return stamping
 
 
 class NothingToDraw(BisqError):
@@ -132,6 +145,7 @@ def multipole_panels(
             yield stack, series, multipoles[*key, ell], OBSERVABLES[key.observable], ell
 
 
+@says_if_blinded
 def triangle_figure(results: Results, names: Sequence[str] = TRIANGLE) -> Figure:
     """A triangle of what may be quoted. Samples overlay, so give `names` no prefix."""
     every = series_of(results, "value", lambda s: s.summary.constraints.keys() & names)
@@ -150,6 +164,7 @@ def triangle_figure(results: Results, names: Sequence[str] = TRIANGLE) -> Figure
     return triangle(clouds, names)
 
 
+@says_if_blinded
 def fit_figure(results: Results) -> Figure:
     """For each sample and multipole: the data, the best fit, its 68% band, and the residuals."""
     every = series_of(results, "data", lambda series: series.has_data)
@@ -171,6 +186,7 @@ def fit_figure(results: Results) -> Figure:
     return figure
 
 
+@says_if_blinded
 def correlation_figure(results: Results) -> Figure:
     """r²ξ_lin of each shape, with its dip, linear point and peak where detected."""
     views = _views(results, "curve", lambda series: series.has_curves)
@@ -242,6 +258,7 @@ def _reference(axes: Axes, view: View, label: str | None) -> None:
         )
 
 
+@says_if_blinded
 def departure_figure(results: Results) -> Figure:
     """Where the recovered ξ_lin departs from the reference cosmology's, at the same r_d."""
     every = _views(results, "free shape", lambda s: s.has_curves and s.tracer.shape.is_free)
@@ -263,6 +280,7 @@ def departure_figure(results: Results) -> Figure:
     return figure
 
 
+@says_if_blinded
 def modes_figure(results: Results, count: int = 4) -> Figure:
     """The shapes that the data measure, each drawn at the size of its 1σ error."""
     every = _views(results, "modes", lambda s: s.has_data and not s.tracer.shape.is_cosmological)

@@ -55,6 +55,7 @@ def write_report(
     """
     tables.require_rows(rows)
     results = figures.listed(results)
+    tables.blinding_of(results)
     usual = results[0].prefix.file("report" if len(results) == 1 else "comparison")
     stem, suffixes = Prefix.of(output or usual), ["html", "tex", "json"]
     paths = {suffix: stem.file(suffix) for suffix in suffixes + [f"{n}.pdf" for n in _FIGURES]}
@@ -95,6 +96,7 @@ def write_report(
         cosmology=tables.of_cosmologies(results).frame,
         model_notes=tables.model_notes,
         shapes=_shapes(results, columns),
+        remarks=tables.remarks(results),
         shape_notes=tables.shape_notes(results),
         missing=missing,
         legend=tables.LEGEND,
@@ -156,6 +158,7 @@ def _as_json(results: Sequence[Result], columns: Mapping[str, CheckedSummary]) -
         return figures | {"problems": listed(result.policy.own)}
 
     return {
+        "remarks": tables.remarks(results),
         "problems": [sentence for result in results for sentence in result.problems],
         "convergence": {str(result.prefix): sampling(result) for result in results},
         "cosmology": {

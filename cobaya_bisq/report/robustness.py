@@ -12,11 +12,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from cobaya_bisq.analysis.variations import Variation, cuts, usual_variations
+from cobaya_bisq.analysis.variations import Variation, usual_variations
 from cobaya_bisq.checks import THRESHOLD
 from cobaya_bisq.checks.goodness import Goodness
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.files import Prefix, claim, save_figure, write_text
+from cobaya_bisq.files import Prefix, claim, save_figure, stamped, write_text
+from cobaya_bisq.inference.holding import one_blinding
 from cobaya_bisq.parallel import progress
 from cobaya_bisq.report.figures import COLOURS, plain
 from cobaya_bisq.result import tables
@@ -25,8 +26,12 @@ from cobaya_bisq.result.sampled import Constraint
 from cobaya_bisq.spec import Spec, resolve
 from cobaya_bisq.spec.typed import Input
 
-BASELINE = "baseline"
+BASELINE, _TOTAL = "baseline", "total"
 LEGEND = "Medians and 68% intervals, with the shift from the baseline in the baseline's σ."
+_OF_TOTAL = (
+    "The total adds, in quadrature, the largest shift under each choice. It errs high, since "
+    "other data move a result by chance too."
+)
 
 
 class Refit(NamedTuple):
@@ -53,16 +58,37 @@ class Refit(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Robustness:
-    """`refits` has the baseline first. `skipped` gives the cause for each that could not run."""
+    """`refits` has the baseline first. `skipped` gives the cause for each that could not run.
+
+    `choices` names the variations of each choice. `remarks` and `blinding` are the baseline's.
+    """
 
     refits: dict[str, Refit]
     labels: dict[str, str]
     skipped: dict[str, str]
+    choices: dict[str, list[str]]
+    remarks: list[str]
+    blinding: str
 
     def shift(self, variation: str, name: str) -> float | None:
         """Of the median, in the baseline's σ. None if either does not quote it."""
         base, value = (self.refits[n].constraints.get(name) for n in (BASELINE, variation))
         return (value.median - base.median) / base.width if base and value else None
+
+    @cached_property
+    def total(self) -> dict[str, float]:
+        """Each quantity's systematic error, in its own unit: the largest shift under each choice,
+        added in quadrature."""
+
+        def largest(name: str, variations: list[str]) -> float:
+            shifts = (self.shift(each, name) for each in variations if each in self.refits)
+            return max((abs(shift or 0) for shift in shifts), default=0.0)
+
+        return {
+            name: self.refits[BASELINE].constraints[name].width
+            * float(np.linalg.norm([largest(name, each) for each in self.choices.values()]))
+            for name in self.labels
+        }
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -80,7 +106,8 @@ class Robustness:
             }
             for variation, refit in self.refits.items()
         }
-        return pd.DataFrame.from_dict(rows, orient="index", dtype=float)
+        table = pd.DataFrame.from_dict(rows, orient="index", dtype=float)
+        return table.rename_axis("BLINDED" if self.blinding else None)
 
     def figure(self) -> Figure:
         """A whisker for each variation, over the baseline's 68% band."""
@@ -102,14 +129,15 @@ class Robustness:
             axes.locator_params(axis="x", nbins=4)
         panels[0].set_yticks(range(len(self.refits)), [plain(name) for name in self.refits])
         panels[0].set_ylim(len(self.refits) - 0.4, -0.6)
-        return figure
+        return stamped(figure, self.blinding)
 
     def write(self, output: str | os.PathLike[str], force: bool = False) -> list[Path]:
         """Write OUTPUT.txt, .tex, .json and .pdf. Without `force` it replaces only its own."""
         paths, mark = claim_files(Path(output), force)
         rows = {tables.escaped(name): self._cells(name, latex=True) for name in self.refits}
+        rows["Total"] = self._totals(latex=True)
         heads = [*(f"${label}$" for label in self.labels.values()), r"$\chi^2$ / dof"]
-        remarks = [
+        remarks = self.remarks + [
             f"{name}: {p.partition(':')[0]}"
             for name, refit in self.refits.items()
             for p in refit.problems
@@ -123,7 +151,8 @@ class Robustness:
             }
             for name, refit in self.refits.items()
         }
-        whole = {"written_by": mark, "variations": record, "skipped": self.skipped}
+        whole = {"written_by": mark, "remarks": self.remarks, "variations": record}
+        whole |= {"total": self.total, "skipped": self.skipped}
         latex = tables.Table(heads, rows).latex("Variation", remarks)
         texts = f"# {mark}\n{self}\n", f"% {mark}\n{latex}", json.dumps(whole, indent=2) + "\n"
         for path, text in zip(paths, texts, strict=False):
@@ -142,15 +171,24 @@ class Robustness:
                 cells.append("withheld" if refit.problems else "--" if latex else "–")
         return [*cells, refit.chi2]
 
+    def _totals(self, latex: bool = False) -> list[str]:
+        form = r"$\pm {}$ (${:.2f}\sigma$)" if latex else "± {} ({:.2f}σ)"
+        widths = {name: self.refits[BASELINE].constraints[name].width for name in self.labels}
+        cells = [
+            (tables.rounded(self.total[n], w)[0], self.total[n] / w) for n, w in widths.items()
+        ]
+        return [*(form.format(*cell) for cell in cells), ""]
+
     @property
     def _text(self) -> tables.Table:
-        rows = {name: self._cells(name) for name in self.refits}
+        rows = {name: self._cells(name) for name in self.refits} | {_TOTAL: self._totals()}
         return tables.Table([*self.labels, "χ² / dof"], rows)
 
     @property
     def _notes(self) -> list[str]:
         notes = [f"{name}: {p}" for name, refit in self.refits.items() for p in refit.problems]
-        return [LEGEND, *notes, *(f"Skipped {name}: {why}" for name, why in self.skipped.items())]
+        skipped = [f"Skipped {name}: {why}" for name, why in self.skipped.items()]
+        return [*self.remarks, LEGEND, _OF_TOTAL, *notes, *skipped]
 
     def __repr__(self) -> str:
         return "\n".join([*self._text.lines, *self._notes])
@@ -184,9 +222,11 @@ def robustness(
     if not baseline.sources:
         raise BisqError("This input fits no multipoles, so it has no choices to vary.")
     yours = {str(name): variation for name, variation in (variations or {}).items()}
-    if BASELINE in yours or not all(isinstance(variation, Mapping) for variation in yours.values()):
+    if {BASELINE, _TOTAL} & {*yours} or not all(
+        isinstance(variation, Mapping) for variation in yours.values()
+    ):
         raise BisqError(
-            "Give each variation a name other than baseline, and its options, as in "
+            "Give each variation a name other than baseline and total, and its options, as in "
             "`wide cuts: {s_range: [40, 160]}`."
         )
     # Yours are set up first, so that a mistake in one costs no time.
@@ -195,22 +235,27 @@ def robustness(
         try:
             checked[name] = baseline.replace(**variation)
             checked[name].require_batched()
+            one_blinding({"the baseline": baseline.blinding, "it": checked[name].blinding})
         except BisqError as error:
             raise BisqError(f"The variation {name!r}: {error}") from None
 
     draw = partial(Result.draw, threshold=threshold, allow=allow)
     refits, skipped = {BASELINE: Refit.of(result := draw(baseline))}, {}
     names = _quantities(baseline, refits[BASELINE], quantities)
-    every, other_cuts = usual_variations(baseline) if usual else {}, dict(cuts(baseline))
+    by_choice = usual_variations(baseline) if usual else {}
+    every = {name: variation for each in by_choice.values() for name, variation in each.items()}
+    choices = {choice: [n for n in each if n not in yours] for choice, each in by_choice.items()}
     for name in progress([*every | yours], "refitting"):
         try:
             spec = checked.get(name) or baseline.replace(**every[name])
-            if name in other_cuts.keys() - yours and _size(spec) == _size(baseline):
+            if name in choices.get("cuts", ()) and _size(spec) == _size(baseline):
                 raise BisqError("It keeps the same bins.")
             refits[name] = Refit.of(draw(spec))
         except BisqError as error:
             skipped[name] = str(error)
-    return Robustness(refits, {name: result.label(name) for name in names}, skipped)
+    choices |= {f"your {name}": [name] for name in yours}
+    labels = {name: result.label(name) for name in names}
+    return Robustness(refits, labels, skipped, choices, baseline.remarks, baseline.blinding)
 
 
 def _size(spec: Spec) -> int:

@@ -83,16 +83,13 @@ class Summary:
         )
         detected = detection.significance >= result.threshold if detection else without < 0.5
         after = result.draws(DRAWS)
-        # A problem that a graver one explains would only mislead.
         of_feature = problems.of_detection(detection, without, result.threshold)
         of_priors = result.settled(
             partial(problems_of_tracer, tracer, spec.posterior.priors), tracer.inputs
         )
         of_derived = problems_of_derived_priors(tracer, spec.posterior) if source else iter(())
         checks = [of_priors, of_feature] if detected else [of_feature, of_priors]
-        for check in [*checks, of_derived]:
-            if not Policy(policy.allow, policy.own).withholds("r_d"):
-                policy = policy.adding(check)
+        policy = policy.until_withheld([*checks, of_derived])
 
         unmeasured = () if spec.posterior.measures_alpha_ap(tracer) else ANISOTROPIC
         constraints = {
@@ -282,7 +279,7 @@ class Findings(Sampled):
         posterior = self.configuration.posterior_for_checks
         if (lead := sharing_r_d(posterior, prefix)[0].prefix) not in self._detections:
             detector = Detector(posterior, lead)
-            self._detections[lead] = detector(), detector.r_d_elsewhere()
+            self._detections[lead] = detector(), detector.r_d_elsewhere()[0]
         return self._detections[lead]
 
     @cached_property

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 DRAWS = 4000  # of equal weight, on which the priors are judged
+LEVELS = (0.025, 0.1587, 0.5, 0.8413, 0.975)
 
 
 class Constraint(NamedTuple):
@@ -44,9 +45,14 @@ class Constraint(NamedTuple):
     @classmethod
     def of(cls, values: Array, weights: Array, convergence: Convergence) -> "Constraint":
         mean, std = mean_and_std(values, weights)
-        levels = quantiles(values, weights, (0.025, 0.1587, 0.5, 0.8413, 0.975))
+        levels = quantiles(values, weights, LEVELS)
         error = convergence.error_of_mean(values, weights)
         return cls._make([float(mean), float(std), *levels.tolist(), error])
+
+    @property
+    def quantiles(self) -> list[float]:
+        """At LEVELS."""
+        return [self.lower_95, self.lower_68, self.median, self.upper_68, self.upper_95]
 
     @property
     def width(self) -> float:
@@ -132,7 +138,7 @@ class Sampled:
                 labels=[labels[name] for name in columns],
                 ranges=ranges,
                 sampler=sampler_type(self.configuration) if is_weighted else "mcmc",
-                name_tag=self.name,
+                name_tag=self.name + " [blinded]" * bool(self.configuration.blinding),
                 settings={"ignore_rows": 0},
             )
 

@@ -9,6 +9,7 @@ from cobaya_bisq.checks.goodness import together
 from cobaya_bisq.checks.policy import EVIDENCE
 from cobaya_bisq.checks.tension import NOTABLE
 from cobaya_bisq.errors import BisqError
+from cobaya_bisq.inference.holding import one_blinding
 from cobaya_bisq.model.parameters import PARAMETERS, QUOTED
 from cobaya_bisq.result.findings import Findings, Summary
 from cobaya_bisq.result.sampled import Constraint
@@ -68,13 +69,24 @@ class Table(NamedTuple):
 
 
 def named(results: Sequence[Named]) -> dict[str, Named]:
-    """Each under a name of its own."""
+    """Each under a name of its own, which says if it is blinded."""
     names = [result.name for result in results]
     if len(set(names)) < len(names):
         names = [str(result.prefix) for result in results]
     if len(set(names)) < len(names):
         names = [f"{name} {number}" for number, name in enumerate(names, 1)]
-    return dict(zip(names, results, strict=True))
+    blinding = blinding_of(results)
+    return dict(zip([name + " [blinded]" * bool(blinding) for name in names], results, strict=True))
+
+
+def blinding_of(results: Sequence[Findings]) -> str:
+    tags = enumerate(result.configuration.blinding for result in results)
+    return one_blinding({f"{results[n].prefix} (number {n + 1})": tag for n, tag in tags})
+
+
+def remarks(results: Sequence[Findings]) -> list[str]:
+    """What each table and export of these results must say."""
+    return [f"{result.name}: {text}" for result in results for text in result.configuration.remarks]
 
 
 def columns_of(results: Sequence[Findings]) -> dict[str, Summary]:
@@ -231,7 +243,8 @@ def _tension_notes(result: Findings) -> list[str]:
 
 
 def notes(results: Sequence[Findings], columns: Summaries) -> list[str]:
-    lines = [f"{result.prefix}: {note}" for result in results for note in sampling_notes(result)]
+    lines = remarks(results)
+    lines += [f"{result.prefix}: {note}" for result in results for note in sampling_notes(result)]
     said = set()
     for name, summary in columns.items():
         # Samples that share a geometry have one detection, and some problems name all they bear on.
@@ -307,14 +320,14 @@ def as_latex(results: Sequence[Findings], columns: Summaries, rows: Rows = None)
         problems += [
             (name, problem) for name, owner in owners.items() for problem in owner.problems
         ]
-        remarks = [
+        footer = remarks(results) + [
             f"{name}: {problem.sentence.partition(':')[0].capitalize()}"
             + (", but quoted by request." if problem.allowed else ".")
             for name, problem in problems
         ]
         has_star = any("*" in entry for entries in table.body.values() for entry in entries)
         table = table._replace(header=[*map(escaped, table.header)])
-        return table.latex("Parameter", remarks + ["* Mostly its prior."] * has_star)
+        return table.latex("Parameter", footer + ["* Mostly its prior."] * has_star)
 
     cosmologies = {name: r.cosmology for name, r in named(results).items() if r.cosmology}
     both = (of_tracers(columns, rows, True), columns), (of_cosmologies(results, True), cosmologies)

@@ -11,7 +11,7 @@ from typing import Self
 from cobaya_bisq.basis import SHIPPED, Basis
 from cobaya_bisq.cosmology import TERMS, CosmologyTerm
 from cobaya_bisq.cosmology.emulator import emulation_of
-from cobaya_bisq.datasets import DATASETS, Dataset, known_bin
+from cobaya_bisq.datasets import DATASETS, Dataset
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import require_unchanged, sha256, with_checksums
 from cobaya_bisq.inference.holding import share_galaxies
@@ -217,7 +217,7 @@ def _shares_shape(
         return None
     prefixes = options.by_tracer().keys()
     own = [source for source in sources.values() if prefixes & {*source.measurement.samples}]
-    bins = [known_bin(source.files.values()) for source in own]
+    bins = [source.bin for source in own]
     # A Boltzmann code's shape may change with redshift, and other theories need their own names.
     needs_prefixes = not options.has_free_shape and (options.spectrum == "boltzmann" or others)
     return not (

@@ -10,11 +10,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from cobaya_bisq.arrays import Array
 from cobaya_bisq.basis import SHIPPED
 from cobaya_bisq.datasets import DATASETS, dataset_files, known_bin
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import Prefix, with_checksums
-from cobaya_bisq.inference.holding import Holding, marks_of
+from cobaya_bisq.inference.holding import Bin, Holding, marks_of
 from cobaya_bisq.inference.observation import ComparisonOptions, Observation
 from cobaya_bisq.measurement import (
     Measurement,
@@ -25,6 +26,7 @@ from cobaya_bisq.measurement import (
     read_mocks,
 )
 from cobaya_bisq.measurement.options import StoredReadOptions
+from cobaya_bisq.measurement.reading import read_mocks_at, uncut_points
 from cobaya_bisq.measurement.sources import BOX, is_box, is_paths, without_boxes
 from cobaya_bisq.measurement.windows import with_boxes
 from cobaya_bisq.model.priors import Priors
@@ -62,6 +64,7 @@ class Source:
         self.likelihood, self.kind, self.options, self.sample = likelihood, kind, options, sample
         self.name = likelihood if sample is None else f"{likelihood} ({sample})"
         self.dataset = DATASETS.get(str(options.get("dataset")))
+        self._packages_path = packages_path
         self._data, self._covariance = _data_and_covariance(options, packages_path)
         is_lenient = is_stored and kind.reading is ReadOptions
         self._reading: Any = (StoredReadOptions if is_lenient else kind.reading).pick(options)
@@ -117,6 +120,11 @@ class Source:
             self.measurement, options.broadband, options.n_mocks, options.reduce, mocks
         )
 
+    @property
+    def bin(self) -> Bin:
+        """Its survey and range of redshifts, if it was made from public files that we know."""
+        return known_bin([*self.files.values(), *self.measurement.origins])
+
     def holding(self, tracer: Tracer, priors: Priors) -> Holding:
         """What it holds of a tracer. Samples of one kind with one r_d are parts of the sky."""
         r_d = set() if tracer.has_cosmology else priors.sampled_dependencies(tracer.name("r_d"))
@@ -131,20 +139,57 @@ class Source:
             options.z_eff,
             marks_of(measurement.values),
             origin,
-            known_bin(self.files.values()),
+            self.bin,
             bool(entry(self.comparison.independent, "independent", tracer.prefix)),
             covariance=self,
+            blinding=measurement.blinding,
             sky=(priors, frozenset(r_d) or tracer.geometry, kind),
         )
 
     def with_measurement(self, measurement: Measurement) -> Self:
         """Of another measurement in the same bins, such as a mock. It has no files."""
         old, new = self.observation, copy(self)
-        new.files, new.measurement = {}, measurement
+        new.files, new.measurement, new._inputs = {}, measurement, [measurement, None]
+        new._unnamed = measurement.of_sample("") if self._unnamed.samples == [""] else measurement
         new.observation = Observation(
             measurement, old.broadband, old.n_mocks, old.reduce, old.compression_mocks
         )
         return new
+
+    @property
+    def cuts(self) -> Block:
+        """Those of its options that `Measurement.cut` takes."""
+        return {name: self.options[name] for name in _cuts() if self.options.get(name) is not None}
+
+    def reread(self, changes: Block) -> Measurement:
+        options = self.options | changes
+        arguments = self.kind, options, self._packages_path, False, self.sample
+        return Source(self.likelihood, *arguments).measurement
+
+    def read_mocks(
+        self, source: Any, like: Measurement, given: Mapping[str, Any]
+    ) -> tuple[Array, list[str | int]]:
+        """Those of a part of its measurement, and their names. They are read as a covariance's
+        mocks are, with options that may lack "covariance_". The data's own serve for their unit,
+        and for their layout if the data are one of them."""
+        fields, reading = ReadOptions.model_fields, self._reading
+        options = reading.typed(include={"units", "h", "shot_noise"})
+        options["shot_noise"] = entry_of(options.get("shot_noise"), like.samples[0])
+        if self.files.keys() & input_files(absolute(source)) & {*input_files(self._data)}:
+            inherited = reading.with_data_names_for_covariance()
+            options |= inherited.typed(
+                include={f"covariance_{n}" for n in ("key", "columns", "ells")}
+            )
+        options |= {
+            f"covariance_{n}" if f"covariance_{n}" in fields else n: given[n] for n in given
+        }
+        is_plain = len(self.measurement.points.statistics) == 1 and isinstance(reading, ReadOptions)
+        is_read = not isinstance(self._data, Measurement) and not str(self._data).endswith(
+            MEASUREMENT
+        )
+        uncut = uncut_points(self._data, reading) if is_plain and is_read else None
+        parsed = ReadOptions.parse(options | {"covariance_kind": "mocks"})
+        return read_mocks_at(like.unmerged or like.points, like.points, source, parsed, uncut)
 
     @property
     def is_on_disk(self) -> bool:
@@ -183,8 +228,9 @@ class Source:
         for name, implied in {"window": BOX, "rebin_weights": "modes"}.items():
             if str(given.get(name)) == implied:
                 del given[name]
-        cuts = ["ells", "rebin", *(observable.range_option for observable in OBSERVABLES.values())]
-        if (unused := [name for name in given if name not in cuts]) or self._covariance is not None:
+        if (
+            unused := [name for name in given if name not in _cuts()]
+        ) or self._covariance is not None:
             raise BisqError(
                 "`data` is a Measurement, which is already read and can only be cut. Give "
                 f"{', '.join(unused) or 'covariance'} to Measurement.read instead."
@@ -281,6 +327,10 @@ def sources_of(name: str, kind: Kind, block: Block, packages_path: Any) -> list[
     else:
         block["samples"] = {source.sample: source.options for source in sources}
     return sources
+
+
+def _cuts() -> list[str]:
+    return ["ells", "rebin", *(observable.range_option for observable in OBSERVABLES.values())]
 
 
 def entry_of(value: Any, sample: str) -> Any:

@@ -10,15 +10,17 @@ from typing import Any, Self
 from cobaya_bisq.arrays import Columns
 from cobaya_bisq.cosmology.emulator import COSMOLOGY, HORIZONS, Emulation, emulation_of
 from cobaya_bisq.errors import BisqError
+from cobaya_bisq.files import blinded
 from cobaya_bisq.inference.clustering import Clustering
 from cobaya_bisq.inference.compression import compressed
-from cobaya_bisq.inference.holding import Holding
+from cobaya_bisq.inference.holding import Holding, one_blinding
 from cobaya_bisq.inference.importance import require_few_parameters
 from cobaya_bisq.inference.posterior import Posterior, linked
 from cobaya_bisq.inference.sampling import SamplerOptions
 from cobaya_bisq.measurement import Measurement
 from cobaya_bisq.model.bao import BaoModel
 from cobaya_bisq.model.options import ModelOptions
+from cobaya_bisq.model.parameters import COMMON
 from cobaya_bisq.model.priors import Function, Link, Priors
 from cobaya_bisq.model.tracer import Tracer
 from cobaya_bisq.parallel import one_thread
@@ -51,6 +53,33 @@ class Spec(Components):
     """Frozen and complete. `stand_ins` are the weights that replace a Boltzmann code's shapes."""
 
     stand_ins: Mapping[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, typed: Typed) -> Self:
+        spec = super().of(typed)
+        _ = spec.blinding
+        return spec
+
+    @cached_property
+    def blinding(self) -> str:
+        """The tag of the key with which all its data are blinded, if they are."""
+        tags = {name: source.measurement.blinding for name, source in self.sources.items()}
+        tags |= dict.fromkeys(self.completed.foreign("likelihood"), "")
+        for name, term in self.cosmology_terms.items():
+            tags[name] = max((holding.blinding for holding in term.holdings), default="")
+        return one_blinding(tags)
+
+    @property
+    def remarks(self) -> list[str]:
+        """What every table and export of this fit must say."""
+        remarks = [blinded(self.blinding)] if self.blinding else []
+        samples: dict[str, list[str]] = {}
+        for tracer in [tracer for tracer in self.tracers if tracer.systematics]:
+            samples.setdefault(tracer.systematics, []).append(tracer.prefix)
+        for errors, prefixes in samples.items():
+            whose = f" of {', '.join(prefixes)}" * (len(prefixes) < len(self.tracers))
+            remarks.append(f"The errors{whose} include systematic ones: {errors}.")
+        return remarks
 
     @property
     def info(self) -> dict[str, Any]:
@@ -123,7 +152,7 @@ class Spec(Components):
         """The `params` that our components bring."""
         defaults = {name: dict(info) for name, info in COSMOLOGY.items() if self.emulation}
         for model in self.declared.values():
-            if shared := sorted(defaults.keys() & model.params):
+            if shared := sorted((defaults.keys() & model.params) - {*COMMON}):
                 raise BisqError(
                     f"Two theories have the parameter {shared[0]}. Give each a `prefix`."
                 )

@@ -1,0 +1,66 @@
+"""A user's own mocks, read in the bins of each of a fit's data sets."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from cobaya_bisq.arrays import Array
+from cobaya_bisq.errors import BisqError
+from cobaya_bisq.measurement.sets import require_same_mocks
+from cobaya_bisq.measurement.sources import is_paths
+from cobaya_bisq.mocks.ensemble import Realisation
+from cobaya_bisq.observables import OBSERVABLES
+from cobaya_bisq.spec.sources import Source
+from cobaya_bisq.spec.spec import Spec
+
+_Named = tuple[Array, list[str | int]]  # a row for each mock, and its file or index
+
+
+def mocks_of(spec: Spec, given: Any, options: Mapping[str, Any] | None = None) -> list[Realisation]:
+    """`given` may be a mapping by sample, by observable, or by both in turn. One array of the size
+    of all data holds them side by side."""
+    sources, samples = spec.sources, [*spec.source_of]
+    if not sources:
+        raise BisqError("This input fits no multipoles, so it has no mocks.")
+    sizes = [len(source.measurement.values) for source in sources.values()]
+    if len(samples) > 1 and not _is_keyed(given, samples):
+        if is_paths(given) or isinstance(given, Mapping) or np.shape(given)[1:] != (sum(sizes),):
+            raise BisqError(
+                f"Give the mocks of each sample, as {{{samples[0]}: ..., {samples[1]}: ...}}, or "
+                f"one array with the {sum(sizes)} fitted values of a mock in each row."
+            )
+        ends = np.cumsum([len(s.measurement.only([p]).values) for p, s in spec.source_of.items()])
+        given = dict(zip(samples, np.split(np.asarray(given), ends[:-1], axis=1), strict=True))
+    given = given if _is_keyed(given, samples) else dict.fromkeys(samples, given)
+    for prefix in [prefix for prefix in samples if prefix not in given]:
+        raise BisqError(f"The sample {prefix} has no mocks.")
+    parts = {name: _of_source(source, given, options or {}) for name, source in sources.items()}
+    names = [names for of_source in parts.values() for _, names in of_source]
+    require_same_mocks(names)
+    values = {name: np.hstack([rows for rows, _ in each]) for name, each in parts.items()}
+    return [
+        Realisation({name: rows[index] for name, rows in values.items()}, {}, name=label)
+        for index, label in enumerate(names[0])
+    ]
+
+
+def _is_keyed(given: Any, names: Sequence[str]) -> bool:
+    return isinstance(given, Mapping) and bool(given) and given.keys() <= {*names}
+
+
+def _of_source(
+    source: Source, given: Mapping[str, Any], options: Mapping[str, Any]
+) -> list[_Named]:
+    """Those of each of its samples or statistics, in the order of its values."""
+    parts = []
+    for prefix in source.measurement.samples:
+        like, mocks = source.measurement.only([prefix]), given[prefix]
+        if not _is_keyed(mocks, [*OBSERVABLES]):
+            parts.append(source.read_mocks(mocks, like, options))
+            continue
+        for key, rows in like.points.statistics.items():
+            if key.observable not in mocks:
+                raise BisqError(f"`mocks` has no entry for {key.observable}.")
+            parts.append(source.read_mocks(mocks[key.observable], like.take(rows), options))
+    return parts
