@@ -151,7 +151,9 @@ def on_mocks(count: int = 10) -> None:
         profiler.maximize(niterations=1)  # again, now that it is compiled for these data
         times.append([whole, time.process_time() - start])
     for name, other in zip(("in all", "once compiled"), np.median(times[1:], axis=0), strict=True):
-        print(f"{1e3 * seconds:.1f} ms against {1e3 * other:.0f} {name}: {other / seconds:.0f} times less")
+        print(
+            f"{1e3 * seconds:.1f} ms against {1e3 * other:.0f} {name}: {other / seconds:.0f} times"
+        )
     offsets = (best - table["alpha_iso"][: len(best)]) / table["alpha_iso_error"][: len(best)]
     print(f"α_iso differs by {np.sqrt(np.mean(offsets**2)):.2f}σ rms")
 

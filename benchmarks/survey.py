@@ -92,7 +92,7 @@ def pulls() -> None:
 
 
 def covered(job: tuple[int, Spectrum]) -> list[float]:
-    """Whether the 68% intervals hold Ω_m and h r_d, their pulls, whether there is a problem, and
+    """Whether the 68% intervals hold Ω_m and h r_d, their pulls, whether it is withheld, and
     the p-value of one shape."""
     seed, spectrum = job
     rng = np.random.default_rng(seed)
@@ -103,7 +103,7 @@ def covered(job: tuple[int, Spectrum]) -> list[float]:
     return [
         *(each.lower_68 < value < each.upper_68 for each, value in found),
         *((each.median - value) / each.width for each, value in found),
-        bool(result.problems),
+        not all("NO DETECTION" in problem for problem in result.problems),
         result.shapes[""].agreement,
     ]
 
@@ -131,7 +131,7 @@ def coverage(count: str = "300") -> None:
         print(
             f"{name}: {len(rows)} surveys. Ω_m and h r_d are covered in "
             f"{rows[:, :2].mean(axis=0).round(3)}, with mean pulls of "
-            f"{rows[:, 2:4].mean(axis=0).round(2)}. {rows[:, 4].sum():.0f} have a problem, and "
+            f"{rows[:, 2:4].mean(axis=0).round(2)}. {rows[:, 4].sum():.0f} are withheld, and "
             f"{np.mean(rows[:, 5] < 0.05):.1%} have p < 0.05 for one shape."
         )
 

@@ -18,7 +18,9 @@ from cobaya_bisq.errors import BisqError
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Text = Annotated[str, BeforeValidator(str)]  # which may be given as a path
-OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, int | str) else value)
+OneOrMore = BeforeValidator(
+    lambda value: [value] if isinstance(value, int | float | str) else value
+)
 
 
 def _each_entry(value: Any, validate: Callable[[Any], Any]) -> Any:

@@ -156,7 +156,7 @@ def table_of(source: Campaign | pd.DataFrame | str | os.PathLike[str]) -> pd.Dat
         raise BisqError(
             f"{source} lacks the columns mock and problems. Give a table of `fit_mocks`."
         )
-    return table.fillna({name: "" for name in table.columns if name.endswith("problems")})
+    return table.assign(problems=table["problems"].astype(object).fillna(""))
 
 
 def paired(tables: Sequence[pd.DataFrame]) -> list[pd.DataFrame]:

@@ -220,7 +220,8 @@ class _Part:
         # A prior's tension is its own pull, over the share of its variance that the data take.
         tensions = peak.x**2 / (1 - peak.covariance.diagonal()).clip(0.05)
         is_informative = np.array([not prior.is_flat for prior in priors.sampled.values()], bool)
-        is_tense = np.any(tensions[is_informative] > _DOUBTFUL_TENSION**2)
+        is_tense = bool(np.any(tensions[is_informative] > _DOUBTFUL_TENSION**2))
+        is_tense &= not any(tracer.shape.prior.is_flat for tracer in tracers)  # which have no test
         is_suspect = is_tense or any(lacks_flows(tracer, priors, peak) for tracer in tracers)
         return bool(is_suspect and goodness.p_value >= problems.WORST_P_VALUE)
 

@@ -1,7 +1,8 @@
 """Whether the data of a fit agree with the model and with each other, and count only once."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -65,12 +66,13 @@ class Agreement:
             holdings = [spec.holdings[prefix] for prefix in alone]
             if has_cosmology:
                 holdings += [h for term in spec.cosmology_terms.values() for h in term.holdings]
-            # A bad sample explains a bad fit of those that it is joined with.
-            misfits = [*_misfits([*alone.values()], judged, test, is_named=len(alone) > 1)]
             on_shape = dict(pair for own in free.values() for pair in _on_shape(own))
+            judge = partial(_misfits, judged=judged, test=test, sharing=on_shape.keys())
+            # A bad sample explains a bad fit of those that it is joined with.
+            misfits = [*judge([*alone.values()], is_named=len(alone) > 1)]
             differing = dict.fromkeys(on_shape.values())
             misfits = misfits or [p for each in differing for p in problems.of_disagreement(each)]
-            misfits = misfits or [*_misfits([*free.values()], judged, test, is_named=True)]
+            misfits = misfits or [*judge([*free.values()], is_named=True)]
             is_shared = any(model.options.shared_shape for model in spec.models.values())
             apart = _APART if is_shared and not has_cosmology else ""
             overlaps = of_overlap(holdings, "give each `independent: true`", other_remedy=apart)
@@ -109,14 +111,21 @@ def _on_shape(posterior: Posterior) -> list[tuple[str, ShapeAgreement]]:
 
 
 def _misfits(
-    fits: list[Posterior], judged: Mapping[Posterior, Goodness], test: ShapeTest, is_named: bool
+    fits: list[Posterior],
+    judged: Mapping[Posterior, Goodness],
+    test: ShapeTest,
+    sharing: Set[str],
+    is_named: bool,
 ) -> Iterator[Problem]:
+    """Features cannot absorb the noise of samples that are `sharing` them with others."""
     for posterior in fits:
         goodness, prefixes = judged[posterior], [*posterior.tracers]
         is_doubtful = (
             problems.WORST_P_VALUE <= goodness.p_value < problems.WORST_P_VALUE_WITH_FEATURES
         )
-        needs_features = is_doubtful and test.has_features_alone(prefixes)
+        needs_features = (
+            is_doubtful and sharing.isdisjoint(prefixes) and test.has_features_alone(prefixes)
+        )
         count = min(each.measurement.n_averaged for each in posterior.observations.values())
         whose = f" of {', '.join(prefixes)}" * is_named
         yield from problems.of_fit(goodness, whose, needs_features, count)

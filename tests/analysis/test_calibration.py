@@ -1,11 +1,14 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import yaml
 from runs import LOCAL_RANKS, bisq, make_info, shell
 
-from cobaya_bisq.analysis.calibration import Calibration, calibrate
+from cobaya_bisq.analysis.calibration import Calibration
+from cobaya_bisq.analysis.campaign import Campaign
+from cobaya_bisq.checks.shape import ShapeTest
 from cobaya_bisq.mocks import ensemble
 from cobaya_bisq.mocks.survey import Survey, make_mock
 from cobaya_bisq.physics import power
@@ -41,6 +44,7 @@ def test_mocks_from_varied_cosmologies_are_fitted_without_bias(tmp_path, monkeyp
         assert abs(found["pull_mean"]) < 3 / np.sqrt(10)
         assert 0.4 < found["pull_std"] < 1.7
     assert "coverage" in printed
+    assert "each has its own estimate of the covariance" in printed
     assert summary["not_converged"] == 0
 
 
@@ -91,7 +95,7 @@ def test_the_truth_of_a_realisation_is_where_its_signal_lies():
 
 
 @pytest.mark.parametrize("error", [0, 0.02])
-def test_a_calibration_sees_an_error_in_the_fits_own_operator(tmp_path, monkeypatch, error):
+def test_a_calibration_sees_an_error_in_the_fits_own_operator(monkeypatch, error):
     def dilations(self):
         q_perp = self.q * self.alpha_ap ** (-1 / 3)
         return (1 + error) * q_perp * self.alpha_ap, q_perp
@@ -100,18 +104,59 @@ def test_a_calibration_sees_an_error_in_the_fits_own_operator(tmp_path, monkeypa
     precise = make_mock(Survey(volume=200, s_range=(50, 150))).measurement
     configuration = resolve(make_info(likelihood={"data": precise}))
     mocks = ensemble.from_spectra(configuration.posterior, [fiducial_spectrum()] * 6, seed=0)
-    found = calibrate(configuration.replace(n_effective=300), mocks, tmp_path, workers=1)
+    found = Calibration.of(Campaign(configuration.replace(n_effective=300), mocks))
     assert found.statistics("alpha_ap").bias == pytest.approx(-error, abs=0.005)
 
 
 def test_the_statistics_of_known_offsets():
-    def fit(offset, significance=9):
-        ends = {"lower_68": -1, "upper_68": 1, "lower_95": -2, "upper_95": 2, "median": 0}
-        record = {name: offset + end for name, end in ends.items()} | {"std": 1, "truth": 0}
-        sample = {"detection": [0, significance], "without_feature": 0, "parameters": {"x": record}}
-        return {"converged": True, "samples": [sample | {"problems": [], "shape_p_value": None}]}
+    def row(offset, significance=9):
+        entries = {"x": [offset + end for end in (-2, -1, 0, 1, 2)], "significance": significance}
+        return entries | {"without_feature": 0, "problems": [], "chi2": 30 + offset}
 
-    summary = Calibration([fit(0.5), fit(-0.5), fit(1.5), fit(2.5), fit(50, 2)]).summary()
+    rows = [row(0.5), row(-0.5), row(1.5), row(2.5), row(50, 2)]
+    summary = Calibration(rows, [{"x": 0}] * 5, {"x": ""}, {"": "x"}, data=row(1)).summary()
+    assert summary["data"]["chi2"] == {"value": 31, "share_of_mocks_below": 0.4}
     found = summary["parameters"]["x"]
     assert summary["share_detected"] == 0.8
     assert (found["bias"], found["coverage_68"], found["coverage_95"]) == (1, 0.5, 0.75)
+
+
+def test_mocks_that_share_a_covariance_share_their_draws_and_keep_their_shape_tests(tmp_path):
+    summary, printed = calibrated(tmp_path, make_info(), "--fiducial -n 14 --workers 1")
+    assert "mocks share one set of draws" in printed
+    assert set(summary["data"]) == {"r_d", "r_d_error", "chi2", "significance"}
+    assert len(pd.read_csv(tmp_path / "fit_calibration" / "mocks.csv")) == 14
+    spec = resolve(make_info(), {})
+    mocks = ensemble.from_spectra(spec.posterior, [fiducial_spectrum()] * 12, seed=0)
+    rows = Campaign(spec, mocks, tests_shape=True).rows
+    for row, mock in zip(rows[:3], mocks, strict=False):
+        alone = ShapeTest(spec.keeping_data(mock.measurements(spec.posterior.observations)))
+        assert row["shape_p_value"] == pytest.approx(alone.p_value(), rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "theory", "arguments", "count"),
+    [
+        (
+            {"data": "boss_mocks/*.npz", "data_key": "xi0_post", "data_row": 0},
+            {"z_eff": 0.61, "fiducial": "boss"},
+            "boss_mocks/*.npz -n 100",
+            100,
+        ),
+        (
+            {"data": "abacus/cutsky_z068/xi_00.txt", "covariance": "abacus/cutsky_z068_cov.txt"},
+            {"z_eff": 0.7, "fiducial": "desi", "reconstruction": "recsym", "smoothing": None},
+            "abacus/cutsky_z068 -o r_d=99.09 -o r_lp=93.0 -o alpha_ap=1 --mean",
+            25,
+        ),
+    ],
+    ids=["boss", "abacus"],
+)
+def test_public_mocks(likelihood, theory, arguments, count, shared, tmp_path):
+    files = {n: f"{shared}/data/{v}" for n, v in likelihood.items() if n in ("data", "covariance")}
+    info = make_info(theory, likelihood | files | {"s_range": [50, 150]})
+    summary, _ = calibrated(tmp_path, info, f"--workers 1 --mocks {shared}/data/{arguments}")
+    assert summary["mocks"] == count
+    for found in summary["parameters"].values():
+        assert abs(found["pull_mean"]) < 3 / np.sqrt(count)
+        assert 0.5 < found["pull_std"] < 1.3

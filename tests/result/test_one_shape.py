@@ -143,6 +143,17 @@ def test_a_feature_in_all_samples_is_no_disagreement():
     assert result.shapes[""].agreement > 0.05
 
 
+def test_a_feature_that_samples_share_asks_no_better_fit_of_them():
+    data = samples(oscillating(0.04))
+    noisy = data["a"]["data"]
+    ripple = np.linalg.cholesky(noisy.covariance) @ np.cos(np.pi * np.arange(40))
+    data["a"]["data"] = replace(noisy, values=noisy.values + 1.05 * ripple)
+    alone = fit(**data["a"], **USUAL, **QUICK)
+    assert 0.001 < alone.summaries[""].goodness.p_value < 0.05
+    assert names_in(alone) == ["bad_fit"]
+    assert fit(samples=data, **USUAL, **QUICK).problems == []
+
+
 def test_a_narrow_prior_in_one_sample_reaches_the_others_through_the_shape():
     params = {"a_r_d": {"prior": {"dist": "norm", "loc": 99, "scale": 0.1}}}
     result = fit(samples=samples(), **USUAL, **QUICK, params=params)
