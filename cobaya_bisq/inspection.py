@@ -11,12 +11,12 @@ import yaml
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.files import save_figure, write_text
+from cobaya_bisq.files import blinded, save_figure, stamped, write_text
 from cobaya_bisq.measurement import Measurement, WindowMatrix, absolute
 from cobaya_bisq.observables import OBSERVABLES, USUAL
 from cobaya_bisq.spec import resolve
 from cobaya_bisq.spec.kinds import SAMPLER, THEORY
-from cobaya_bisq.spec.sources import PATHS, entry_of
+from cobaya_bisq.spec.sources import MEASUREMENT, PATHS, entry_of
 from cobaya_bisq.spec.typed import Block, from_options, observables_in
 
 
@@ -46,6 +46,11 @@ def _own(options: Block) -> Block:
 
 def read(options: Block, is_for_fit: bool = False) -> Measurement:
     """A starter is cut to the range of a BAO fit, so faults outside that do not matter to it."""
+    if str(options["data"]).endswith(MEASUREMENT):
+        cuts = {
+            name: value for name, value in options.items() if name not in ("data", "observables")
+        }
+        return Measurement.load(options["data"]).cut(**cuts)
     if (names := observables_in({}, options)) != (USUAL.name,):
         options = {"observables": names or None} | options
     try:
@@ -90,6 +95,7 @@ def describe(measurement: Measurement) -> str:
         ("condition number", "{:.3g} ({:.3g} for the correlation matrix)".format(*conditions))
     )
     lines += [("mocks", str(measurement.n_mocks))] * bool(measurement.n_mocks)
+    lines += [("note", blinded(measurement.blinding))] * bool(measurement.blinding)
     return "\n".join(f"{heading:<18} {text}" for heading, text in lines)
 
 
@@ -109,7 +115,7 @@ def plot(measurements: Mapping[str, Measurement], path: Path, mark: str) -> None
     rows = figure.subfigures(len(measurements), squeeze=False)[:, 0]
     for row, (name, measurement) in zip(rows, measurements.items(), strict=True):
         _draw(row, measurement.of_sample(name) if name else measurement)
-    save_figure(figure, path, mark)
+    save_figure(stamped(figure, max(m.blinding for m in measurements.values())), path, mark)
 
 
 def _draw(figure: Any, measurement: Measurement) -> None:

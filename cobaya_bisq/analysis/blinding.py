@@ -20,7 +20,7 @@ from cobaya_bisq.analysis.variations import moved_cut
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import Prefix, blinded, claim, write_text
-from cobaya_bisq.inference.observation import binnings
+from cobaya_bisq.inference.observation import binnings, distances_in
 from cobaya_bisq.inference.posterior import Posterior
 from cobaya_bisq.measurement import Measurement
 from cobaya_bisq.observables import OBSERVABLES, remembered
@@ -31,16 +31,20 @@ from cobaya_bisq.spec import Spec, resolve
 from cobaya_bisq.spec.sources import MEASUREMENT, Source
 from cobaya_bisq.spec.typed import Input
 
-WIDTH, _WIDEST = 0.03, 0.05  # the rms shift of α_iso
+WIDTH, _NARROWEST, _WIDEST = 0.03, 0.002, 0.05  # the rms shift of α_iso
 _PIVOT_Z = 0.7  # where that holds, and where a sample without `z_eff` is taken to lie
 # The rms shifts of w at the scale factor _PIVOT_A and of wa, over the width. Each moves the ratios
 # of distances between z = 0.3 and 2 by up to about half of the width.
 _OF_W, _OF_WA, _PIVOT_A = 4.0, 20.0, 0.75
-_FARTHEST = 2.0  # in σ, which keeps the feature well inside the usual prior of r_d
+# A normal is cut at this many σ, which keeps the feature inside the usual prior, and has this rms.
+_FARTHEST, _RMS = 2.0, 0.8796
 _SHORTEST_KEY = 8
+_MOST_MISSED = 0.01  # a fit that misses the shift by more has too weak a feature to be corrected
 _REFERENCE = Background(FIDUCIALS["desi"]["Omega_m"], 1.0)
 # With any of these, the best fit may not be the data's feature, which would then stay in place.
 _SPOILING = ("bad_fit", "units", "wrong_settings", "prior_edge", "narrow_prior", "unconverged")
+
+Moves = Mapping[str, Array]  # the factors on each sample's α_iso and α_AP
 
 
 class Shift(NamedTuple):
@@ -61,13 +65,17 @@ class Shift(NamedTuple):
             raise BisqError(
                 f"A key needs at least {_SHORTEST_KEY} characters, such as a few words."
             )
-        if not 0 < width <= _WIDEST:
-            raise BisqError(f"The width is a fraction up to {_WIDEST}. For 3%, give 0.03.")
+        if not _NARROWEST <= width <= _WIDEST:
+            raise BisqError(
+                f"The width is a fraction from {_NARROWEST} to {_WIDEST}. For 3%, give 0.03."
+            )
         # A slow hash, so that trying keys against a tag takes long.
-        digest = hashlib.scrypt(words, salt=b"cobaya_bisq blinding", n=2**14, r=8, p=1, dklen=16)
+        # With the width in it, or two widths would show the shift.
+        salt = f"cobaya_bisq blinding {width:g}".encode()
+        digest = hashlib.scrypt(words, salt=salt, n=2**14, r=8, p=1, dklen=16)
         uniforms = (np.frombuffer(digest[4:], "<u4") + 0.5) / 2**32
         inside = ndtr(_FARTHEST) - ndtr(-_FARTHEST)
-        scale, w, wa = width * ndtri(0.5 + inside * (uniforms - 0.5)) * [1, _OF_W, _OF_WA]
+        scale, w, wa = width / _RMS * ndtri(0.5 + inside * (uniforms - 0.5)) * [1, _OF_W, _OF_WA]
         shift = cls(
             f"{digest[:4].hex()}-{width:g}", 1.0, float(-1 + w - (1 - _PIVOT_A) * wa), float(wa)
         )
@@ -108,11 +116,15 @@ def blind(
 
     with one_thread():
         posterior = _sound_posterior(spec, allow)
-        shifted = [_shifted(source, posterior, shift) for source in spec.sources.values()]
+        moves = _moves(posterior, shift)
+        shifted = [_shifted(source, posterior, moves) for source in spec.sources.values()]
     typed = spec.completed.copy()
     for source, measurement, stem in zip(spec.sources.values(), shifted, stems, strict=True):
         block = typed.info["likelihood"][source.likelihood]
         options = block["samples"][source.sample] if source.sample else block
+        redshifts = tuple(posterior.tracers[prefix].z for prefix in measurement.samples)
+        record = {"blinded_at": redshifts, "origins": (*source.files.values(),)}
+        measurement = replace(measurement, blinding=shift.tag, **record)  # type: ignore[arg-type]
         saved = source.with_measurement(measurement).saved_at(stem) | source.cuts
         options.clear()
         options |= saved
@@ -132,7 +144,12 @@ def unblind(config: Input, key: str) -> tuple[Shift, dict[str, tuple[float, floa
     shift = Shift.of(key, float(spec.blinding.partition("-")[2]))
     if shift.tag != spec.blinding:
         raise BisqError("These data were blinded with another key.")
-    return shift, {tracer.prefix: shift.dilations(tracer.z) for tracer in spec.tracers}
+    dilations = {}
+    for measurement in [source.measurement for source in spec.sources.values()]:
+        for prefix, z in zip(measurement.samples, measurement.blinded_at, strict=True):
+            iso, ap = shift.dilations(z)
+            dilations[prefix] = iso, 1.0 if distances_in(measurement, prefix) == {"DV"} else ap
+    return shift, dilations
 
 
 def _require_plain_multipoles(spec: Spec) -> None:
@@ -161,30 +178,58 @@ def _sound_posterior(spec: Spec, allow: Collection[str]) -> Posterior:
     return result.configuration.posterior.uncompressed
 
 
-def _shifted(source: Source, posterior: Posterior, shift: Shift) -> Measurement:
+def _moves(posterior: Posterior, shift: Shift) -> Moves:
+    """Those that move the best fit by the shift. The noise stays in place, and pulls on the feature
+    at its new position a little differently, so the first try is corrected once."""
+    moves = {p: np.array(shift.dilations(tracer.z)) for p, tracer in posterior.tracers.items()}
+    for part in [part for part in posterior.independent_parts if part.tracers]:
+        before, aim = part.best_fit, dict(part.best_fit)
+        for prefix, tracer in part.tracers.items():
+            factors = {"r_d": 1 / moves[prefix][0], "alpha_ap": moves[prefix][1]}
+            aim |= {
+                tracer.name(b): tracer.value(before, b) * factors[b]
+                for b in factors
+                if tracer.has(b)
+            }
+        data = {name: each.measurement for name, each in part.observations.items()}
+        values = {name: _with_shift(data[name], posterior, moves).values for name in data}
+        after = replace(
+            part.with_values(values), starts=part.priors.coordinates(aim)[None]
+        ).best_fit
+        for prefix, tracer in part.tracers.items():
+            r_d, alpha_ap = tracer.name("r_d"), tracer.name("alpha_ap")
+            iso = after[r_d] / aim[r_d] if r_d in part.priors.sampled else 1.0
+            is_measured = alpha_ap in part.priors.sampled and part.measures_alpha_ap(tracer)
+            misses = np.array([iso, aim[alpha_ap] / after[alpha_ap] if is_measured else 1.0])
+            moves[prefix] = moves[prefix] * misses.clip(1 - _MOST_MISSED, 1 + _MOST_MISSED)
+    return moves
+
+
+def _shifted(source: Source, posterior: Posterior, moves: Moves) -> Measurement:
     """In as many bins as the usual variations ask for, and the files and the model have."""
-    shifted, options = _with_shift(source.measurement, posterior, shift), dict[str, Any]()
+    shifted, options = _with_shift(source.measurement, posterior, moves), dict[str, Any]()
     for change in _widenings(source):
         with suppress(BisqError):
             wider = source.reread(trial := options | change(source.options | options))
             is_whole = wider.cut(**source.cuts).points == source.measurement.points
             if is_whole and len(wider.values) > len(shifted.values):
-                shifted, options = _with_shift(wider, posterior, shift), trial
-    return replace(shifted, origins=tuple(source.files.values()))
+                shifted, options = _with_shift(wider, posterior, moves), trial
+    return shifted
 
 
 def _widenings(source: Source) -> Iterator[Callable[[Mapping[str, Any]], dict[str, Any]]]:
     """Each gives some options of a read, from those that it has so far."""
     points = source.measurement.points
+    yield lambda _: {"rebin": None}
     for observable in [OBSERVABLES[name] for name in source.measurement.observables]:
         for end, step in observable.other_cuts:
             if (step > 0) == (end == "max"):
                 yield partial(moved_cut, observable, end, step, points)
-    for options in ({"ells": [0, 2]}, {"ells": [0, 2, 4]}, {"rebin": None}):
+    for options in ({"ells": [0, 2]}, {"ells": [0, 2, 4]}):
         yield lambda _, options=options: options  # type: ignore[misc]
 
 
-def _with_shift(measurement: Measurement, posterior: Posterior, shift: Shift) -> Measurement:
+def _with_shift(measurement: Measurement, posterior: Posterior, moves: Moves) -> Measurement:
     change: Array = np.zeros(len(measurement.values))
     for key, (observable, points, window) in binnings(measurement).items():
         part = posterior.part_of(key.sample)
@@ -192,11 +237,11 @@ def _with_shift(measurement: Measurement, posterior: Posterior, shift: Shift) ->
         tracer.require_model(observable.distances(points))
         span, prior = tracer.span(part.priors), tracer.shape.prior
         multipoles = remembered(observable.multipoles, prior, points, window, span)
-        fitted, (iso, ap) = tracer.distortion(best), shift.dilations(tracer.z)
+        fitted, (iso, ap) = tracer.distortion(best), moves[key.sample]
         ap = ap if tracer.options.is_anisotropic else 1.0
         moved = fitted._replace(q=fitted.q * iso, alpha_ap=fitted.alpha_ap * ap)
         coefficients = term.coefficients(best, term.best_state(best))[tracer.shape.prefix]
         change[measurement.points.statistics[key]] = coefficients @ (
             multipoles(moved) - multipoles(fitted)
         )
-    return replace(measurement, values=measurement.values + change, blinding=shift.tag)
+    return replace(measurement, values=measurement.values + change)

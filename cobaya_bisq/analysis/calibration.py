@@ -7,14 +7,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from cobaya_bisq.analysis.campaign import Campaign
-from cobaya_bisq.analysis.mock_fits import Row, row_of
+from cobaya_bisq.analysis.campaign import JUDGED, Campaign
+from cobaya_bisq.analysis.mock_fits import Row, medians_and_errors, row_of
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.checks import THRESHOLD
 from cobaya_bisq.model.options import prefixed
 from cobaya_bisq.result.result import Result
 
-JUDGED = ("r_lp", "r_d", "alpha_ap", "f_sigma8")
 _RULERS = ("alpha_iso", "r_d", "r_lp")  # the first that a sample has stands for its α
 
 
@@ -90,8 +89,8 @@ class Calibration:
         return np.array([self.truths[index].get(name, mean) for index in self._having(name)])
 
     def pulls(self, name: str) -> Array:
-        _, lower, median, upper, _ = self.quantiles(name)
-        return (median - self.true_values(name)) / ((upper - lower) / 2)
+        medians, errors = medians_and_errors([self.rows[i] for i in self._having(name)], name)
+        return (medians - self.true_values(name)) / errors
 
     def statistics(self, name: str) -> Statistics:
         truths, pulls, quantiles = self.true_values(name), self.pulls(name), self.quantiles(name)
@@ -110,17 +109,22 @@ class Calibration:
 
     @property
     def distributions(self) -> dict[str, Distribution]:
-        """Of each sample's α, its error, its χ² and its detection, over all mocks."""
+        """Of each sample's α, its error, its χ² and its detection, over all mocks.
+
+        Mocks with truths of their own say nothing of how typical an α is.
+        """
         rows, distributions = [*self.rows, self.data] if self.data else [], {}
         for prefix, ruler in self.rulers.items() if rows else ():
-            _, lower, median, upper, _ = np.transpose([row[ruler] or [np.nan] * 5 for row in rows])
-            columns = {ruler: median, f"{ruler}_error": (upper - lower) / 2}
+            medians, errors = medians_and_errors(rows, ruler)
+            has_one_truth = all(truth == self.truths[0] for truth in self.truths)
+            columns = ({ruler: medians} if has_one_truth else {}) | {f"{ruler}_error": errors}
             for name in (prefixed(prefix, base) for base in ("chi2", "significance")):
                 columns[name] = np.array([row[name] for row in rows])
             for name, column in columns.items():
                 mocks, data = column[:-1], float(column[-1])
-                distributions[name] = Distribution(mocks[np.isfinite(mocks)], data)
-        return {name: d for name, d in distributions.items() if len(d.mocks) and d.data == d.data}
+                if np.isfinite(data) and np.isfinite(mocks).any():
+                    distributions[name] = Distribution(mocks[np.isfinite(mocks)], data)
+        return distributions
 
     def summary(self) -> dict[str, Any]:
         def of_samples(name: str) -> list[Any]:

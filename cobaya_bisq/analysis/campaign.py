@@ -1,8 +1,7 @@
 """`fit_mocks`: many mocks under one fit's settings, their table, and their mean."""
 
-import csv
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -10,16 +9,15 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from cobaya_bisq.analysis.mock_fits import fit_each, mean_of
-from cobaya_bisq.arrays import Array
+from cobaya_bisq.analysis.mock_fits import fit_each, mean_of, medians_and_errors
 from cobaya_bisq.checks import THRESHOLD
 from cobaya_bisq.checks.overlap import of_overlap
 from cobaya_bisq.checks.policy import Policy
 from cobaya_bisq.checks.problems import WORST_P_VALUE_WITH_FEATURES
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import atomic_path, claim
+from cobaya_bisq.measurement import Measurement
 from cobaya_bisq.measurement.sets import require_same_mocks
-from cobaya_bisq.measurement.sources import is_paths
 from cobaya_bisq.mocks.ensemble import Realisation
 from cobaya_bisq.model.options import prefixed
 from cobaya_bisq.model.parameters import PARAMETERS
@@ -27,11 +25,11 @@ from cobaya_bisq.parallel import Workers
 from cobaya_bisq.result.result import Result
 from cobaya_bisq.spec import Spec, resolve
 from cobaya_bisq.spec.mocks import mocks_of
-from cobaya_bisq.spec.typed import Input
+from cobaya_bisq.spec.typed import Input, samples_of
 
 N_EFFECTIVE = 500  # the least for any mock; a typical one gets several thousand
 _OF_FIT = ("chi2", "dof", "p_value", "significance", "delta_chi2", "without_feature")
-_CORRELATED = ("r_lp", "r_d", "alpha_ap", "f_sigma8")
+JUDGED = ("r_lp", "r_d", "alpha_ap", "f_sigma8")  # all else follows from these
 
 
 class Campaign:
@@ -57,9 +55,9 @@ class Campaign:
             spec = spec.keeping_data(shared_shape=False)
         self.configuration, self.mocks, self.name = spec, mocks, name
         self.threshold, self.allow = threshold, Policy.allowing(allow).allow
-        typed = any(block.get("n_effective") for block in spec.completed.blocks("sampler").values())
-        each = spec if typed else spec.keeping_data(n_effective=N_EFFECTIVE)
-        self.rows, self.method = fit_each(each, mocks, threshold, workers, folder, tests_shape)
+        if not any(block.get("n_effective") for block in spec.completed.blocks("sampler").values()):
+            spec = spec.keeping_data(n_effective=N_EFFECTIVE)
+        self.rows, self.method = fit_each(spec, mocks, threshold, workers, folder, tests_shape)
         self.method += " The samples may share galaxies, so each has its own shape." * is_apart
 
     @cached_property
@@ -70,22 +68,20 @@ class Campaign:
         names += spec.cosmological if spec.has_cosmology else []
         return [name for name in dict.fromkeys(names) if name in first]
 
-    def quantiles(self, name: str) -> Array:
-        """A quantity's five, in a row each. They are NaN for a mock that lacks it."""
-        return np.transpose([row.get(name) or [np.nan] * 5 for row in self.rows])
-
     @cached_property
     def table(self) -> pd.DataFrame:
         columns: dict[str, Any] = {"mock": [mock.name for mock in self.mocks]}
         for name in self.quantities:
-            _, lower, median, upper, _ = self.quantiles(name)
-            columns |= {name: median, f"{name}_error": (upper - lower) / 2}
+            columns[name], columns[f"{name}_error"] = medians_and_errors(self.rows, name)
+            if name in self.mocks[0].truth:
+                columns[f"{name}_truth"] = [mock.truth[name] for mock in self.mocks]
         prefixes = [*dict.fromkeys([*self.configuration.source_of, ""])]
         for name in [*(prefixed(p, base) for p in prefixes for base in _OF_FIT), "n_effective"]:
             columns |= {name: [row[name] for row in self.rows]} if name in self.rows[0] else {}
         for name in [prefixed(prefix, "problems") for prefix in prefixes]:
             columns[name] = [" ".join(row[name]) for row in self.rows]
-        return pd.DataFrame(columns)
+        columns |= {prefixed(t.prefix, "z_eff"): t.z for t in self.configuration.tracers if t.z}
+        return pd.DataFrame(columns | {"number": range(len(self.mocks))})
 
     def save(self, path: str | os.PathLike[str], force: bool = False) -> None:
         """Write the table as CSV. Without `force` it replaces only such a table."""
@@ -143,25 +139,12 @@ def _are_compared(spec: Spec) -> bool:
     return is_shared and not is_typed and any(of_overlap(spec.holdings.values(), ""))
 
 
-def table_of(source: Campaign | pd.DataFrame | str | os.PathLike[str]) -> pd.DataFrame:
-    """That of a campaign, or the one that it has saved."""
-    if isinstance(source, Campaign | pd.DataFrame):
-        table = source.table if isinstance(source, Campaign) else source
-    else:
-        try:
-            table = pd.read_csv(source, sep=None, engine="python", encoding="utf-8-sig")
-        except (ValueError, csv.Error) as error:
-            raise BisqError(f"{source} is no table of mocks: {error}") from None
-    if not {"mock", "problems"} <= {*table.columns}:
-        raise BisqError(
-            f"{source} lacks the columns mock and problems. Give a table of `fit_mocks`."
-        )
-    return table.assign(problems=table["problems"].astype(object).fillna(""))
-
-
 def paired(tables: Sequence[pd.DataFrame]) -> list[pd.DataFrame]:
     """The rows of the mocks that have no problem in any of these tables of the same mocks."""
+    tables = [table.sort_values("number") for table in tables]
     require_same_mocks([table["mock"].tolist() for table in tables])
+    if len({tuple(table["number"]) for table in tables}) > 1:
+        raise BisqError("The tables have lost different rows. Give them whole.")
     is_sound = np.all([table["problems"].to_numpy() == "" for table in tables], axis=0)
     return [table[is_sound].reset_index(drop=True) for table in tables]
 
@@ -175,8 +158,10 @@ def correlation(campaigns: Sequence[Campaign]) -> pd.DataFrame:
             campaign.name if names.count(campaign.name) == 1 else f"{campaign.name} {number + 1}"
         )
         for tracer in campaign.configuration.tracers:
-            for name in [name for name in map(tracer.name, _CORRELATED) if name in table]:
-                columns[f"{title}: " * (len(campaigns) > 1) + name] = table[name]
+            for name in [name for name in map(tracer.name, JUDGED) if name in table]:
+                columns[f"{title}: " * (len(campaigns) > 1) + name] = table[name] - table.get(
+                    f"{name}_truth", 0
+                )
     return pd.DataFrame(columns).corr()
 
 
@@ -199,17 +184,18 @@ def fit_mocks(
     `samples`. Without `data`, the first mock gives the bins. `mocks_options` say how to read
     them, as `key`, `columns`, `ells` and the like. `workers` fit those mocks that need their own.
     """
-    if samples := options.get("samples"):
-        inside = {n: given["mocks"] for n, given in samples.items() if "mocks" in (given or {})}
+    if samples := dict(samples_of(options)):
+        inside = {name: given["mocks"] for name, given in samples.items() if "mocks" in given}
         mocks = inside | dict(mocks or {}) if inside else mocks
         options["samples"] = {
-            name: {key: value for key, value in (given or {}).items() if key != "mocks"}
+            name: {key: value for key, value in given.items() if key != "mocks"}
             for name, given in samples.items()
         }
     if mocks is None:
         raise BisqError(
             "Give `mocks`: files, a pattern, a folder, or an array with one mock a row."
         )
+    mocks = [*mocks] if isinstance(mocks, Iterator) else mocks
     if info is None:
         options = _with_data(options, mocks, mocks_options or {})
     spec = resolve(info, options)
@@ -220,7 +206,9 @@ def _with_data(options: dict[str, Any], mocks: Any, reading: Mapping[str, Any]) 
     """With the first mock in the place of any data that are not given."""
 
     def first_of(source: Any) -> dict[str, Any]:
-        if not is_paths(source) and np.ndim(source) == 2:
+        if isinstance(source, list | tuple) and source and isinstance(source[0], Measurement):
+            return {"data": source[0]}
+        if isinstance(source, np.ndarray) and source.ndim == 2:
             raise BisqError("An array of mocks has no bins. Give `data` too, in the same bins.")
         names = {"key": "data_key", "columns": "columns", "ells": "data_ells"}
         return {"data": source, "data_row": 0} | {
@@ -233,6 +221,6 @@ def _with_data(options: dict[str, Any], mocks: Any, reading: Mapping[str, Any]) 
     if not (samples := options.get("samples")):
         return first_of(mocks) | options
     lacking = [name for name, given in samples.items() if sources.isdisjoint(given)]
-    of_sample = mocks if isinstance(mocks, Mapping) else {}
+    of_sample = mocks if isinstance(mocks, Mapping) else dict.fromkeys(samples, mocks)
     firsts = {n: first_of(of_sample[n]) | samples[n] for n in lacking if n in of_sample}
     return options | {"samples": samples | firsts}

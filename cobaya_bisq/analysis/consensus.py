@@ -1,5 +1,6 @@
 """The correlations of fits, from those of the same mocks, and the consensus of correlated fits."""
 
+import csv
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,10 +9,11 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import sqrtm
 
-from cobaya_bisq.analysis.campaign import paired, table_of
+from cobaya_bisq.analysis.campaign import Campaign, paired
 from cobaya_bisq.analysis.moments import Exported, Moments, Pairs
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
+from cobaya_bisq.inference.holding import SAME_REDSHIFT
 from cobaya_bisq.model.options import prefixed
 from cobaya_bisq.result.result import Result
 
@@ -28,7 +30,7 @@ def measured_pairs(chosen: Sequence[Exported], results: Sequence[Result], given:
     sources = [*given] if isinstance(given, list | tuple) else [given]
     if len(sources) not in (1, len(results)):
         raise BisqError(f"Give one table of mocks, or one for each of the {len(results)} chains.")
-    tables = paired([*map(table_of, sources)])
+    tables = paired([*map(_table_of, sources)])
     by_result = dict(zip(results, itertools.cycle(tables)))
     noise = {g: _noise(g, by_result[g.result], len(tables) < len(results)) for g in chosen}
     if (count := len(tables[0])) < _FEWEST_MOCKS * sum(len(rows) for _, rows in noise.values()):
@@ -47,6 +49,28 @@ def measured_pairs(chosen: Sequence[Exported], results: Sequence[Result], given:
     return pairs
 
 
+def _table_of(source: Any) -> pd.DataFrame:
+    """That of a campaign, or the one that it has saved."""
+    if isinstance(source, Campaign | pd.DataFrame):
+        table, name = source.table if isinstance(source, Campaign) else source, "A table"
+    else:
+        try:
+            table, name = (
+                pd.read_csv(source, sep=None, engine="python", encoding="utf-8-sig"),
+                source,
+            )
+        except (ValueError, csv.Error) as error:
+            raise BisqError(f"{source} is no table of mocks: {error}") from None
+    if table.empty or not {"mock", "number", "problems"} <= {*table.columns}:
+        raise BisqError(f"{name} lacks rows, or columns of `fit_mocks`. Give its whole table.")
+    if table.filter(like="_truth").nunique().max() > 1:
+        raise BisqError(
+            f"{name} is of drawn mocks, which know nothing of the galaxies that your fits share. "
+            "Fit your survey's own mocks."
+        )
+    return table.assign(problems=table["problems"].astype(object).fillna(""))
+
+
 def _noise(geometry: Exported, table: pd.DataFrame, is_shared: bool) -> tuple[list[int], Array]:
     """Which of α_iso, α_AP and fσ8 it has, and the logarithm of each in each mock."""
     tracer, names = geometry.tracer, {0: f"DV_over_{geometry.ruler}"}
@@ -54,13 +78,22 @@ def _noise(geometry: Exported, table: pd.DataFrame, is_shared: bool) -> tuple[li
     names = {place: tracer.name(base) for place, base in names.items()}
     for growing in [other for other in geometry.sharing if other.has("f_sigma8")][:1]:
         names[2] = growing.name("f_sigma8")
+    redshift = prefixed(tracer.prefix, "z_eff")
     if is_shared and not tracer.geometry:
+        redshift = prefixed(geometry.result.name, redshift)
         names = {place: prefixed(geometry.result.name, name) for place, name in names.items()}
-    for name in [name for name in names.values() if name not in table]:
+    for name in [name for name in [*names.values(), redshift] if name not in table]:
         raise BisqError(
             f"The mocks of {geometry} have no column {name}. Fit them as it was fitted."
         )
-    values = table[[*names.values()]].apply(pd.to_numeric, errors="coerce").to_numpy(float).T
+    cells = table[[redshift, *names.values()]].astype(str).replace(",", ".", regex=True)
+    z, *rows = cells.apply(pd.to_numeric, errors="coerce").to_numpy(float).T
+    if np.any(np.abs(z - tracer.z) > SAME_REDSHIFT):
+        raise BisqError(
+            f"{geometry} has z_eff = {tracer.z:g}, and its mocks {z[0]:g}. Give the tables in the "
+            "order of the chains."
+        )
+    values = np.array(rows)
     if not (values > 0).all():
         raise BisqError(f"The mocks of {geometry} have a cell that is no positive number.")
     return [*names], np.log(values)

@@ -47,6 +47,7 @@ class Forecast(NamedTuple):
 
     def __repr__(self) -> str:
         lines = [f"Expected detection: {self.significance:.1f}σ", *self.result.problems]
+        lines += self.result.configuration.remarks
         lines += [f"{name:12} {error:.2%}" for name, error in self.errors.items()]
         if self.correlation is not None:
             lines.append(f"The correlation of D_M and D_H is {self.correlation:+.2f}.")
@@ -79,6 +80,7 @@ class SurveyForecast(NamedTuple):
         for name in [name for name in _QUANTITIES if any(name in each.errors for each in every)]:
             body[name] = [f"{e.errors[name]:.2%}" if name in e.errors else "–" for e in every]
         lines = [*self.result.problems, *Table([*self.bins], body).lines]
+        lines += self.result.configuration.remarks
         common = [f"{error:.2%} in {name}" for name, error in self.common_error.items()]
         lines += [f"The shape's error is common to the bins: {', '.join(common)}."] * bool(common)
         for model, errors in self.cosmology.items():

@@ -37,7 +37,7 @@ Row = dict[str, Any]
 
 TABLED = (*RULERS, "f_sigma8")
 _FEWEST_SHARING = 12  # mocks; fewer are faster to fit alone
-_DRAWS = 2000  # of equal weight, for each mock
+_DRAWS = 1500  # of equal weight, for each mock
 _AT_ONCE = 48  # mocks, whose peaks are found together
 _MOCKS_A_JOB = 10  # each job sends the whole Spec to a worker
 # A mock beyond either may have a problem that only a fit of its own can find.
@@ -93,6 +93,12 @@ def mean_of(
     return spec.keeping_data(measurements)
 
 
+def medians_and_errors(rows: Sequence[Row], name: str) -> tuple[Array, Array]:
+    """Of a quantity, or NaN in a row that lacks it. An error is half of the 68% interval."""
+    _, lower, median, upper, _ = np.transpose([row.get(name) or [np.nan] * 5 for row in rows])
+    return median, (upper - lower) / 2
+
+
 def _against_sharing(spec: Spec, mocks: Sequence[Realisation]) -> str | None:
     posterior = spec.posterior_for_checks
     is_noisy = any(observation.n_mocks for observation in posterior.observations.values())
@@ -122,7 +128,7 @@ def _from_shared_draws(
     by_part = [[*_Part(typical, part, mocks, threshold).rows()] for part in parts]
     rows = [_joined(rows) if all(rows) else None for rows in zip(*by_part, strict=True)]
     shapes = {tracer.shape: tracer.prefix for tracer in spec.tracers}
-    for row, mock in zip(progress(rows * tests_shape, "shape tests"), mocks, strict=False):
+    for row, mock in zip(progress(rows if tests_shape else [], "shape tests"), mocks, strict=False):
         if row:
             near, test = row["peak"], typical.shape_test.p_value_of
             p_values = {shape: test(prefix, mock.values, near) for shape, prefix in shapes.items()}
@@ -200,12 +206,11 @@ class _Part:
             if part.priors.sampled_dependencies(tracer.name("r_d")):
                 policy = policy.adding(problems.of_position(tracer, elsewhere))
             policy = policy.adding(problems.of_fit(goodness, ""))
-            checks = [
-                problems_of_tracer(tracer, part.priors, draws, 1.0),
-                problems.of_detection(detection, without, self._threshold),
-            ]
+            of_priors = problems_of_tracer(tracer, part.priors, draws, 1.0)
+            of_feature = problems.of_detection(detection, without, self._threshold)
+            is_detected = detection.significance >= self._threshold
             policy = policy.until_withheld(
-                checks[:: 1 if detection.significance >= self._threshold else -1]
+                [of_priors, of_feature] if is_detected else [of_feature, of_priors]
             )
             row |= _of_sample(prefix, detection, without, goodness, policy.own)
             row |= {tracer.name(b): _quantiles(draws, tracer, b) for b in self._tabled[tracer]}

@@ -13,7 +13,7 @@ from cobaya_bisq.checks.policy import Problem
 from cobaya_bisq.cosmology.distances import OUR_GROWTH, Quantity
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.inference.blocks import blocks_of
-from cobaya_bisq.model.parameters import COMMON
+from cobaya_bisq.model.parameters import COMMON, OWN
 from cobaya_bisq.model.shape import Shape
 from cobaya_bisq.model.tracer import Tracer
 from cobaya_bisq.result.result import Result
@@ -155,8 +155,7 @@ class Moments(NamedTuple):
             block_diag(*(part.covariance for part in parts)),
         )
         # Each part holds its common systematic errors, but not that they are the others' too.
-        sizes = [[owner.tracer.systematic.get(b, 0) for b in COMMON] for owner in moments.owners]
-        shifts = moments._slopes()[:, :2] * sizes
+        shifts = moments._shifts(COMMON)
         are_apart = 1 - block_diag(*(np.ones_like(part.covariance) for part in parts))
         return moments._replace(covariance=moments.covariance + are_apart * (shifts @ shifts.T))
 
@@ -195,8 +194,9 @@ class Moments(NamedTuple):
         return self._replace(covariance=self.covariance + is_linked * (shifts @ shifts.T))
 
     def with_correlations(self, pairs: Pairs, noise: Array | None = None) -> "Moments":
-        """With the `noise` in each pair so correlated. By default that is all its error."""
+        """With the `noise` in each pair so correlated. Systematic errors are no part of it."""
         covariance, noise = self.covariance.copy(), self.covariance if noise is None else noise
+        noise = noise - sum(shifts @ shifts.T for shifts in map(self._shifts, (OWN, COMMON)))
         for pair, correlation in pairs.items():
             (rows, left), (columns, right) = (self._factor(owner, noise) for owner in pair)
             covariance[np.ix_(rows, columns)] += left @ correlation @ right.T
@@ -209,6 +209,11 @@ class Moments(NamedTuple):
     def _rows_of(self, owner: Exported) -> list[int]:
         return [row for row, other in enumerate(self.owners) if other == owner]
 
+    def _shifts(self, bases: Sequence[str]) -> Array:
+        """What these systematic errors of α_iso and α_AP in the input do to each quantity."""
+        sizes = [[owner.tracer.systematic.get(base, 0) for base in bases] for owner in self.owners]
+        return self._slopes()[:, :2] * sizes
+
     def _slopes(self) -> Array:
         return self.means[:, None] * [_POWERS[name[:2]] for _, name in self.quantities]
 
@@ -219,7 +224,7 @@ class Moments(NamedTuple):
         back = np.linalg.pinv(slopes)
         covariance = back @ noise[np.ix_(rows, rows)] @ back.T
         errors = np.sqrt(covariance.diagonal().clip(1e-30))
-        correlation = covariance / np.outer(errors, errors)
+        correlation = (covariance / np.outer(errors, errors)).clip(-1, 1)
         np.fill_diagonal(correlation, 1)
         return rows, slopes * errors @ sqrtm(correlation).real
 

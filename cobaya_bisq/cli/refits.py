@@ -64,8 +64,8 @@ def calibrate(given: Namespace) -> None:
 
     from cobaya.mpi import set_mpi_disabled
 
-    from cobaya_bisq.analysis.calibration import JUDGED, Calibration
-    from cobaya_bisq.analysis.campaign import Campaign
+    from cobaya_bisq.analysis.calibration import Calibration
+    from cobaya_bisq.analysis.campaign import JUDGED, Campaign
     from cobaya_bisq.files import claim, save_figure, stamped, write_text
     from cobaya_bisq.mocks import ensemble
     from cobaya_bisq.physics.spectrum import fiducial_spectrum
@@ -113,7 +113,8 @@ def calibrate(given: Namespace) -> None:
     write_text(paths[0], json.dumps({"written_by": mark} | result.summary(), indent=2) + "\n")
     save_figure(stamped(result.figure(), spec.blinding), paths[1], mark)
     print(result)
-    if len(spec.tracers) > 1:
+    if len(spec.tracers) > 1 and given.mocks:
+        print(f"Correlations in the {sum(campaign.table['problems'] == '')} mocks with no problem:")
         print(campaign.correlation.to_string(float_format="{:+.2f}".format))
     if given.mean:
         print(campaign.fit_mean(given.mean))

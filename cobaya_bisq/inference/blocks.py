@@ -7,13 +7,14 @@ import numpy as np
 from numpy.polynomial.chebyshev import chebpts1
 from scipy.linalg import block_diag
 
-from cobaya_bisq.arrays import Array
+from cobaya_bisq.arrays import Array, Batched
 from cobaya_bisq.inference.clustering import Clustering, residuals
 from cobaya_bisq.inference.marginal import Conditional
 from cobaya_bisq.inference.posterior import Posterior, linked
 from cobaya_bisq.inference.term import Evaluation
 from cobaya_bisq.model.parameters import COMMON
 from cobaya_bisq.model.priors import Params, Priors
+from cobaya_bisq.model.tracer import Tracer
 
 _STEP = 1e-4
 # A feature that is moved this far has lost its overlap with the data, and χ² levels off. Both are
@@ -78,6 +79,23 @@ def blocks_of(posterior: Posterior, common: Collection[str] = ()) -> list[Block]
     return blocks
 
 
+class Seen(NamedTuple):
+    """An input as the data see it, which is with these systematic `shifts`, by their sizes."""
+
+    name: str
+    shifts: Mapping[str, float]
+
+    @classmethod
+    def of(cls, tracer: Tracer, base: str, own: Collection[str] = ()) -> Self:
+        """Without the shifts that are a block's `own` parameters."""
+        sign, axis = {"r_d": (-1, "iso"), "alpha_ap": (1, "ap")}.get(base, (0, "none"))
+        sizes = {tracer.name(b): size for b, size in tracer.systematic.items() if b.endswith(axis)}
+        return cls(tracer.name(base), {n: sign * size for n, size in sizes.items() if n not in own})
+
+    def at(self, params: Params) -> Batched:
+        return params[self.name] * np.exp(sum(params[n] * size for n, size in self.shifts.items()))
+
+
 class Anchor(NamedTuple):
     """The r_d and the amplitude of a term's strongest sample, with their best values.
 
@@ -85,20 +103,20 @@ class Anchor(NamedTuple):
     one linear model holds. So each linear model is taken about a point that moves with these two.
     """
 
-    best: dict[str, float]
+    best: list[tuple[Seen, Batched]]
 
     @staticmethod
-    def names_in(term: Clustering) -> list[str]:
+    def inputs_in(term: Clustering) -> list[Seen]:
         if len(term.data) < 2 or not term.feature_names:
             return []
         strongest = max(term.data.values(), key=lambda data: data.values @ data.values)
-        return [term.tracers[strongest.observation.prefixes[0]].name(base) for base in _MOVING]
+        return [Seen.of(term.tracers[strongest.observation.prefixes[0]], base) for base in _MOVING]
 
     def moves(self, params: Params, count: int) -> Array:
         """The logarithms of the two factors, for each point."""
         if not self.best:
             return np.zeros((count, len(_MOVING)))
-        ratios = np.column_stack([params[name] / value for name, value in self.best.items()])
+        ratios = np.column_stack([seen.at(params) / value for seen, value in self.best])
         return np.log(ratios.clip(np.exp(-_FARTHEST), np.exp(_FARTHEST)))
 
 
@@ -118,7 +136,7 @@ class LinearDesign(NamedTuple):
     images: Array
     constant: Array
     by_moves: Array
-    origin: list[tuple[str, float]]
+    origin: list[tuple[Seen, Batched]]
     following: Array
     tilt: Array
     reach: Array
@@ -153,7 +171,7 @@ class LinearDesign(NamedTuple):
         design *= widths[..., None]
         design[:, -1] += self.constant + moves @ self.by_moves
         if self.origin:
-            values = np.transpose([params[name] for name, _ in self.origin])
+            values = np.transpose([seen.at(params) for seen, _ in self.origin])
             offsets = values / np.exp(moves @ self.following) - [best for _, best in self.origin]
             design[:, -1] += offsets / np.hypot(1, offsets / self.reach) @ self.slopes
         return design
@@ -177,10 +195,16 @@ class LinearBlock(NamedTuple):
     @classmethod
     def at_peak(cls, block: Block, posterior: Posterior) -> Self:
         best, priors, features = posterior.best_fit, posterior.priors, block.term.feature_names
-        anchor, tracers = Anchor.names_in(block.term), block.data.tracers.values()
+        anchor, tracers = Anchor.inputs_in(block.term), block.data.tracers.values()
         moving = {t.name(base): row for t in tracers for base, row in _MOVING.items() if anchor}
         common = [n for n in block.data.inputs if n not in {*block.priors.names, *features}]
         common = [n for n in common if priors.sampled_dependencies(n) or n in moving]
+        # A shift of what is common counts as a change of that, which may cancel it.
+        shifted = [Seen.of(t, base, block.priors.names) for t in tracers for base in _COHERENCE]
+        kept = {name for each in shifted if each.name not in common for name in each.shifts}
+        seen = {s.name: s for s in shifted if s.name in common and kept.isdisjoint(s.shifts)}
+        common = [n for n in common if not any(n in each.shifts for each in seen.values())]
+        origin = [seen.get(name, Seen(name, {})) for name in common]
         x = posterior.peaks[0].x[[[*priors.sampled].index(name) for name in block.priors.sampled]]
         steps = _STEP * np.eye(len(x) + len(common))
         steps = np.vstack([np.zeros(len(steps)), steps, -steps])
@@ -203,11 +227,11 @@ class LinearBlock(NamedTuple):
         shares = {t.name(base): share for t in tracers for base, share in _COHERENCE.items()}
         values = np.concatenate([data.values for data in block.data.data.values()])
         marginal = LinearDesign(
-            Anchor({name: best[name] for name in anchor}),
+            Anchor([(each, each.at(best)) for each in anchor]),
             _series(block, best | dict.fromkeys(features, 1.0), values, bool(anchor)) @ whitening,
             ((centre - x) @ by_own - values) @ whitening,
             -x_by_moves @ by_own @ whitening,
-            [(name, best[name]) for name in common],
+            [(each, each.at(best)) for each in origin],
             np.reshape([moving.get(name, (0, 0)) for name in common], (-1, 2)).T,
             -x_by_moves @ centre,  # the true prior stays where it is
             np.array([shares[n] * best[n] if n in shares else np.inf for n in common]),

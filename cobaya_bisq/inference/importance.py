@@ -175,7 +175,8 @@ def sampling_of(posterior: Posterior, rng: np.random.Generator) -> ImportanceSam
 
 
 def _blocks_in_turn(posterior: Posterior) -> list[Block]:
-    anchors = [name for term in posterior.clustering for name in Anchor.names_in(term)]
+    seen = [each for term in posterior.clustering for each in Anchor.inputs_in(term)]
+    anchors = [name for each in seen for name in (each.name, *each.shifts)]
     blocks = blocks_of(posterior, anchors) if len(posterior.priors) > _MOST_TOGETHER else []
     return blocks if len(blocks) > 1 else []
 

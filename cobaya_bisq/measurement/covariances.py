@@ -18,7 +18,7 @@ from cobaya_bisq.measurement.names import COORDINATES, role_of
 from cobaya_bisq.measurement.options import ReadOptions
 from cobaya_bisq.measurement.points import MAX_POINTS, Points, require_within_limit, usual_ells
 from cobaya_bisq.measurement.sets import read_set
-from cobaya_bisq.measurement.sources import files_of, opened
+from cobaya_bisq.measurement.sources import items_of, opened
 from cobaya_bisq.measurement.text import Table
 from cobaya_bisq.measurement.vectors import (
     MOST_MULTIPOLES,
@@ -35,7 +35,7 @@ _ASYMMETRY = 2e-4
 def read_matrix(source: Any, options: ReadOptions) -> Content:
     """`source` is as a user gives it, or a list of what is already open."""
     is_open = isinstance(source, list) and source and isinstance(source[0], Table | Tree)
-    items, stated = source if is_open else files_of(source) or [source], options.covariance_kind
+    items, stated = source if is_open else items_of(source) or [source], options.covariance_kind
     if len(items) > 1:
         matrix = read_set(items, options.covariance_side())
     else:

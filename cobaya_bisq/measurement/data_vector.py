@@ -59,6 +59,7 @@ class DataVector:
     lacks_window: bool = field(default=False, repr=False)
     n_averaged: int = field(default=1, repr=False)
     blinding: str = field(default="", repr=False)
+    blinded_at: tuple[float, ...] = field(default=(), repr=False)
     origins: tuple[str, ...] = field(default=(), repr=False)
 
     def take(self, rows: Indices) -> Self:

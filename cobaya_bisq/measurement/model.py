@@ -18,6 +18,8 @@ from cobaya_bisq.measurement.options import ReadOptions, parse_cuts
 from cobaya_bisq.measurement.points import Points, Statistic, require_within_limit
 from cobaya_bisq.measurement.reading import read_data_vector, read_mocks_at
 
+_OF_BLINDING = ("blinding", "blinded_at", "origins")
+
 
 @dataclass(frozen=True, eq=False)
 class Measurement(DataVector):
@@ -32,7 +34,8 @@ class Measurement(DataVector):
         unmerged: the files' own points, if bins were merged.
         lacks_window: whether a P(k) was read with neither a window nor word that it is of a box.
         n_averaged: how many mocks it is the mean of, under the covariance of that mean.
-        blinding, origins: if it is blinded, its key's tag and the checksums of the plain files.
+        blinding, blinded_at, origins: if it is blinded, its key's tag, the redshift at which each
+            sample was shifted, and the checksums of the plain files.
     """
 
     def __post_init__(self) -> None:
@@ -50,7 +53,7 @@ class Measurement(DataVector):
         bare = {key.observable for key in self.points.statistics - self.windows.keys()}
         object.__setattr__(self, "lacks_window", bool(self.lacks_window) and "pk" in bare)
         vars(self).update(n_averaged=int(self.n_averaged), blinding=str(self.blinding))
-        vars(self).update(origins=tuple(map(str, self.origins)))
+        vars(self).update(origins=tuple(map(str, self.origins)), blinded_at=(*self.blinded_at,))
 
     @classmethod
     def read(
@@ -78,7 +81,7 @@ class Measurement(DataVector):
     def save(self, path: str | Path) -> None:
         """Write it whole. As a likelihood's `data`, its name must end in .measurement.npz."""
         arrays = {name: getattr(self, name) for name in ("values", "covariance", "mocks")}
-        arrays |= {n: getattr(self, n) or None for n in ("lacks_window", "blinding", "origins")}
+        arrays |= {n: getattr(self, n) or None for n in ("lacks_window", *_OF_BLINDING)}
         arrays |= {"n_averaged": self.n_averaged} if self.n_averaged > 1 else {}
         arrays |= {f"points/{i}": column for i, column in enumerate(self.points.columns)}
         for (sample, observable), window in self.windows.items():
@@ -108,7 +111,7 @@ class Measurement(DataVector):
 
     def of_mock(self, values: Array, covariance: Array, n_averaged: int = 1) -> Self:
         """A mock in the same bins, which is not blinded even if these data are."""
-        plain = replace(self, blinding="", origins=()) if self.blinding else self
+        plain = replace(self, blinding="", blinded_at=(), origins=()) if self.blinding else self
         return replace(plain, values=values, covariance=covariance, n_averaged=n_averaged)
 
     def only(self, samples: Collection[str]) -> Self:

@@ -1,6 +1,6 @@
 """From sources to a data vector: read, match, cut, check and merge."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +18,7 @@ from cobaya_bisq.measurement.names import OBSERVABLES
 from cobaya_bisq.measurement.options import ReadOptions
 from cobaya_bisq.measurement.points import SYMBOL, Points, require_within_limit
 from cobaya_bisq.measurement.sets import read_set, read_vectors, with_ells
-from cobaya_bisq.measurement.sources import files_of, is_keyed, open_all
+from cobaya_bisq.measurement.sources import files_of, is_keyed, items_of, open_all
 from cobaya_bisq.measurement.text import Table, as_numbers
 from cobaya_bisq.measurement.windows import read_windows
 from cobaya_bisq.options import entry
@@ -97,12 +97,12 @@ def read_data_vector(given: Any, covariance: Any, options: ReadOptions) -> DataV
 
 
 def read_mocks_at(
-    fine: Points, coarse: Points, source: Any, options: ReadOptions, uncut: Points | None = None
+    fine: Points, coarse: Points, source: Any, options: ReadOptions, uncut: Sequence[Points] = ()
 ) -> tuple[Array, list[str | int]]:
     """The mocks of `source`, one a row, in our unit and merged from `fine` to `coarse` bins. With
     them comes each one's file, or else its index.
 
-    Rows without coordinates may also hold the `coarse` bins, or the data's `uncut` ones.
+    Rows without coordinates may also hold the `coarse` bins, or any of the data's `uncut` ones.
     """
     matrix = read_matrix(source, options)
     width = None if matrix.points else matrix.values.shape[1]
@@ -111,11 +111,8 @@ def read_mocks_at(
         for each in (coarse if width == len(coarse) else fine, coarse)
     )
     target = Content("the measurement", "", np.zeros(len(points)), points)
-    if uncut and width == len(uncut) != len(points):
-        whole = Content(target.name, "", np.zeros(len(uncut)), uncut.of_sample(""))
-        matrix = placed(matrix, whole, options)
-    else:
-        matrix = placed(matrix, target, options)
+    held = next((each for each in [points, *uncut] if len(each) == width), points).of_sample("")
+    matrix = placed(matrix, Content(target.name, "", np.zeros(len(held)), held), options)
     rows = matrix.rows_for(target, np.arange(len(points)), merged)
     is_named = len(files_of(source)) >= len(matrix.values)
     names = [*matrix.places] if is_named else [*range(len(matrix.values))]
@@ -126,7 +123,7 @@ def _items(source: Any) -> list[Any]:
     """The files or tables of one sample."""
     if source is None:
         raise BisqError("`data` is missing. Give the path of the measured multipoles.")
-    if (files := files_of(source)) or not isinstance(source, list | tuple) or not source:
+    if (files := items_of(source)) or not isinstance(source, list | tuple) or not source:
         return files or [source]
     arrays = [as_numbers(item, "`data`") for item in source]
     if all(array.ndim == 2 for array in arrays):

@@ -52,6 +52,13 @@ def files_of(source: Any) -> list[Path]:
     return files
 
 
+def items_of(source: Any) -> list[Any]:
+    """Its files, or the entries of a list of tables whose columns have names. Else it has none."""
+    entries = source if isinstance(source, list | tuple) else ()
+    has_names = bool(entries) and all(any(isinstance(k, str) for k in _keys(e)) for e in entries)
+    return [*entries] if has_names else files_of(source)
+
+
 def input_files(*sources: Any) -> list[Path]:
     """Every file that a read of these opens."""
     files = []
@@ -166,10 +173,14 @@ def _from_archive(archive: zipfile.ZipFile, path: Path) -> Table:
     return Table(str(path), names=[member.filename[:-4] for member in members], load=load)
 
 
-def _from_python(source: Any, name: str) -> Table:
+def _keys(source: Any) -> list[Any]:
     """Mappings, data frames and structured arrays have names."""
     keys = getattr(getattr(source, "dtype", None), "names", None) or getattr(source, "columns", ())
-    keys = list(source if isinstance(source, Mapping) else keys)
+    return list(source if isinstance(source, Mapping) else keys)
+
+
+def _from_python(source: Any, name: str) -> Table:
+    keys = _keys(source)
     if not any(isinstance(key, str) for key in keys):
         return Table(name, as_numbers(source, name))
     names = [f"value{key}" if isinstance(key, int) else str(key) for key in keys]

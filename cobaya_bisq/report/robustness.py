@@ -90,6 +90,12 @@ class Robustness:
             for name in self.labels
         }
 
+    @property
+    def left_out(self) -> list[str]:
+        """The variations that the total lacks, because they withhold a quantity."""
+        lacking = {v for v in self.refits for name in self.labels if self.shift(v, name) is None}
+        return [name for name, refit in self.refits.items() if name in lacking and refit.problems]
+
     @cached_property
     def table(self) -> pd.DataFrame:
         """A row for each variation, and for each quantity its median, error and shift."""
@@ -152,7 +158,7 @@ class Robustness:
             for name, refit in self.refits.items()
         }
         whole = {"written_by": mark, "remarks": self.remarks, "variations": record}
-        whole |= {"total": self.total, "skipped": self.skipped}
+        whole |= {"total": self.total, "total_lacks": self.left_out, "skipped": self.skipped}
         latex = tables.Table(heads, rows).latex("Variation", remarks)
         texts = f"# {mark}\n{self}\n", f"% {mark}\n{latex}", json.dumps(whole, indent=2) + "\n"
         for path, text in zip(paths, texts, strict=False):
@@ -177,7 +183,8 @@ class Robustness:
         cells = [
             (tables.rounded(self.total[n], w)[0], self.total[n] / w) for n, w in widths.items()
         ]
-        return [*(form.format(*cell) for cell in cells), ""]
+        bound = (r"$\geq$ " if latex else "≥ ") * bool(self.left_out)
+        return [*(bound + form.format(*cell) for cell in cells), ""]
 
     @property
     def _text(self) -> tables.Table:
@@ -188,7 +195,10 @@ class Robustness:
     def _notes(self) -> list[str]:
         notes = [f"{name}: {p}" for name, refit in self.refits.items() for p in refit.problems]
         skipped = [f"Skipped {name}: {why}" for name, why in self.skipped.items()]
-        return [*self.remarks, LEGEND, _OF_TOTAL, *notes, *skipped]
+        of_total = _OF_TOTAL
+        if self.left_out:
+            of_total = f"THE TOTAL IS ONLY A LOWER BOUND: it lacks {', '.join(self.left_out)}."
+        return [*self.remarks, LEGEND, of_total, *notes, *skipped]
 
     def __repr__(self) -> str:
         return "\n".join([*self._text.lines, *self._notes])

@@ -1,5 +1,6 @@
 """A user's own mocks, read in the bins of each of a fit's data sets."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,11 +8,13 @@ import numpy as np
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
+from cobaya_bisq.measurement import Measurement, ReadOptions, absolute, input_files
+from cobaya_bisq.measurement.reading import read_mocks_at
 from cobaya_bisq.measurement.sets import require_same_mocks
 from cobaya_bisq.measurement.sources import is_paths
 from cobaya_bisq.mocks.ensemble import Realisation
 from cobaya_bisq.observables import OBSERVABLES
-from cobaya_bisq.spec.sources import Source
+from cobaya_bisq.spec.sources import Source, entry_of
 from cobaya_bisq.spec.spec import Spec
 
 _Named = tuple[Array, list[str | int]]  # a row for each mock, and its file or index
@@ -57,10 +60,47 @@ def _of_source(
     for prefix in source.measurement.samples:
         like, mocks = source.measurement.only([prefix]), given[prefix]
         if not _is_keyed(mocks, [*OBSERVABLES]):
-            parts.append(source.read_mocks(mocks, like, options))
+            parts.append(_read(source, mocks, like, options))
             continue
         for key, rows in like.points.statistics.items():
             if key.observable not in mocks:
                 raise BisqError(f"`mocks` has no entry for {key.observable}.")
-            parts.append(source.read_mocks(mocks[key.observable], like.take(rows), options))
+            parts.append(_read(source, mocks[key.observable], like.take(rows), options))
     return parts
+
+
+def _read(source: Source, mocks: Any, like: Measurement, given: Mapping[str, Any]) -> _Named:
+    """Those of a part of a source's measurement. They are read as a covariance's mocks are."""
+    try:
+        if isinstance(mocks, list | tuple) and mocks and isinstance(mocks[0], Measurement):
+            return _of_measurements(mocks, source, like)
+        sample = source.uncut[np.isin(source.uncut.sample, ["", *like.samples])]
+        uncut = sample, sample[np.isin(sample.observable, like.observables)]
+        options, fine = _options(source, mocks, like, given), like.unmerged or like.points
+        return read_mocks_at(fine, like.points, mocks, options, uncut)
+    except BisqError as error:
+        message = re.sub(r"`covariance_(?!kind)(\w+)", r"`mocks_options`, under `\1", str(error))
+        raise BisqError(f"The mocks: {message.replace('`covariance`', '`mocks`')}") from None
+
+
+def _of_measurements(mocks: Sequence[Measurement], source: Source, like: Measurement) -> _Named:
+    cut = [mock.of_sample(*like.samples).cut(**source.cuts) for mock in mocks]
+    for index in [index for index, mock in enumerate(cut) if mock.points != like.points]:
+        raise BisqError(f"number {index} has other bins than {like.points.summary()}.")
+    return np.array([mock.values for mock in cut]), [*range(len(cut))]
+
+
+def _options(
+    source: Source, mocks: Any, like: Measurement, given: Mapping[str, Any]
+) -> ReadOptions:
+    """The data's own serve for the unit, and for the layout if the data are one of the mocks."""
+    options = source.reading.typed(include={"units", "h", "shot_noise"})
+    options["shot_noise"] = entry_of(options.get("shot_noise"), like.samples[0])
+    if {*source.data_files} & {*input_files(absolute(mocks))}:
+        inherited = source.reading.with_data_names_for_covariance()
+        options |= inherited.typed(include={f"covariance_{n}" for n in ("key", "columns", "ells")})
+    for name, value in given.items():
+        options[
+            name if f"covariance_{name}" not in ReadOptions.model_fields else f"covariance_{name}"
+        ] = value
+    return ReadOptions.parse(options | {"covariance_kind": "mocks"})

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from cobaya_bisq.arrays import Array
 from cobaya_bisq.basis import SHIPPED
 from cobaya_bisq.datasets import DATASETS, dataset_files, known_bin
 from cobaya_bisq.errors import BisqError
@@ -19,6 +19,7 @@ from cobaya_bisq.inference.holding import Bin, Holding, marks_of
 from cobaya_bisq.inference.observation import ComparisonOptions, Observation
 from cobaya_bisq.measurement import (
     Measurement,
+    Points,
     ReadOptions,
     absolute,
     input_files,
@@ -26,7 +27,7 @@ from cobaya_bisq.measurement import (
     read_mocks,
 )
 from cobaya_bisq.measurement.options import StoredReadOptions
-from cobaya_bisq.measurement.reading import read_mocks_at, uncut_points
+from cobaya_bisq.measurement.reading import uncut_points
 from cobaya_bisq.measurement.sources import BOX, is_box, is_paths, without_boxes
 from cobaya_bisq.measurement.windows import with_boxes
 from cobaya_bisq.model.priors import Priors
@@ -67,7 +68,7 @@ class Source:
         self._packages_path = packages_path
         self._data, self._covariance = _data_and_covariance(options, packages_path)
         is_lenient = is_stored and kind.reading is ReadOptions
-        self._reading: Any = (StoredReadOptions if is_lenient else kind.reading).pick(options)
+        self.reading: Any = (StoredReadOptions if is_lenient else kind.reading).pick(options)
         self.mocks = getattr(self.comparison.reduce, "mocks", None)
         window, bins = without_boxes(options.get("window")), options.get("window_bins")
         self._inputs = [self._data, self._covariance, self.mocks, window, bins]
@@ -90,7 +91,7 @@ class Source:
             self.sample,
             [*self._data] if isinstance(self._data, Mapping) else None,
             [*self.files.values()],
-            self._reading.typed(exclude=paths, exclude_defaults=True),
+            self.reading.typed(exclude=paths, exclude_defaults=True),
             comparison.typed(exclude=idle, exclude_defaults=True),
         ])  # fmt: skip
 
@@ -113,9 +114,9 @@ class Source:
     def observation(self) -> Observation:
         options, mocks = self.comparison, None
         if options.reduce and self.mocks is not None:
-            reading = self._reading.typed(include={"units", "h", "shot_noise"})
+            reading = self.reading.typed(include={"units", "h", "shot_noise"})
             mocks = read_mocks(self.mocks, self._unnamed, **reading | options.reduce.mocks_options)
-            mocks = mocks * math.sqrt(self._reading.covariance_scale)
+            mocks = mocks * math.sqrt(self.reading.covariance_scale)
         return Observation(
             self.measurement, options.broadband, options.n_mocks, options.reduce, mocks
         )
@@ -131,7 +132,7 @@ class Source:
         measurement, options = self.measurement.only([tracer.prefix]), tracer.options
         kind, origin = (options.reconstruction, *measurement.observables), None
         if self.files and is_paths(self._data) and len(self.measurement.samples) == 1:
-            files = [self.files[path] for path in input_files(self._data)]
+            files = [self.files[path] for path in self.data_files]
             place = [self.options.get(f"data_{name}") for name in ("key", "row", "columns")]
             origin = zlib.crc32(repr([files, place, measurement.observables]).encode())
         return Holding(
@@ -166,30 +167,18 @@ class Source:
         arguments = self.kind, options, self._packages_path, False, self.sample
         return Source(self.likelihood, *arguments).measurement
 
-    def read_mocks(
-        self, source: Any, like: Measurement, given: Mapping[str, Any]
-    ) -> tuple[Array, list[str | int]]:
-        """Those of a part of its measurement, and their names. They are read as a covariance's
-        mocks are, with options that may lack "covariance_". The data's own serve for their unit,
-        and for their layout if the data are one of them."""
-        fields, reading = ReadOptions.model_fields, self._reading
-        options = reading.typed(include={"units", "h", "shot_noise"})
-        options["shot_noise"] = entry_of(options.get("shot_noise"), like.samples[0])
-        if self.files.keys() & input_files(absolute(source)) & {*input_files(self._data)}:
-            inherited = reading.with_data_names_for_covariance()
-            options |= inherited.typed(
-                include={f"covariance_{n}" for n in ("key", "columns", "ells")}
-            )
-        options |= {
-            f"covariance_{n}" if f"covariance_{n}" in fields else n: given[n] for n in given
-        }
-        is_plain = len(self.measurement.points.statistics) == 1 and isinstance(reading, ReadOptions)
-        is_read = not isinstance(self._data, Measurement) and not str(self._data).endswith(
-            MEASUREMENT
-        )
-        uncut = uncut_points(self._data, reading) if is_plain and is_read else None
-        parsed = ReadOptions.parse(options | {"covariance_kind": "mocks"})
-        return read_mocks_at(like.unmerged or like.points, like.points, source, parsed, uncut)
+    @property
+    def data_files(self) -> list[Path]:
+        return input_files(self._data)
+
+    @cached_property
+    def uncut(self) -> Points:
+        """All points of its data, in their own order and unit."""
+        data = self._given()
+        if isinstance(data, Measurement):
+            return data.points
+        is_ours = isinstance(self.reading, ReadOptions)
+        return uncut_points(data, self.reading) if is_ours else self._unnamed.points
 
     @property
     def is_on_disk(self) -> bool:
@@ -208,11 +197,13 @@ class Source:
             options["reduce"] = options["reduce"] | saved
         return options | {"data": path}
 
+    def _given(self) -> Any:
+        is_saved = isinstance(self._data, str) and self._data.endswith(MEASUREMENT)
+        return Measurement.load(self._data) if is_saved else self._data
+
     @cached_property
     def _unnamed(self) -> Measurement:
-        data, reading, observable = self._data, self._reading, self.kind.observable
-        if isinstance(data, str) and data.endswith(MEASUREMENT):
-            data = Measurement.load(data)
+        data, reading, observable = self._given(), self.reading, self.kind.observable
         if isinstance(data, Measurement):
             return self._cut(data)
         if observable:
@@ -221,7 +212,7 @@ class Source:
         return read(data, self._covariance, reading.model_copy(update=wanted))
 
     def _cut(self, measurement: Measurement) -> Measurement:
-        given = self._reading.typed(exclude_defaults=True)
+        given = self.reading.typed(exclude_defaults=True)
         scale, wanted = given.pop("covariance_scale", 1.0), given.pop("observables", "all")
         wanted = [self.kind.observable.name] if self.kind.observable else wanted
         lacks_window = measurement.lacks_window and not is_box(given.get("window"))

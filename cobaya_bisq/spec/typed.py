@@ -122,7 +122,7 @@ class Typed:
     def _refuse_contradictions(self) -> None:
         said: dict[tuple[str, str], Any] = {}
         for block in [*self.blocks("theory").values(), *self.blocks("clustering").values()]:
-            for name, sample in _samples_of(block):
+            for name, sample in samples_of(block):
                 for key, value in sample.items():
                     first = said.setdefault((name, key), value)
                     if first is not value and repr(first) != repr(value):
@@ -133,13 +133,13 @@ class Typed:
         of_model, of_data = [*TracerOptions.model_fields], _of_data() - {"prefix", "samples"}
         for block in [block for block in [*theories, *likelihoods] if block.get("samples")]:
             # Copies, since a YAML anchor may give several samples one block.
-            block["samples"] = {name: dict(sample) for name, sample in _samples_of(block)}
+            block["samples"] = {name: dict(sample) for name, sample in samples_of(block)}
             for sample in block["samples"].values():
                 refuse_unknown(sample, of_model + sorted(of_data))
         for block in likelihoods:
             _move(block, theories, of_model, "theory")
         for block in theories:
-            if any(sample.keys() & of_data for _, sample in _samples_of(block)):
+            if any(sample.keys() & of_data for _, sample in samples_of(block)):
                 _move(block, likelihoods, of_data, "likelihood")
 
 
@@ -168,7 +168,7 @@ def load(source: Input) -> Mapping[str, Any]:
 def from_options(options: Mapping[str, Any]) -> Typed:
     """The input that the arguments of `fit` stand for, where no input is given."""
     options = {name: value for name, value in options.items() if value is not None}
-    samples = {name: dict(sample) for name, sample in _samples_of(options)}
+    samples = {name: dict(sample) for name, sample in samples_of(options)}
     fitted = [(sample, observables_in(sample, options)) for sample in samples.values() or [{}]]
     (first, *others), kind = {names for _, names in fitted}, JOINT
     if not others and len(first) == 1:
@@ -210,7 +210,7 @@ def _of_data() -> set[str]:
     return {name for kind in kinds().values() if kind.role == "clustering" for name in kind.fields}
 
 
-def _samples_of(block: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, Any]]]:
+def samples_of(block: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, Any]]]:
     samples = block.get("samples") or {}
     if not isinstance(samples, Mapping) or not all(
         isinstance(sample, Mapping | None) for sample in samples.values()
@@ -222,9 +222,9 @@ def _samples_of(block: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, An
 def _update(block: Block, changes: Mapping[str, Any]) -> None:
     samples = {
         name: {key: value for key, value in sample.items() if key not in changes}
-        for name, sample in _samples_of(block)
+        for name, sample in samples_of(block)
     }
-    for name, sample in _samples_of(changes):
+    for name, sample in samples_of(changes):
         samples[name] = {**samples.get(name, {}), **sample}
     block |= {**changes, "samples": samples} if samples else changes
 

@@ -58,11 +58,17 @@ def assert_moved(plain, blinded, dilations):
 @pytest.mark.quick
 def test_shifts_are_as_wide_as_asked_and_follow_from_the_words_alone():
     shifts = [Shift.of(f"key number {n}", 0.02) for n in range(30)]
-    assert np.std([np.log(s.dilations(0.7)[0]) for s in shifts]) == pytest.approx(0.018, rel=0.3)
+    assert np.std([np.log(s.dilations(0.7)[0]) for s in shifts]) == pytest.approx(0.02, rel=0.3)
     assert len({shift.tag for shift in shifts}) == 30
     assert Shift.of(" key  number 3\n", 0.02) == shifts[3]
+    others = [Shift.of(f"key number {n}", 0.03).wa for n in range(12)]
+    assert abs(np.corrcoef(others, [shift.wa for shift in shifts[:12]])[0, 1]) < 0.8
     # Blinded files must stay readable with their keys.
-    assert Shift.of(KEY).tag == "4e0b9b76-0.03"
+    tag, *cosmology = Shift.of(KEY)
+    assert (tag, cosmology) == (
+        "4a6d4502-0.03",
+        pytest.approx([0.92883, -0.76016, -0.6536], abs=1e-5),
+    )
     for arguments, message in [(["abc"], "at least 8"), ([KEY, 3], "give 0.03")]:
         with pytest.raises(BisqError, match=message):
             Shift.of(*arguments)
@@ -75,6 +81,18 @@ def test_the_fit_moves_by_the_keys_shift_under_other_cuts_too(pair):
     assert_moved(before, after, dilations)
     wider = {"s_range": [40, 170], "ells": [0, 2, 4]}
     assert_moved(fit(plain, **wider), fit(path, **wider), dilations)
+
+
+def test_merged_bins_keep_their_reach_and_the_shift_is_that_of_the_redshift_at_the_time(in_tmp):
+    info = yaml.safe_load(input_of(in_tmp).read_text())
+    info["likelihood"][LIKELIHOOD]["rebin"] = 2
+    info["theory"][THEORY] = {"reconstruction": "recsym"}
+    blinded = yaml.safe_load(blind(info, KEY, "blinded").read_text())
+    printed = bisq(f"inspect {blinded['likelihood'][LIKELIHOOD]['data']}")
+    assert "BLINDED" in printed
+    assert re.search(r"values +52\b", printed)  # 40 to 170 in bins of 5
+    blinded["theory"][THEORY]["z_eff"] = 1.5
+    assert unblind(blinded, KEY)[1][""] == Shift.of(KEY).dilations(0.7)
 
 
 def test_a_survey_moves_as_one_cosmology(tmp_path):

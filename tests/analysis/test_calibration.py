@@ -124,7 +124,7 @@ def test_the_statistics_of_known_offsets():
 def test_mocks_that_share_a_covariance_share_their_draws_and_keep_their_shape_tests(tmp_path):
     summary, printed = calibrated(tmp_path, make_info(), "--fiducial -n 14 --workers 1")
     assert "mocks share one set of draws" in printed
-    assert set(summary["data"]) == {"r_d", "r_d_error", "chi2", "significance"}
+    assert set(summary["data"]) == {"r_d_error", "chi2", "significance"}
     assert len(pd.read_csv(tmp_path / "fit_calibration" / "mocks.csv")) == 14
     spec = resolve(make_info(), {})
     mocks = ensemble.from_spectra(spec.posterior, [fiducial_spectrum()] * 12, seed=0)

@@ -89,11 +89,11 @@ def test_rows_are_those_of_single_fits(survey, options):
 
 
 def test_odd_mocks_get_their_own_fits_and_problems():
-    mocks = noisy(data := signal(volume=10), 16)
-    mocks[3] = signal(volume=10, q=1.11).values  # far from all others
+    mocks = noisy(data := signal(volume=40), 16)
+    mocks[3] = signal(volume=40, q=1.11).values  # far from all others
     mocks[5] = data.values + 2.2 * (mocks[5] - data.values)
-    mocks[7] = signal(volume=10, wiggles=False).values
-    mocks[9] = signal(volume=10, sigma_perp=0.5, sigma_par=25).values
+    mocks[7] = signal(volume=40, wiggles=False).values
+    mocks[9] = signal(volume=40, sigma_par=18).values
     table = fit_mocks(data=data, **USUAL, mocks=mocks).table
     assert table["n_effective"].min() >= 500
     assert table["r_d"][3] == pytest.approx(98.98 / 1.11, abs=0.3)
@@ -123,11 +123,16 @@ def test_every_layout_gives_the_same_mocks(in_tmp):
     np.savez("all.npz", s=whole.s, xi0=rows[:, :30], xi2=rows[:, 30:])
     files = {"data": "mocks/xi_0.txt", "covariance": "cov.txt", "s_range": [50, 150]}
     spec = resolve(None, files | USUAL)
-    for given in ("mocks/xi_*.txt", "mocks", "all.npz", rows, rows[:, kept], {"xi": rows}):
+    frames = [pd.DataFrame({"s": whole.s, "xi2": row[30:], "xi0": row[:30]}) for row in rows]
+    objects = [replace(whole, values=row) for row in rows]
+    layouts = ["mocks/xi_*.txt", "mocks", "all.npz", rows, rows[:, kept], {"xi": rows}]
+    for given in [*layouts, frames, objects]:
         mocks = mocks_of(spec, given)
         np.testing.assert_allclose(np.vstack([[*m.values.values()] for m in mocks]), rows[:, kept])
         assert mocks[10].name == ("mocks/xi_10.txt" if str(given)[0] == "m" else 10)
-    with pytest.raises(BisqError, match="wrong size"):
+    of_object = mocks_of(resolve(None, USUAL | {"data": whole, "s_range": [50, 150]}), rows)
+    np.testing.assert_allclose(*of_object[3].values.values(), rows[3, kept])
+    with pytest.raises(BisqError, match="`mocks` has the wrong size"):
         mocks_of(spec, rows[:, :33])
     with pytest.raises(BisqError, match="no bins"):
         fit_mocks(mocks=rows, covariance="cov.txt", **USUAL)
@@ -215,6 +220,14 @@ def test_the_correlations_of_fits_of_the_same_mocks(correlated, in_tmp):
     np.testing.assert_allclose(
         exported[:2, 2:], np.corrcoef(np.hstack(tables).T)[:2, 2:], atol=0.06
     )
+    # As a spreadsheet saves it, after someone has sorted it.
+    campaigns[0].table.sort_values("chi2").to_csv("sorted.csv", sep=";", decimal=",")
+    bisq("export before after --mocks sorted.csv after.csv --output again")
+    np.testing.assert_allclose(np.loadtxt("again.cov.txt"), covariance)
+    campaigns[0].table.assign(z_eff=0.9).to_csv("far.csv")
+    assert "order of the chains" in bisq("export before after --mocks far.csv after.csv", False)
+    campaigns[0].table.assign(r_d_truth=range(300)).to_csv("drawn.csv")
+    assert "drawn mocks" in bisq("export before after --mocks drawn.csv after.csv", False)
     campaigns[0].table[:50].to_csv("short.csv")
     assert "sets of 50 and 300" in bisq("export before after --mocks short.csv after.csv", False)
 

@@ -72,3 +72,30 @@ def test_the_total_of_a_robustness_study():
         medians = study.table[name, "median"]
         assert total == pytest.approx(np.linalg.norm(medians - medians["baseline"]))
     assert "\ntotal " in repr(study)
+    variations = {"tight": {"params": {"r_d": {"prior": {"min": 99, "max": 104}}}}}
+    assert "LOWER BOUND: it lacks tight" in repr(
+        robustness(**options, variations=variations, usual=False)
+    )
+
+
+@pytest.mark.parametrize("option", ["systematic", "common_systematic"])
+def test_large_errors_keep_their_tails_in_a_survey_that_is_drawn_in_turn(option):
+    """The free distances absorb them, so their posterior is their prior."""
+    result = fit(samples=samples("abcd"), **USUAL | {"n_effective": 1500, option: [0.02, 0.03]})
+    names = [n for n in result.configuration.priors.sampled if n.endswith(("_iso", "_ap"))]
+    for name in [name for name in names if "alpha" not in name]:
+        assert result.constraint(name).std == pytest.approx(1, abs=0.07), name
+
+
+@pytest.mark.parametrize("option", ["systematic", "common_systematic"])
+def test_a_correlation_of_the_noise_leaves_systematic_errors_alone(option, tmp_path):
+    def fits(**errors):
+        return [
+            fit(**own, **USUAL, **errors, weight_prior=0, name=n) for n, own in samples().items()
+        ]
+
+    errors = {option: [0.005, 0.01]}
+    expected = in_alphas(export(fits(), tmp_path / "out", correlation=0.5, **errors))
+    found = in_alphas(export(fits(**errors), tmp_path / "out", correlation=0.5))
+    scale = np.sqrt(np.outer(expected.diagonal(), expected.diagonal()))
+    np.testing.assert_allclose((found - expected) / scale, 0, atol=0.06)
