@@ -29,7 +29,7 @@ from cobaya_bisq.physics.background import FIDUCIALS, Background
 from cobaya_bisq.result.result import Result
 from cobaya_bisq.spec import Spec, resolve
 from cobaya_bisq.spec.sources import MEASUREMENT, Source
-from cobaya_bisq.spec.typed import Input
+from cobaya_bisq.spec.typed import Input, dump
 
 WIDTH, _NARROWEST, _WIDEST = 0.03, 0.002, 0.05  # the rms shift of α_iso
 _PIVOT_Z = 0.7  # where that holds, and where a sample without `z_eff` is taken to lie
@@ -100,8 +100,6 @@ def blind(
     packages_path: str | os.PathLike[str] | None = None,
 ) -> Path:
     """Write an input's data, shifted, to `folder`. It gives the path of an input that fits them."""
-    from cobaya.yaml import yaml_dump
-
     shift, spec = Shift.of(key, width), resolve(config, {"packages_path": packages_path})
     _require_plain_multipoles(spec)
     folder, is_file = Path(folder).absolute(), not isinstance(config, Mapping)
@@ -132,7 +130,7 @@ def blind(
         block.pop("checksums", None)
     chain = Prefix.of(spec.info.get("output") or path.stem).name
     info = {name: value for name, value in typed.info.items() if value}
-    write_text(path, f"# {mark}\n{yaml_dump(info | {'output': str(folder / 'chains' / chain)})}")
+    write_text(path, f"# {mark}\n{dump(info | {'output': str(folder / 'chains' / chain)})}")
     return path
 
 

@@ -12,7 +12,7 @@ from cobaya_bisq.checks import problems
 from cobaya_bisq.checks.goodness import Goodness, goodness_of_fit, set_free
 from cobaya_bisq.checks.overlap import of_overlap
 from cobaya_bisq.checks.policy import Problem
-from cobaya_bisq.checks.shape import ShapeAgreement, ShapeTest
+from cobaya_bisq.checks.shape import ShapeAgreement, ShapeTest, is_unusual
 from cobaya_bisq.checks.tension import (
     WHOLE,
     Tension,
@@ -117,15 +117,15 @@ def _misfits(
     sharing: Set[str],
     is_named: bool,
 ) -> Iterator[Problem]:
-    """Features cannot absorb the noise of samples that are `sharing` them with others."""
+    """A sample's features are no absorbed noise if all that are `sharing` its shape show them."""
     for posterior in fits:
         goodness, prefixes = judged[posterior], [*posterior.tracers]
         is_doubtful = (
             problems.WORST_P_VALUE <= goodness.p_value < problems.WORST_P_VALUE_WITH_FEATURES
         )
-        needs_features = (
-            is_doubtful and sharing.isdisjoint(prefixes) and test.has_features_alone(prefixes)
-        )
+        needs_features = is_doubtful and test.has_features_alone(prefixes)
+        if needs_features and not sharing.isdisjoint(prefixes):
+            needs_features = not is_unusual(test.p_value(prefixes[0]))
         count = min(each.measurement.n_averaged for each in posterior.observations.values())
         whose = f" of {', '.join(prefixes)}" * is_named
         yield from problems.of_fit(goodness, whose, needs_features, count)

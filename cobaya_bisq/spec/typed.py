@@ -165,6 +165,12 @@ def load(source: Input) -> Mapping[str, Any]:
     return info
 
 
+def dump(info: Mapping[str, Any]) -> str:
+    from cobaya.yaml import yaml_dump
+
+    return yaml_dump(info)
+
+
 def from_options(options: Mapping[str, Any]) -> Typed:
     """The input that the arguments of `fit` stand for, where no input is given."""
     options = {name: value for name, value in options.items() if value is not None}

@@ -124,7 +124,7 @@ def test_nothing_that_the_command_gives_reveals_the_key_the_shift_or_the_plain_d
     assert not re.search(r"\d\.\d", printed.replace(str(in_tmp), ""))
     assert {path.suffix for path in Path("blinded").iterdir()} == {".yaml", ".npz"}
     text = Path("blinded/fit.yaml").read_text()
-    assert not any(word in text for word in [*KEY.split(), "plain/", "w0"])
+    assert not any(word in text.replace(str(in_tmp), "") for word in [*KEY.split(), "plain/", "w0"])
     assert yaml.safe_load(text)["output"] == str(in_tmp / "blinded" / "chains" / "survey")
     plain = np.loadtxt("plain/xi.txt")[:, 1:]
     with np.load(next(Path("blinded").glob("*.npz"))) as arrays:

@@ -15,6 +15,12 @@ from cobaya_bisq.spec import resolve
 QUICK = {"n_effective": 200}
 
 
+def by_name(spec):
+    return {
+        name: v for of_choice in usual_variations(spec).values() for name, v in of_choice.items()
+    }
+
+
 @pytest.fixture(scope="module")
 def usual():
     return robustness(make_info(params={"beta": 0.4}), **QUICK)
@@ -50,9 +56,7 @@ def test_a_measurement_is_cut_and_rebinned_like_its_files(tmp_path):
     files = dict(zip(("data", "covariance"), mock.save(tmp_path), strict=True))
     specs = [resolve(make_info(likelihood=own)) for own in ({"data": mock.measurement}, files)]
     for name, size in [("s_min + 10", 36), ("s_max − 20", 32), ("bins twice as wide", 20)]:
-        cut, read = (
-            s.replace(**usual_variations(s)[name]).source_of[""].measurement for s in specs
-        )
+        cut, read = (s.replace(**by_name(s)[name]).source_of[""].measurement for s in specs)
         assert len(cut.values) == size
         assert cut.values == pytest.approx(read.values)
         assert cut.covariance == pytest.approx(read.covariance)
@@ -83,7 +87,7 @@ def test_each_observable_of_a_joint_fit_is_varied_apart(tmp_path):
         } | cuts
     info = make_info({"samples": {"a": None, "b": None}}) | {"likelihood": likelihoods}
     baseline = resolve(info)
-    variations = usual_variations(baseline)
+    variations = by_name(baseline)
 
     def sizes(name):
         observations = baseline.replace(**variations[name]).posterior.observations.values()
