@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from cobaya_bisq.arrays import Array, Columns, batches, joined
+from cobaya_bisq.arrays import Array, Columns, batches, joined, rows_of
 from cobaya_bisq.inference.convergence import Draws
 from cobaya_bisq.inference.importance import strays_of
 from cobaya_bisq.inference.mixture import EXTRA_UNIFORMS, Mixture, quasi_random, tempered
@@ -118,7 +118,16 @@ class SharedDraws:
             "noise": noise[order],
             "log_proposal": proposal.log_density(x[order]),
         }
-        return self._posterior.map_in_batches(self._coefficients, points)
+        # Filled piece by piece, since joining the pieces would take thrice the memory.
+        draws, filled = dict[str, Array](), 0
+        for rows in batches(np.arange(count), _ROUND):
+            piece = self._posterior.map_in_batches(self._coefficients, rows_of(points, rows))
+            size = len(piece.get("x", ()))
+            for name, column in piece.items():
+                empty = np.empty((count, *column.shape[1:]), column.dtype)
+                draws.setdefault(name, empty)[filled : filled + size] = column
+            filled += size
+        return rows_of(draws, slice(filled))
 
     def _coefficients(self, params: Columns, points: Columns) -> Columns:
         designs, span = self._term.designs(params), self._span
