@@ -55,10 +55,9 @@ def _table_of(source: Any) -> pd.DataFrame:
         table, name = source.table if isinstance(source, Campaign) else source, "A table"
     else:
         try:
-            table, name = (
-                pd.read_csv(source, sep=None, engine="python", encoding="utf-8-sig"),
-                source,
-            )
+            layout: Any = {"sep": None, "engine": "python", "skipinitialspace": True}
+            table, name = pd.read_csv(source, encoding="utf-8-sig", **layout), source
+            table = table.rename(columns=str.strip).dropna(how="all")
         except (ValueError, csv.Error) as error:
             raise BisqError(f"{source} is no table of mocks: {error}") from None
     if table.empty or not {"mock", "number", "problems"} <= {*table.columns}:
