@@ -73,6 +73,7 @@ def quoted_values() -> dict[str, dict[str, list[float]]]:
             info["params"] = {"m_nu": 0}
         for theory in info.get("theory", {}).values() if is_new else ():
             theory["smooth_error"] = False
+            theory.setdefault("shared_shape", False)
         with tempfile.TemporaryDirectory() as folder:
             if how == "fit":
                 result = fit(info, allow=allow)

@@ -9,7 +9,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,11 +39,11 @@ def with_cobaya_in_memory(info: dict[str, Any], seed: int) -> float:
     return run(info | {"sampler": sampler}, no_mpi=True)[1].result.n_effective
 
 
-def with_mcmc(info: dict[str, Any], seed: int, **options: Any) -> float:
+def with_mcmc(info: dict[str, Any], seed: int) -> float:
     """To Cobaya's default R−1 < 0.01. The size is that of the linear point."""
-    done = run(info | {"sampler": {"mcmc": {"seed": seed} | options}}, no_mpi=True)[1]
+    done = run(info | {"sampler": {"mcmc": {"seed": seed}}}, no_mpi=True)[1]
     samples = done.samples(to_getdist=True)
-    return samples.getEffectiveSamples(samples.index.get("r_lp") or samples.index["z0_r_lp"])
+    return samples.getEffectiveSamples(samples.index["r_lp"])
 
 
 def set_up_only(info: dict[str, Any], _: int) -> float:
@@ -76,7 +75,6 @@ def main(only: str = "") -> None:
         ("set-up: 30 bins, shared shape", set_up_only, boss_bins(30, True), SEEDS[:1]),
         ("mcmc: BOSS", with_mcmc, boss(), SEEDS[:1]),
         ("mcmc: BOSS, sampled weights", with_mcmc, boss(weights="sampled"), SEEDS[:1]),
-        ("mcmc: survey", partial(with_mcmc, learn_every="200d"), mock_survey(), SEEDS[:1]),
     ]
     print(f"{'':38}{'CPU s':>7}{'worst':>7}{'floors/ESS':>12}{'worst':>7}{'peak MB':>9}")
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:

@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy.special import ndtr, ndtri
 
 from cobaya_bisq.analysis.variations import moved_cut
 from cobaya_bisq.arrays import Array
@@ -31,13 +30,11 @@ from cobaya_bisq.spec import Spec, resolve
 from cobaya_bisq.spec.sources import MEASUREMENT, Source
 from cobaya_bisq.spec.typed import Input, dump
 
-WIDTH, _NARROWEST, _WIDEST = 0.03, 0.002, 0.05  # the rms shift of α_iso
+WIDTH, _NARROWEST, _WIDEST = 0.025, 0.002, 0.05  # the rms shift of α_iso
 _PIVOT_Z = 0.7  # where that holds, and where a sample without `z_eff` is taken to lie
 # The rms shifts of w at the scale factor _PIVOT_A and of wa, over the width. Each moves the ratios
 # of distances between z = 0.3 and 2 by up to about half of the width.
 _OF_W, _OF_WA, _PIVOT_A = 4.0, 20.0, 0.75
-# A normal is cut at this many σ, which keeps the feature inside the usual prior, and has this rms.
-_FARTHEST, _RMS = 2.0, 0.8796
 _SHORTEST_KEY = 8
 _MOST_MISSED = 0.01  # a fit that misses the shift by more has too weak a feature to be corrected
 _REFERENCE = Background(FIDUCIALS["desi"]["Omega_m"], 1.0)
@@ -73,9 +70,9 @@ class Shift(NamedTuple):
         # With the width in it, or two widths would show the shift.
         salt = f"cobaya_bisq blinding {width:g}".encode()
         digest = hashlib.scrypt(words, salt=salt, n=2**14, r=8, p=1, dklen=16)
-        uniforms = (np.frombuffer(digest[4:], "<u4") + 0.5) / 2**32
-        inside = ndtr(_FARTHEST) - ndtr(-_FARTHEST)
-        scale, w, wa = width / _RMS * ndtri(0.5 + inside * (uniforms - 0.5)) * [1, _OF_W, _OF_WA]
+        # Uniform, since a far shift would change the errors, and leave the usual prior of r_d.
+        draws = np.sqrt(12) * ((np.frombuffer(digest[4:], "<u4") + 0.5) / 2**32 - 0.5)
+        scale, w, wa = width * draws * [1, _OF_W, _OF_WA]
         shift = cls(
             f"{digest[:4].hex()}-{width:g}", 1.0, float(-1 + w - (1 - _PIVOT_A) * wa), float(wa)
         )

@@ -12,7 +12,7 @@ _KEY = argument("--key", "a few secret words", nargs="+", required=True, metavar
     argument("config", "your input for cobaya-run, with the plain data", type=Path),
     _KEY,
     argument("--output", "the folder to write to", type=Path, required=True, metavar="FOLDER"),
-    argument("--width", "the rms shift of α_iso, as a fraction (default: 0.03)", type=float),
+    argument("--width", "the rms shift of α_iso, as a fraction (default: 0.025)", type=float),
     *(PACKAGES, ALLOW, FORCE),
 )
 def blind(given: Namespace) -> None:
