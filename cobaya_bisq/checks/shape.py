@@ -134,9 +134,10 @@ class ShapeTest:
         if (smooth := next(iter(self._parts(prefixes[0]).values()), None)) is None:
             return False
         term = smooth.term_of(prefixes[0])
-        own = set_free(
-            smooth, term if len(term.tracers) == len(prefixes) else term.alone(*prefixes)
-        )
+        if len(prefixes) < len(term.tracers):
+            is_one = len(prefixes) == 1
+            term = term.alone(*prefixes) if is_one else term.of_data({*map(term.name_of, prefixes)})
+        own = set_free(smooth, term)
         names = {tracer.shape.feature_name for tracer in own.tracers.values()} - {""}
         return is_unusual(FeatureScores.of(Linearised(own), names).p_value)
 

@@ -199,6 +199,7 @@ def test_free_shapes_are_one_beside_a_shape_that_the_cosmology_sets():
     assert (first.is_cosmological, second.is_free, second is third) == (True, True, True)
     assert result.problems == []
     assert [shape.samples for shape in result.shapes.values()] == [["a"], ["b", "c"]]
+    assert not result.shape_test.has_features_alone(["b", "c"])
     assert "the shape of a, so every parameter rests on that" in result.reliance[0]
 
 
