@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from cobaya_bisq.measurement import Measurement as Measurement
     from cobaya_bisq.report.robustness import robustness as robustness
     from cobaya_bisq.result.chain import Chain as Chain
+    from cobaya_bisq.result.comparison import compare as compare
     from cobaya_bisq.result.result import Result as Result
     from cobaya_bisq.result.result import fit as fit
 
@@ -26,6 +27,7 @@ _MODULES = {
     "Measurement": "measurement",
     "Result": "result.result",
     "blind": "analysis.blinding",
+    "compare": "result.comparison",
     "fit": "result.result",
     "fit_mocks": "analysis.campaign",
     "forecast": "analysis.forecast",

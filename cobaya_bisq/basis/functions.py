@@ -12,13 +12,13 @@ from scipy.interpolate import CubicSpline
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.basis import file as basis_file
-from cobaya_bisq.basis.networks import BasisNetwork, Emulator, Layer, WeightNetwork
+from cobaya_bisq.basis.networks import BasisNetwork, Emulator, Layer, OwnModel, WeightNetwork
 from cobaya_bisq.basis.scales import ScaleFinder, Scales
 from cobaya_bisq.errors import BisqError
 
 SHIPPED = Path(__file__).resolve().parents[1] / "data"
 _OPTIONAL = ("features", "template")
-_NETWORKS = {"nnb": BasisNetwork, "nnw": WeightNetwork, "emulator": Emulator}
+_NETWORKS = {"nnb": BasisNetwork, "nnw": WeightNetwork, "emulator": Emulator, "model": OwnModel}
 _INNER_POWERS = np.array([0, 2, 4])
 
 
@@ -63,6 +63,7 @@ class Basis:
     prior_width: float = 3.0
     template: Array | None = None
     emulator: Emulator | None = None
+    model: OwnModel | None = None
 
     def __post_init__(self) -> None:
         if self.r.ndim != 1 or len(self.r) < 4 or not np.all(np.diff(self.r) > 0):

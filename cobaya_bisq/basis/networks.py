@@ -89,15 +89,13 @@ class Emulator:
     layers: Sequence[Layer]
     ranges: Mapping[str, Sequence[float]]
 
-    @staticmethod
-    def physical(cosmology: Mapping[str, Any]) -> dict[str, Any]:
+    def physical(self, cosmology: Mapping[str, Any]) -> dict[str, Any]:
         """What sets the physics before recombination."""
         others = {name: cosmology[name] for name in ("omega_b", "n_s", "N_eff", "m_nu")}
         return {"omega_m": cosmology["Omega_m"] * cosmology["h"] ** 2} | others
 
-    @classmethod
-    def inputs(cls, cosmology: Mapping[str, Any]) -> Array:
-        inputs = np.stack(np.broadcast_arrays(*cls.physical(cosmology).values()), axis=-1)
+    def inputs(self, cosmology: Mapping[str, Any]) -> Array:
+        inputs = np.stack(np.broadcast_arrays(*self.physical(cosmology).values()), axis=-1)
         inputs[..., :2] = np.log(np.abs(inputs[..., :2]))
         return inputs
 
@@ -113,3 +111,33 @@ class Emulator:
         outputs = forward(self.layers, self.inputs(cosmology))
         is_outside = sum(self.outside(cosmology).values()) > 0
         return outputs[..., :-1], np.where(is_outside, np.nan, np.exp(outputs[..., -1]))[()]
+
+
+@dataclass(frozen=True, eq=False)
+class OwnModel(Emulator):
+    """The same for the parameters of a recipe or table, whose training `ranges` it has.
+
+    Attributes:
+        cosmology: the usual parameters that it holds fixed. Empty if it gives no distances.
+        has_expansion: whether its last weights are a departure from the usual expansion.
+        has_usual_recombination: whether the CMB's last scattering is known to be the usual one.
+        errors: of ξ_lin at `Alignment.knots`, for each model that it was tested on.
+    """
+
+    cosmology: Mapping[str, float]
+    has_expansion: bool
+    has_usual_recombination: bool
+    errors: Sequence[Sequence[float]] = ()
+
+    def physical(self, cosmology: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: cosmology[name] for name in self.ranges}
+
+    def inputs(self, cosmology: Mapping[str, Any]) -> Array:
+        return np.stack(np.broadcast_arrays(*self.physical(cosmology).values()), axis=-1)
+
+    def completed(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        """With the parameters that were fixed."""
+        whole = {**self.cosmology, **params}
+        if "Omega_b" in {*self.ranges, *self.cosmology}:
+            whole["omega_b"] = whole["Omega_b"] * whole["h"] ** 2
+        return whole

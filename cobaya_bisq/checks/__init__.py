@@ -8,4 +8,5 @@ MOST_TENSION = 4.3
 PROBLEMS = (
     *("unconverged", "unverified", "wrong_settings", "units", "bad_fit", "no_detection"),
     *("no_linear_point", "prior_edge", "narrow_prior", "overlap", "tension", "separate_shapes"),
+    "coarse_model",
 )

@@ -6,9 +6,11 @@ from functools import partial
 from typing import Self
 
 import numpy as np
+from scipy.special import chdtrc
 
 from cobaya_bisq.arrays import Columns
 from cobaya_bisq.checks import problems
+from cobaya_bisq.checks.coarseness import of_own_model
 from cobaya_bisq.checks.goodness import Goodness, goodness_of_fit, set_free
 from cobaya_bisq.checks.overlap import of_overlap
 from cobaya_bisq.checks.policy import Problem
@@ -73,6 +75,8 @@ class Agreement:
             differing = dict.fromkeys(on_shape.values())
             misfits = misfits or [p for each in differing for p in problems.of_disagreement(each)]
             misfits = misfits or [*judge([*free.values()], is_named=True)]
+            if has_cosmology:
+                misfits += [*_scatter_of_terms(spec), *of_own_model(spec)]
             is_shared = any(model.options.shared_shape for model in spec.models.values())
             apart = _APART if is_shared and not has_cosmology else ""
             overlaps = of_overlap(holdings, "give each `independent: true`", other_remedy=apart)
@@ -92,7 +96,15 @@ class Agreement:
 
 def _has_cosmology(part: Posterior) -> bool:
     has_distances = len(part.clustering) < len(part.terms)
-    return has_distances or any(tracer.has_cosmology for tracer in part.tracers.values())
+    return has_distances or any(tracer.follows_model for tracer in part.tracers.values())
+
+
+def _scatter_of_terms(spec: Spec) -> Iterator[Problem]:
+    """The part of their χ² that no cosmology changes."""
+    for name, term in spec.cosmology_terms.items():
+        if dof := term.spare_dof:
+            goodness = Goodness(term.least_chi2, dof, float(chdtrc(dof, term.least_chi2)), dof)
+            yield from problems.of_fit(goodness, f" of {name}", remedy="Check its scale and order.")
 
 
 def _each_alone(

@@ -8,7 +8,7 @@ from scipy.linalg import block_diag
 from scipy.special import chdtrc, chdtri, fdtrc
 
 from cobaya_bisq.arrays import Array, Batched, Columns
-from cobaya_bisq.inference.clustering import Clustering
+from cobaya_bisq.inference.clustering import Clustering, WhitenedData
 from cobaya_bisq.inference.posterior import Posterior
 from cobaya_bisq.model.priors import Distribution
 
@@ -40,6 +40,12 @@ def together(parts: Collection[Goodness]) -> Goodness:
     return Goodness(float(chi2.sum()), float(dof.sum()), float(p_value), int(n_data.sum()))
 
 
+def chi2_of_data(data: WhitenedData, residual: Array, lost_chi2: Batched) -> Batched:
+    """The Percival factor widens parameters, and is no part of the data's noise."""
+    is_whole = data.observation.compression_mocks is None
+    return data.inflation * (np.vecdot(residual, residual) + lost_chi2 * is_whole)
+
+
 def goodness_of_fit(posterior: Posterior) -> Goodness:
     """The χ² of the clustering data at the peak, and its effective degrees of freedom."""
     lost = {n: data.lost_chi2 for term in posterior.clustering for n, data in term.data.items()}
@@ -58,18 +64,14 @@ def goodness_at(
     for term, residuals, *_ in terms:
         for name, residual in residuals.items():
             data = term.data[name]
-            chi2, size, observation = (
-                np.vecdot(residual, residual),
-                residual.shape[1],
+            value, observation = (
+                value + chi2_of_data(data, residual, lost_chi2[name]),
                 data.observation,
             )
-            if observation.compression_mocks is None:
-                chi2, size = (
-                    chi2 + lost_chi2[name],
-                    len(observation.values) - observation.n_broadband,
-                )
-            # The Percival factor widens parameters. It is no part of the data's noise.
-            value, free = value + data.inflation * chi2, free + size
+            is_whole = observation.compression_mocks is None
+            free += (
+                len(observation.values) - observation.n_broadband if is_whole else residual.shape[1]
+            )
     by_x = np.concatenate([rows for term in terms for rows in term.slopes.values()], axis=-1)
     by_mode = np.array(
         [block_diag(*each) for each in zip(*(t.by_mode for t in terms), strict=True)]

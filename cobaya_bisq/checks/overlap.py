@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Collection, Iterable, Iterator
 
 from cobaya_bisq.checks.policy import POSTERIOR, Problem
-from cobaya_bisq.inference.holding import SAME_REDSHIFT, Holding, share_galaxies
+from cobaya_bisq.inference.holding import SAME_REDSHIFT, SUPERNOVAE, Holding, share_galaxies
 
 
 def of_overlap(
@@ -19,6 +19,8 @@ def of_overlap(
     """
     causes = {
         _are_same: "hold the same data, which would count twice. Leave one out",
+        _share_supernovae: "are compilations of supernovae, which share many. Leave one out or, "
+        f"if these share none, {word}",
         _share_galaxies: "are bins of one survey that share galaxies. Leave one out, or export "
         "them with their --correlation",
         _may_share_galaxies: "lie at one redshift with no joint covariance, so they may be the "
@@ -43,6 +45,10 @@ def _are_same(first: Holding, second: Holding) -> bool:
     if first.origin is not None and first.origin == second.origin:
         return True
     return len(first.marks & second.marks) > min(len(first.marks), len(second.marks)) / 4
+
+
+def _share_supernovae(first: Holding, second: Holding) -> bool:
+    return _share_galaxies(first, second) and SUPERNOVAE in (first.bin or ())
 
 
 def _share_galaxies(first: Holding, second: Holding) -> bool:

@@ -5,19 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from cobaya_bisq.arrays import Array, Columns
+from cobaya_bisq.arrays import Array, Columns, Flags
 from cobaya_bisq.checks.policy import COSMOLOGY, CURVES, Problem
-from cobaya_bisq.cosmology.emulator import Emulation
 from cobaya_bisq.inference.posterior import Posterior
 from cobaya_bisq.inference.sampling import Samples, mean_and_std, quantiles, refit
 from cobaya_bisq.model.parameters import ANISOTROPIC, RULERS, SCALES, flag_of
 from cobaya_bisq.model.priors import Priors
 from cobaya_bisq.model.tracer import Tracer
-from cobaya_bisq.spec import Spec
 
 # Either limit lets a prior take about a tenth off an error. A Gaussian that is cut off at 1.5σ
 # loses that much, and has this share within a quarter of a σ of the cut.
-_EDGE_SHARE, _EDGE_STEP = 0.033, 0.25
+EDGE_SHARE, EDGE_STEP = 0.033, 0.25
 _PRIOR_NARROWING, _PRIOR_SHIFT = 1.1, 0.3  # of a width, and of a mean in σ
 _MOST_LOG_WEIGHT = 4.0  # stray draws far out in a prior would otherwise take all the weight
 _FEWEST_DRAWS, _REFIT_DRAWS = 20, 4000
@@ -25,13 +23,13 @@ _FEWEST_DRAWS, _REFIT_DRAWS = 20, 4000
 
 def noise_margin(n_effective: float) -> float:
     """A factor on the limits here, which is four Monte Carlo errors of the share at an edge."""
-    return float(np.exp(4 / np.sqrt(_EDGE_SHARE * n_effective)))
+    return float(np.exp(4 / np.sqrt(EDGE_SHARE * n_effective)))
 
 
 def problems_of_tracer(
     tracer: Tracer, priors: Priors, draws: Columns, leniency: float
 ) -> Iterator[Problem]:
-    spoilt, most = (CURVES, COSMOLOGY), leniency * _EDGE_SHARE
+    spoilt, most = (CURVES, COSMOLOGY), leniency * EDGE_SHARE
     r_d = tracer.name("r_d")
     if tracer.has("r_d") and not tracer.has_cosmology and not priors.sampled_dependencies(r_d):
         yield Problem(
@@ -43,7 +41,7 @@ def problems_of_tracer(
     for base, withheld in (("r_d", RULERS), ("alpha_ap", ANISOTROPIC), ("amplitude", ())):
         is_input = tracer.has(base) and tracer.name(base) not in tracer.implied
         for name in sorted(priors.sampled_dependencies(tracer.name(base))) if is_input else ():
-            below, above = _shares_at_edges(priors, draws, name)
+            below, above = np.mean(at_edges(priors, draws, name), axis=1)
             if base == "amplitude" and not priors.sampled[name].low:
                 below = 0.0  # zero is no edge
             if min(below, above) > most or (
@@ -89,30 +87,6 @@ def problems_of_derived_priors(tracer: Tracer, posterior: Posterior) -> Iterator
         )
 
 
-def problems_of_cosmology(spec: Spec, draws: Columns, leniency: float) -> Iterator[Problem]:
-    """Of the emulator's parameters. That of the neutrinos' mass is a physical bound."""
-    priors = spec.priors
-    for name, term in spec.cosmology_terms.items():
-        margins = term.margins(term.emulation(draws)) if term.emulation else []
-        if any(np.mean(m < _EDGE_STEP * half_width(m)) > leniency * _EDGE_SHARE for m in margins):
-            yield Problem(
-                "prior_edge",
-                f"AT A GRID'S EDGE: the cosmology is cut off where the grid of {name} ends. Check "
-                "its redshift and its quantity, give a wider one, or leave it out.",
-                (COSMOLOGY,),
-            )
-    for name in sorted(priors.sampled_dependencies(*{*Emulation.inputs} - {"m_nu"})):
-        below, above = _shares_at_edges(priors, draws, name)
-        if max(below, above) > leniency * _EDGE_SHARE:
-            yield Problem(
-                "prior_edge",
-                f"AT A PRIOR'S EDGE: the posterior of {name} is cut off at its "
-                f"{'lower' if below > above else 'upper'} end, so these data alone do not measure "
-                "the cosmology. Add other redshifts, widen that prior, or give a Gaussian one.",
-                (COSMOLOGY,),
-            )
-
-
 def prior_share(tracer: Tracer, base: str, before: Columns, after: Columns) -> float:
     """Roughly how much of a variance the priors set, from draws without data and with them."""
     name, flag = tracer.name(base), flag_of(base)
@@ -150,12 +124,12 @@ def _is_set_by_prior(tracer: Tracer, base: str, before: Samples, after: Samples)
     return bool(is_narrowed or abs(new_centre - centre) > _PRIOR_SHIFT * (high - low) / 2)
 
 
-def _shares_at_edges(priors: Priors, draws: Columns, name: str) -> list[float]:
-    """How many draws a small step down, or up, would take out of what the priors allow."""
+def at_edges(priors: Priors, draws: Columns, name: str) -> list[Flags]:
+    """The draws that a small step down, or up, would take out of what the priors allow."""
     priors, count = priors.bounding(name), len(draws[name])
-    steps = _EDGE_STEP * half_width(draws[name]) * np.array([-1, 1])
+    steps = EDGE_STEP * half_width(draws[name]) * np.array([-1, 1])
     moved = (priors.completed(draws | {name: draws[name] + step}, count) for step in steps)
-    return [float(np.isinf(priors.log_density(values, count)).mean()) for values in moved]
+    return [np.isinf(priors.log_density(values, count)) for values in moved]
 
 
 def _is_narrowed(priors: Priors, draws: Columns, name: str, leniency: float) -> bool:

@@ -17,10 +17,17 @@ from cobaya_bisq.model.tracer import Tracer
 WORST_P_VALUE = 1e-3
 # Features absorb noise that the covariance leaves out, so a fit that needs them must be better.
 WORST_P_VALUE_WITH_FEATURES = 0.05
+_OF_CLUSTERING = (
+    "Check its scale and order, `n_mocks`, `units`, `reconstruction`, the cuts and any window."
+)
 
 
 def of_fit(
-    goodness: Goodness, whose: str, needs_features: bool = False, n_averaged: int = 1
+    goodness: Goodness,
+    whose: str,
+    needs_features: bool = False,
+    n_averaged: int = 1,
+    remedy: str = _OF_CLUSTERING,
 ) -> Iterator[Problem]:
     """`n_averaged` counts the mocks behind a mean, each of which fits well."""
     p_value = goodness.p_value
@@ -40,8 +47,7 @@ def of_fit(
             f"BAD FIT{whose}: χ² = {goodness.chi2:.1f} for {goodness.dof:.1f} degrees of freedom "
             f"(p = {p_value:.2g}), so no error means anything. The data scatter "
             f"{np.sqrt(goodness.chi2 / goodness.dof):.2g} times more than the covariance says. "
-            "Check its scale and order, `n_mocks`, `units`, `reconstruction`, the cuts and any "
-            "window.",
+            f"{remedy}",
             (*POSTERIOR, DETECTION),
         )
 

@@ -14,11 +14,11 @@ from cobaya_bisq.arrays import Array, Columns
 from cobaya_bisq.checks import THRESHOLD
 from cobaya_bisq.checks.linear import Linearised, PriorKey, differences, spanned, stepped
 from cobaya_bisq.cosmology import CosmologyTerm
-from cobaya_bisq.cosmology.emulator import COSMOLOGY, Emulation
+from cobaya_bisq.cosmology.emulator import COSMOLOGY
 from cobaya_bisq.inference.clustering import Clustering
 from cobaya_bisq.inference.posterior import Posterior
 from cobaya_bisq.inference.term import Term
-from cobaya_bisq.model.priors import Distribution, Params
+from cobaya_bisq.model.priors import Distribution, Link, Params
 from cobaya_bisq.model.tracer import Tracer
 
 WHOLE, _SAMPLES, _BOUNDS = (
@@ -192,10 +192,11 @@ def _with_narrow_priors(part: Posterior) -> Posterior:
 
 def _cosmological(part: Posterior) -> set[str]:
     """The emulator's inputs and all that they depend on, if the part has a cosmology."""
-    names = [*(n for t in part.tracers.values() for n in t.implied)]
-    names += [name for term in part.terms if not term.tracers for name in term.inputs]
-    is_emulated = part.priors.dependencies(names) >= {*Emulation.inputs}
-    return part.priors.dependencies(Emulation.inputs) if is_emulated else set()
+    names = [name for term in part.terms if not term.tracers for name in term.inputs]
+    names += [
+        n for tie in part.priors.tied.values() if isinstance(tie, Link) for n in tie.arguments
+    ]
+    return part.priors.dependencies(names)
 
 
 def _of_priors(linear: Linearised, part: Posterior) -> Iterator[_Departure]:

@@ -6,6 +6,7 @@ from cobaya_bisq.arrays import Array, Batched, Columns, rows_of
 from cobaya_bisq.spec import Spec
 
 _ROWS = 256
+_OF_DISTANCES = 2e-4
 
 
 def difference(spec: Spec, columns: Columns) -> str | None:
@@ -26,6 +27,11 @@ def difference(spec: Spec, columns: Columns) -> str | None:
     if extra := [name for name in rows if name not in spec.params and not name.startswith(totals)]:
         return f"they have {extra[0]}"
     params = rows | spec.inputs_at(rows)
+    # Versions differ a little in a cosmology's distances, which precise data would show in χ².
+    for name in [n for tracer in spec.tracers for n in tracer.implied if n in rows]:
+        if not np.allclose(params[name], rows[name], rtol=_OF_DISTANCES, atol=0):
+            return f"their {name} differs"
+        params[name] = rows[name]
     if not _agree(-priors.log_density(params, count, slack=1e-6), rows["minuslogprior"], 1e-3):
         return "their prior differs"
     is_modified = any(map(spec.is_modified, [*spec.models, *spec.likelihoods]))

@@ -13,7 +13,7 @@ from scipy.interpolate import CubicSpline, RectBivariateSpline, RegularGridInter
 from scipy.optimize import minimize
 
 from cobaya_bisq.arrays import Array, Batched
-from cobaya_bisq.cosmology.term import CosmologyOptions, CosmologyTerm, Needs
+from cobaya_bisq.cosmology.term import CosmologyOptions, CosmologyTerm, Needs, read_covariance
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.inference.holding import (
     INDEPENDENT,
@@ -38,6 +38,7 @@ _ROLES = {"z": 0, "z_eff": 0, "redshift": 0, "value": 1, "error": 2, "err": 2, "
 _NAMES = "(?i)_(over_|rs|AP|sig)"  # what a column of quantities holds
 _MOST_GRID_ROWS = 4 * 10**6
 _LEAST_LIKELIHOOD = 1e-300
+_VERSIONS_DIFFER = 4e-5  # 0.2.0 counted the massive neutrinos as radiation too
 
 
 class Quantity(NamedTuple):
@@ -176,21 +177,7 @@ class DistanceRows(NamedTuple):
             if self.errors is None:
                 raise BisqError("These distances have no errors. Give `cov_file` or `invcov_file`.")
             return GaussianDistances(self.quantities, self.values, np.diag(self.errors**2))
-        size = len(self.values)
-        table = read_table(path, "cov_file")
-        matrix = table.columns(table.body)
-        if matrix.shape != (size, size) and matrix.shape != (size**2, 1):
-            raise BisqError(f"{path} is {len(matrix)} × {matrix.shape[1]}, for {size} values.")
-        if not np.isfinite(matrix := matrix.reshape(size, size)).all():
-            raise BisqError(f"{path} has an entry that is empty or not finite. Give every one.")
-        # Published matrices are rounded, and some unevenly.
-        if np.allclose(matrix, matrix.T, rtol=1e-3, atol=1e-8 * matrix.max()):
-            matrix = (matrix + matrix.T) / 2
-        try:
-            whitening = Metric(matrix).whiten(np.eye(size))
-        except BisqError as error:
-            raise BisqError(f"{path}: the {error}") from None
-        matrix = whitening @ whitening.T if is_inverse else matrix
+        matrix = read_covariance(path, len(self.values), "cov_file", is_inverse)
         if np.any(np.sqrt(matrix.diagonal()) > self.values):
             raise BisqError(
                 f"{path} gives errors of over 100%. Check that it belongs to these values, and "
@@ -301,6 +288,12 @@ class MeasuredDistances(CosmologyTerm):
         return self.data.log_likelihood(self.predictions(universe))
 
     @property
+    def chi2_tolerance(self) -> float:
+        """What distances that are off by _VERSIONS_DIFFER do to a residual of about 2.5σ."""
+        signal = float(np.linalg.norm(self.data.values @ self.data.whitening))
+        return super().chi2_tolerance + 5 * _VERSIONS_DIFFER * signal
+
+    @property
     def pieces(self) -> dict[str, Array]:
         whitening = self.data.whitening
         back = np.linalg.inv(whitening)
@@ -371,7 +364,9 @@ def needs_of(quantities: Sequence[Quantity]) -> Needs:
 
 def predicted(quantities: Sequence[Quantity], universe: Universe, rescaling: float = 1.0) -> Array:
     """Along the last axis. `rescaling` multiplies the sound horizon."""
-    distances = {z: universe.distances(z) for z in {z for z, _ in quantities}}
+    redshifts = sorted({z for z, _ in quantities})
+    every = np.moveaxis(np.array(universe.distances(np.array(redshifts))), -1, 0)
+    distances = dict(zip(redshifts, every, strict=True))
 
     def value(z: float, name: str) -> Batched:
         d_m, d_h, d_v = distances[z]

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -10,21 +10,27 @@ import numpy as np
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.cosmology.emulator import Emulation
+from cobaya_bisq.errors import BisqError
+from cobaya_bisq.files import sha256
 from cobaya_bisq.inference.holding import Holding
 from cobaya_bisq.inference.term import Evaluation, Term
-from cobaya_bisq.model.priors import Params
+from cobaya_bisq.measurement.sources import files_of, input_files, opened
+from cobaya_bisq.measurement.text import Table
+from cobaya_bisq.model.priors import Function, Params
 from cobaya_bisq.options import Options, Text, option
 from cobaya_bisq.physics.background import Universe
+from cobaya_bisq.reduced_basis.algebra import Metric
 
 TERMS: dict[str, type["CosmologyTerm"]] = {}
 
 
 class Needs(NamedTuple):
-    """The redshifts at which a Boltzmann code must give each of these."""
+    """The redshifts at which a Boltzmann code must give each of these, and `parameters` by name."""
 
     distances: Collection[float] = ()
     spectra: Collection[float] = ()
     growth: Collection[float] = ()
+    parameters: Collection[str] = ()
 
 
 class CosmologyOptions(Options):
@@ -38,7 +44,9 @@ class CosmologyOptions(Options):
         "where the cosmology comes from: the emulator, or Cobaya's boltzmann code "
         "(default: boltzmann if the input has a theory of another code)",
     )
-    basis: Text = option("default", "the basis that holds the emulator")
+    basis: Text = option(
+        "default", "the basis that holds the emulator; your own model's is that of the theory"
+    )
 
     @property
     def folder(self) -> Path:
@@ -47,7 +55,10 @@ class CosmologyOptions(Options):
     @property
     def paths(self) -> dict[str, Path]:
         given = {name: getattr(self, name) for name in self.file_options}
-        return {name: self.folder / Path(path).expanduser() for name, path in given.items() if path}
+        named = {
+            name: path for name, path in given.items() if path and isinstance(path, str | Path)
+        }
+        return {name: self.folder / Path(path).expanduser() for name, path in named.items()}
 
 
 class CosmologyTerm(Term):
@@ -62,9 +73,10 @@ class CosmologyTerm(Term):
     needs = Needs()
     size: int  # how many residuals it has
     least_chi2 = 0.0  # what −2 ln L is where they vanish
+    spare_dof = 0  # the degrees of freedom of that, if it is the scatter of further data
+    measured: Collection[str] = ()  # the parameters of which it is a prior
     significance = math.inf  # of the acoustic feature, if its data may hold none
     holdings: Sequence[Holding] = ()  # the samples of galaxies behind it
-    inputs = Emulation.inputs
 
     def __init_subclass__(cls) -> None:
         TERMS[cls.likelihood] = cls
@@ -72,6 +84,10 @@ class CosmologyTerm(Term):
     def __init__(self, name: str, options: Any, emulation: Emulation | None) -> None:
         self.name, self.emulation = name, emulation
         self.read(options)
+        places = {"path", "spectrum", "basis", "independent", *options.paths}
+        files = [sha256(path) for path in input_files(*options.paths.values())]
+        # Equal for terms with the same data, wherever their files lie.
+        self.fingerprint = repr([self.likelihood, options.typed(exclude=places), files])
 
     @abstractmethod
     def read(self, options: Any) -> None:
@@ -80,6 +96,13 @@ class CosmologyTerm(Term):
     @abstractmethod
     def residuals(self, universe: Universe) -> Array:
         """Of unit variance, along the last axis. Their squares make up −2 ln L."""
+
+    def use_formulae(self, formulae: Mapping[str, Function]) -> None:
+        """Take the user's own definitions of those that it has `measured`."""
+
+    @property
+    def inputs(self) -> list[str]:
+        return [*(self.emulation.inputs if self.emulation else ()), *self.needs.parameters]
 
     @property
     def pieces(self) -> dict[str, Array]:
@@ -92,12 +115,12 @@ class CosmologyTerm(Term):
 
     def log_likelihood(self, universe: Universe) -> Array:
         residuals = self.residuals(universe)
-        return -0.5 * np.vecdot(residuals, residuals)
+        return -0.5 * (np.vecdot(residuals, residuals) + self.least_chi2)
 
     def in_universe(self, universe: Universe) -> Array:
-        """The log-likelihood, or −∞ for a universe that lacks a quantity, such as a ruler."""
+        """The log-likelihood, or −∞ for a universe that lacks a quantity or a sound horizon."""
         with np.errstate(all="ignore"):
-            log_likelihood = self.log_likelihood(universe)
+            log_likelihood = self.log_likelihood(universe) + 0 * universe.r_drag
         return np.where(np.isnan(log_likelihood), -np.inf, log_likelihood)
 
     @property
@@ -114,3 +137,45 @@ class CosmologyTerm(Term):
             universe = self.emulation(params)
             residuals = [self.residuals(universe)]
         return Evaluation({self.name: self.in_universe(universe)}, {}), residuals
+
+
+def read_covariance(
+    source: Any, size: int, option: str, is_inverse: bool = False, added: Array | float = 0.0
+) -> Array:
+    """From a Path or from rows, with these variances `added`. A file may be one long column."""
+    name = str(source) if isinstance(source, Path) else f"`{option}`"
+    files = files_of(source) if isinstance(source, Path) else [source]
+    if len(files) != 1 or not isinstance(table := opened(files[0], option, size**2 + 1), Table):
+        raise BisqError(f"`{option}` must be one table, and {name} is not.")
+    if [*table.names] == ["nsn", "cov"]:  # DES's upper triangle of the inverse
+        matrix, is_inverse, upper = np.zeros((size, size)), True, np.triu_indices(size)
+        if (entries := table.column(1)).shape != upper[0].shape:
+            raise BisqError(f"{name} has {table.column(0).flat[0]:g} rows, for {size} values.")
+        matrix[upper] = matrix.T[upper] = entries
+    elif len(table.names) > 1:
+        raise BisqError(f"{name} holds several arrays. Save the covariance alone.")
+    elif table.lines is None:
+        matrix = np.atleast_2d(table.column(0) if table.names else table.numbers)
+    else:
+        matrix = table.columns(table.body)
+    if matrix.shape not in ((size, size), (size**2, 1), (1, size**2)):
+        count = (
+            f"is {len(matrix)} × {matrix.shape[1]}"
+            if len(matrix) <= size**2
+            else "has too many rows"
+        )
+        raise BisqError(f"{name} {count}, for {size} values.")
+    if not np.isfinite(matrix := matrix.reshape(size, size)).all():
+        raise BisqError(f"{name} has an entry that is empty or not finite. Give every one.")
+    # Published matrices are rounded, and some unevenly.
+    scales = np.sqrt(np.abs(matrix.diagonal() + added))
+    if np.allclose(matrix, matrix.T, rtol=1e-3, atol=1e-4 * np.outer(scales, scales)):
+        matrix = (matrix + matrix.T) / 2
+    try:
+        metric = Metric(matrix := matrix + added * np.eye(size))
+    except BisqError as error:
+        raise BisqError(f"{name}: the {error}") from None
+    if is_inverse:
+        whitening = metric.whiten(np.eye(size))
+        return whitening @ whitening.T
+    return matrix

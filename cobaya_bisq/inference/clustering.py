@@ -18,6 +18,7 @@ from cobaya_bisq.inference.observation import (
     against_smooth_shape,
     binnings,
     distances_in,
+    leaves_smooth_shape,
 )
 from cobaya_bisq.inference.term import Evaluation, Term
 from cobaya_bisq.measurement import Statistic
@@ -312,11 +313,16 @@ def _projected(
     measurement, prior, prefix = observation.measurement, tracer.shape.prior, tracer.prefix
     tracer.require_model(distances_in(measurement, prefix))
     cause = against_smooth_shape(tracer.options, measurement, prefix, observation.broadband)
-    if cause and (tracer.shape.is_cosmological or tracer.has("f_sigma8")):
+    if cause and tracer.has("f_sigma8"):
         raise BisqError(
-            f"`{'growth' if tracer.has('f_sigma8') else 'full_shape'}: true` would be biased here, "
-            f"since {cause}. It needs ξ before reconstruction, above 50 Mpc/h, with at most a "
-            "constant as its broadband."
+            f"`growth: true` would be biased here, since {cause}. It needs ξ before "
+            "reconstruction, above 50 Mpc/h, with at most a constant as its broadband."
+        )
+    is_rigid = leaves_smooth_shape(measurement, prefix, observation.broadband)
+    if cause and is_rigid and tracer.shape.is_cosmological:
+        raise BisqError(
+            f"`full_shape: true` would be biased here, since {cause}. Leave `broadband` out, so "
+            "that the usual one takes the smooth part and the cosmology sets the wiggles."
         )
     span = tracer.span(priors)
     return {

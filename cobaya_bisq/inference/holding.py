@@ -12,6 +12,7 @@ from cobaya_bisq.errors import BisqError
 
 MADE_FROM = "Made from:"
 INDEPENDENT = "your word that these data share no galaxies with others that have this option"
+SUPERNOVAE = "supernovae"  # the survey in the `bin` of any compilation, since they share many
 SAME_REDSHIFT = 0.0051  # which rounding to two decimals can span
 _EXPORTED_MARKS = 32
 

@@ -116,11 +116,16 @@ def refit(part: Posterior, n_effective: int, max_draws: int | None = None) -> Sa
 def prior_draws(priors: Priors, tracer: Tracer) -> Columns:
     """A tracer's parameters, derived ones too, at draws of equal weight from the priors alone."""
     shape, marginal = tracer.shape, priors.marginal([*tracer.inputs, *tracer.shape.inputs])
-    normals = ndtri(quasi_random(len(marginal) + shape.n_free, 0, 0, _PRIOR_DRAWS))
+    normals = unit_normals(len(marginal) + shape.n_free, _PRIOR_DRAWS)
     params = marginal.equally_weighted(normals[:, : len(marginal)])
     state = np.c_[normals[:, len(marginal) :], np.ones(_PRIOR_DRAWS)]
     coefficients = {shape.prefix: shape.coefficients(params, state)}
     return params | derived_in_batches([tracer], params, coefficients)
+
+
+def unit_normals(dimension: int, count: int) -> Array:
+    """Evenly spread, and the same each time."""
+    return ndtri(quasi_random(dimension, 0, 0, count))
 
 
 def mean_and_std(values: Any, weights: Array) -> tuple[Array, Array]:

@@ -66,20 +66,24 @@ class BaoModel:
         self.derived_names = [*dict.fromkeys([*geometry, *derived, *self.supplied])]
 
     def _tracers(self, prior: WeightPrior) -> Iterable[Tracer]:
-        options, by_tracer = self.options, self.options.by_tracer()
+        options, by_tracer = self.options, {} if self.options.is_bare else self.options.by_tracer()
+        own = self.basis.model if options.spectrum == "emulator" else None
+        has_distances = options.has_cosmology and (own is None or bool(own.cosmology))
         shapes, leads = dict[str, Shape](), dict[str, str]()
         for prefix in sorted(by_tracer, key=lambda prefix: not by_tracer[prefix].is_anisotropic):
             leads.setdefault(options.geometry_of(prefix), prefix)
         for prefix, tracer in by_tracer.items():
             geometry, owner = options.geometry_of(prefix), options.shape_of(prefix)
             is_cosmological = options.has_cosmology and bool(tracer.full_shape)
+            if options.has_cosmology and not (has_distances or tracer.full_shape in (True, None)):
+                raise BisqError("Your model gives no distances, so it needs `full_shape`.")
             if owner not in shapes:
                 weights = _every_weight(self.basis) if is_cosmological else prior
                 shapes[owner] = Shape(owner, weights, self.modes_are_given)
             if is_cosmological != shapes[owner].is_cosmological:
                 raise BisqError("Samples that share a geometry need the same `full_shape`.")
             is_lead = leads[geometry] == prefix
-            yield Tracer(prefix, tracer, shapes[owner], geometry, is_lead, options.has_cosmology)
+            yield Tracer(prefix, tracer, shapes[owner], geometry, is_lead, has_distances)
 
     def changed(self, options: ModelOptions, modes_are_given: bool = False) -> "BaoModel":
         """With other options, on the same basis and table."""

@@ -101,8 +101,8 @@ class TracerOptions(Options):
     growth: bool = option(False, "whether to measure f_sigma8, from data before reconstruction")
     full_shape: bool | None = option(
         None,
-        "whether the cosmology sets the shape of ξ_lin too, and not only the distances "
-        "(default: wherever that is unbiased)",
+        "whether the cosmology sets the shape of ξ_lin too, of which the broadband may take the "
+        "smooth part (default: where that part is sound, and always for your own model)",
     )
 
     systematic: _Systematic | None = option(
@@ -248,6 +248,12 @@ class ModelOptions(TracerOptions):
         return self.spectrum in ("emulator", "boltzmann")
 
     @property
+    def is_bare(self) -> bool:
+        """Whether it is the emulator's cosmology alone, for other codes' likelihoods."""
+        has_sample = self.samples or self.z_eff or self.has_multipoles
+        return self.spectrum == "emulator" and not has_sample
+
+    @property
     def table(self) -> Path | None:
         is_named = self.has_cosmology or self.spectrum == "free"
         return None if is_named else Path(self.spectrum).expanduser().absolute()
@@ -262,7 +268,7 @@ class ModelOptions(TracerOptions):
     def has_free_shape(self) -> bool:
         """Whether any sample's weights are left to the data and a prior."""
         is_all_set = len(self._with_full_shape) == len(self.samples or [self])
-        return not (self.width in (0, "flat") or self.table or is_all_set)
+        return not (self.width in (0, "flat") or self.table or is_all_set or self.is_bare)
 
     @property
     def _with_full_shape(self) -> list[str]:

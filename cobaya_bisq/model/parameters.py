@@ -1,6 +1,7 @@
 """The one table of parameters: each one's label, unit, owner and default prior."""
 
 import math
+import re
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, Literal, NamedTuple
@@ -203,6 +204,11 @@ PARAMETERS = {
     "N_eff": _cosmological(r"N_\mathrm{eff}", value=3.044),
     "rdrag": _cosmological(r"r_\mathrm{drag}", "Mpc", derived=True),
     "h_rdrag": _cosmological(r"h\,r_\mathrm{drag}", "Mpc", derived=True),
+    "H0": Parameter("H_0", "cosmology", "km/s/Mpc"),
+    "omega_bc": Parameter(r"\omega_\mathrm{bc}", "cosmology"),
+    "z_star": Parameter("z_*", "cosmology"),
+    "r_star": Parameter("r_*", "cosmology", "Mpc"),
+    "theta_star": Parameter(r"\theta_*", "cosmology"),
 }
 # The cosmological parameters that are fixed unless a user frees them.
 STANDARD = {
@@ -230,6 +236,11 @@ def flag_of(base: str) -> str | None:
     if base == "r_zc":
         return "has_zc"
     return "has_feature" if base in (*SCALES, "DV_over_rlp") else None
+
+
+def plain_label(name: str) -> str:
+    """LaTeX for a name that has no label."""
+    return r"\mathrm{" + re.sub(r"\W|_", r"\\ ", name) + "}"
 
 
 def label(latex: str, prefix: str | None) -> str:

@@ -19,6 +19,10 @@ from cobaya_bisq.physics.growth import quoted_variances
 from cobaya_bisq.physics.power import Distortion
 
 _MARGIN = 1.25  # how far the tabulated dilations reach beyond those that the priors allow
+NEEDS_PLACE = (
+    "A cosmology needs each sample's `reconstruction`, its `z_eff`, and the `fiducial` that turned "
+    "its redshifts into separations."
+)
 
 
 class Tracer:
@@ -66,10 +70,7 @@ class Tracer:
         self.fiducial = options.fiducial.distances(self.z) if options.fiducial else None
         self.horizon = options.fiducial.r_drag * options.fiducial.h if options.fiducial else None
         if has_cosmology and not (self.fiducial and options.has_multipoles):
-            raise BisqError(
-                "A cosmology needs each sample's `reconstruction`, its `z_eff`, and the `fiducial` "
-                "that turned its redshifts into separations."
-            )
+            raise BisqError(NEEDS_PLACE)
 
         # A chain holds no NaN, so a scale that a draw lacks is flagged and takes the prior mean's.
         mean = np.eye(shape.prior.n_modes + 1)[-1]
@@ -81,6 +82,11 @@ class Tracer:
             name: label(PARAMETERS[base].latex, self._prefix_of(base))
             for base, name in (self._inputs | self._outputs).items()
         }
+
+    @property
+    def follows_model(self) -> bool:
+        """Whether a cosmology, or a user's own model, sets its distances or its shape."""
+        return self.has_cosmology or self.shape.is_cosmological
 
     def name(self, base: str) -> str:
         return prefixed(self._prefix_of(base), base)
@@ -107,7 +113,8 @@ class Tracer:
 
     def geometry_in(self, universe: Universe) -> dict[str, Batched]:
         """The values of the `implied` inputs."""
-        assert self.fiducial is not None
+        if not (self.implied and self.fiducial):
+            return {}
         (d_m, d_h, d_v), true = self.fiducial, universe.distances(self.z)
         values = universe.r_drag * d_v / true.D_V, (true.D_H / d_h) / (true.D_M / d_m)
         return dict(zip(self.implied, values, strict=False))

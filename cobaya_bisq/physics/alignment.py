@@ -12,6 +12,7 @@ from cobaya_bisq.basis import Basis
 
 _WIGGLE_RANGE = (50.0, 150.0)  # what a BAO fit sees
 _SEEN_RANGE, _LEAST_SMEARING = (30.0, 200.0), 3.0
+_KNOTS = 201
 
 
 class Curve(Protocol):
@@ -59,6 +60,19 @@ class Alignment:
             return weights
         return weights / self.height(self.aligned(curves, self.r))[:, None]
 
+    def errors(self, curves: Sequence[Curve], weights: Array, heights: Array) -> Array:
+        """What each row of weights has too much of its curve over its height, at `knots(basis)`.
+
+        Below the basis, it is the error of the inner functions' own best fit.
+        """
+        basis, size = self._basis, self._basis.size
+        inner, outer = np.split(r := knots(basis), [np.searchsorted(r, basis.r[0])])
+        best = self.weights(curves, is_normalised=False) / heights[:, None]
+        return np.hstack([
+            (weights - best)[:, size:] @ basis.inner(inner),
+            weights[:, :size] @ basis(outer) - self.aligned(curves, outer) / heights[:, None],
+        ])  # fmt: skip
+
     def share_outside(self, curve: Curve, weights: Array) -> float:
         """The worst error of these weights in r²ξ, over its maximum, where a fit can see it."""
         r = self._basis.r[(self._basis.r >= _SEEN_RANGE[0]) & (self._basis.r <= _SEEN_RANGE[1])]
@@ -66,3 +80,8 @@ class Alignment:
         error = r**2 * (weights[: self._basis.size] @ self._basis(r)) - exact
         smeared = scipy.ndimage.gaussian_filter1d(error, _LEAST_SMEARING / (r[1] - r[0]))
         return float(np.abs(smeared).max() / np.abs(exact).max())
+
+
+def knots(basis: Basis) -> Array:
+    """Separations from 0 to the end of a basis, at which its errors are tabulated."""
+    return np.linspace(0, basis.r[-1], _KNOTS)

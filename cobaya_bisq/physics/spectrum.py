@@ -28,6 +28,7 @@ class Spectrum:
     r_drag: float
     computed_k: Array
     computed_power: Array
+    hubble: Array | None = None  # rows of a and c / H in Mpc, for a model that may have its own
 
     @property
     def k(self) -> Array:
@@ -87,7 +88,13 @@ def reference_spectrum(basis: Basis) -> Spectrum:
             "this basis lacks. Use a shipped one, or one trained from CLASS or from a table of "
             "P(k)."
         )
-    return Spectrum(dict(reference.parameters), reference.r_drag, reference.k, reference.power)
+    parameters = dict(reference.parameters)
+    if not parameters.keys() >= {"Omega_m", "h", "omega_b", "n_s"}:
+        # A table need not name them. They only guide the smoothing and the tails of its P(k).
+        parameters = fiducial_spectrum().parameters | {
+            n: parameters[n] for n in parameters.keys() & {"n_s"}
+        }
+    return Spectrum(parameters, reference.r_drag, reference.k, reference.power)
 
 
 def true_scales(spectrum: Spectrum) -> Scales:

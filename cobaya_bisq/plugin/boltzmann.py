@@ -1,19 +1,21 @@
 """The universe of Cobaya's CLASS or CAMB, or of any theory that provides what they do."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from cobaya.model import get_model
+from cobaya.model import Model, get_model
 from cobaya.theory import Provider
 from scipy.interpolate import make_interp_spline
 
-from cobaya_bisq.arrays import Array, Columns
+from cobaya_bisq.arrays import Array, Batched, Columns
 from cobaya_bisq.basis import Basis
+from cobaya_bisq.cosmology import Needs
 from cobaya_bisq.physics.alignment import Alignment
 from cobaya_bisq.physics.background import Distances
 from cobaya_bisq.physics.growth import quoted_sigma8
+from cobaya_bisq.physics.recombination import LastScattering
 from cobaya_bisq.physics.spectrum import Spectrum, reference_spectrum, true_scales
 from cobaya_bisq.spec import Spec
 from cobaya_bisq.spec.params import is_input
@@ -21,14 +23,36 @@ from cobaya_bisq.spec.params import is_input
 # Galaxies trace cold matter and baryons, and not massive neutrinos.
 _COLD = ("delta_nonu", "delta_nonu")
 _K_MAX = 2.0  # 1/Mpc
+# Our parameters that any code gives, as the sum of these densities today times a power of h.
+_OF_DENSITIES: dict[str, tuple[tuple[str, ...], int]] = {
+    **dict.fromkeys(("h", "H0", "h_rdrag"), ((), 1)),
+    "omega_b": (("Omega_b",), 2),
+    "omega_bc": (("Omega_b", "Omega_cdm"), 2),
+    "Omega_m": (("Omega_b", "Omega_cdm", "Omega_nu_massive"), 0),
+}
+_OF_CLASS = ("CLASS_background", "CLASS_thermodynamics", "tau_reio")
 
 
-def requirements(
-    distances: Collection[float], spectra: Collection[float] = (), growth: Collection[float] = ()
-) -> dict[str, Any]:
-    """Of a `BoltzmannUniverse` that is to give these at those redshifts."""
+def is_class(model: Model) -> bool:
+    return any(hasattr(theory, "get_CLASS_background") for theory in model.theory.values())
+
+
+def requirements(wanted: Needs, from_class: bool = False) -> dict[str, Any]:
+    """Of a `BoltzmannUniverse` that is to give these. Its code may be `from_class`."""
+    (distances, spectra, growth, parameters), today = wanted, {"z": [0.0]}
     needs: dict[str, Any] = {"rdrag": None}
-    needs |= {name: {"z": sorted(distances)} for name in ("angular_diameter_distance", "Hubble")}
+    if distances:
+        needs |= {
+            name: {"z": sorted(distances)} for name in ("angular_diameter_distance", "Hubble")
+        }
+    for name in parameters:
+        if name in _OF_DENSITIES:
+            needs["Hubble"] = {"z": sorted({0.0, *distances})}
+            needs |= dict.fromkeys(_OF_DENSITIES[name][0], today)
+        elif name in LastScattering._fields:
+            needs |= dict.fromkeys(_OF_CLASS if from_class else [name.replace("_", "")])
+        else:
+            needs[name] = None
     if spectra:
         needs["Pk_grid"] = {
             "z": sorted(spectra),
@@ -51,9 +75,46 @@ class BoltzmannUniverse:
     def r_drag(self) -> float:
         return float(self._provider.get_param("rdrag"))
 
-    def distances(self, z: float) -> Distances:
-        d_a = self._provider.get_angular_diameter_distance(z).item()
-        return Distances.at(z, (1 + z) * d_a, 1 / self._provider.get_Hubble(z, "1/Mpc").item())
+    def parameter(self, name: str) -> float:
+        provider = self._provider
+        if name in _OF_DENSITIES:
+            parts, power = _OF_DENSITIES[name]
+            density = (
+                sum(getattr(provider, f"get_{part}")(0.0).item() for part in parts) if parts else 1
+            )
+            factor = {"H0": 100, "h_rdrag": self.r_drag}.get(name, 1)
+            return factor * density * (provider.get_Hubble(0.0).item() / 100) ** power
+        if name not in LastScattering._fields:
+            return float(provider.get_param(name))
+        if is_class(provider.model):
+            return float(getattr(self._last_scattering_of_class(), name))
+        return float(provider.get_param(name.replace("_", ""))) / (
+            100 if name == "theta_star" else 1
+        )
+
+    def _last_scattering_of_class(self) -> LastScattering:
+        """CLASS's own z* counts the depth of reionisation, which would raise θ* by 0.3%, or 12σ."""
+        thermal, table = (
+            self._provider.get_CLASS_thermodynamics(),
+            self._provider.get_CLASS_background(),
+        )
+        with np.errstate(divide="ignore"):
+            depth = -np.log(thermal["exp(-kappa)"]) - self._provider.get_param("tau_reio")
+        near = (depth > 0.5) & (depth < 2)
+        z = float(np.interp(1, depth[near], thermal["z"][near]))
+        r, d_m = (
+            float(np.interp(z, table["z"][::-1], column[::-1]))
+            for column in (table["comov.snd.hrz."], table["ang.diam.dist."] * (1 + table["z"]))
+        )
+        return LastScattering(z, r, r / d_m)
+
+    def distances(self, z: Batched) -> Distances:
+        both = (
+            self._provider.get_angular_diameter_distance(z),
+            self._provider.get_Hubble(z, "1/Mpc"),
+        )
+        d_a, rate = (np.reshape(values, np.shape(z))[()] for values in both)
+        return Distances.at(z, (1 + z) * d_a, 1 / rate)
 
     def linear_point(self, z: float) -> float:
         return _linear_point(self._spectrum(z))
@@ -61,8 +122,8 @@ class BoltzmannUniverse:
     def weights(self, z: float, basis: Basis) -> Array:
         return _projected(self._spectrum(z), basis)[0]
 
-    def share_outside(self, z: float, basis: Basis) -> float:
-        """The most of r²ξ that the weights leave out, over its maximum."""
+    def errors(self, z: float, basis: Basis) -> Array:
+        """What the weights miss of ξ_lin, at the knots of an `Alignment`."""
         return _projected(self._spectrum(z), basis)[1]
 
     def f_sigma8(self, z: float) -> float:
@@ -96,10 +157,11 @@ def _linear_point(spectrum: Spectrum) -> float:
 
 
 @lru_cache(maxsize=64)
-def _projected(spectrum: Spectrum, basis: Basis) -> tuple[Array, float]:
+def _projected(spectrum: Spectrum, basis: Basis) -> tuple[Array, Array]:
     alignment = _alignment(basis)
     (weights,) = alignment.weights([spectrum])
-    return weights, alignment.share_outside(spectrum, weights)
+    height = alignment.height(alignment.aligned([spectrum], alignment.r))
+    return weights, alignment.errors([spectrum], weights[None], height)[0]
 
 
 @lru_cache(maxsize=4)

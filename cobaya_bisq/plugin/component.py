@@ -10,11 +10,12 @@ from typing import Any, ClassVar
 
 from cobaya.log import LoggedError
 
-from cobaya_bisq.cosmology.emulator import COSMOLOGY, HORIZONS
 from cobaya_bisq.errors import BisqError
+from cobaya_bisq.plugin.emulator import emulated_blocks
 from cobaya_bisq.plugin.preparation import spec_of_input
 from cobaya_bisq.spec import Spec
 from cobaya_bisq.spec.kinds import Kind
+from cobaya_bisq.spec.params import is_input
 
 BOOKKEEPING = """\
 # an error stops the run, so that none can pass for zero likelihood
@@ -90,10 +91,7 @@ class Component:
 
 def _emulator_params(spec: Spec, name: str) -> dict[str, Any]:
     """Cobaya lets only one component give the derived ones."""
-    blocks = spec.completed.blocks("theory") | spec.completed.blocks("cosmology")
-    emulated = [other for other, block in blocks.items() if block.get("spectrum") == "emulator"]
-    if name not in emulated:
+    if name not in (emulated := emulated_blocks(spec)):
         return {}
-    return {
-        n: dict(info) for n, info in COSMOLOGY.items() if name == emulated[0] or n not in HORIZONS
-    }
+    params = spec.emulated.items()
+    return {n: dict(info) for n, info in params if name == emulated[0] or is_input(info)}

@@ -10,20 +10,26 @@ from cobaya.theory import Provider
 from cobaya_bisq.cosmology import TERMS
 from cobaya_bisq.plugin import boltzmann
 from cobaya_bisq.plugin.component import BOOKKEEPING, Component, logged
-from cobaya_bisq.plugin.preparation import refuse_two_cosmologies, spec_of_model
+from cobaya_bisq.plugin.emulator import ProvidesCosmology, refuse_two_cosmologies
+from cobaya_bisq.plugin.preparation import model_being_built, spec_of_model
 from cobaya_bisq.spec.kinds import kinds
 
 
-class CosmologyLikelihood(Component, Likelihood):
+class CosmologyLikelihood(Component, ProvidesCosmology, Likelihood):
     _at_resume_prefer_new = [*Likelihood._at_resume_prefer_new, "path", "independent"]  # noqa: RUF012
 
     def initialize(self) -> None:
         with logged(self.log):
             self.spec = spec_of_model()
         self.term = self.spec.cosmology_terms[self.get_name()]
+        self._is_class = boltzmann.is_class(model_being_built())
+        self._offer_cosmology()
 
     def get_requirements(self) -> dict[str, Any]:
-        return {} if self.term.emulation else boltzmann.requirements(*self.term.needs)
+        if self.term.emulation:
+            users = self.spec.priors.names - self.spec.emulated.keys()
+            return dict.fromkeys(name for name in self.term.needs.parameters if name in users)
+        return boltzmann.requirements(self.term.needs, self._is_class)
 
     def initialize_with_provider(self, provider: Provider) -> None:
         super().initialize_with_provider(provider)
@@ -38,7 +44,7 @@ class CosmologyLikelihood(Component, Likelihood):
         with np.errstate(all="ignore"):
             universe = self.term.emulation(params)
             if _derived is not None:
-                _derived |= universe.horizons
+                _derived |= {name: universe.derived(name) for name in self._derives}
             return float(self.term.in_universe(universe))
 
 

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from cobaya import mpi
-from cobaya.model import Model
 from cobaya.tools import str_to_list
 
 from cobaya_bisq.errors import BisqError
@@ -51,14 +50,18 @@ def spec_of_input() -> tuple[Spec, str] | None:
     return _pending.spec, variable(frame, "name")
 
 
-def spec_of_model() -> Spec:
-    """That of the model that is being built."""
+def model_being_built() -> Any:
     if (frame := frame_of(MODEL)) is None:
         raise BisqError("Our components work within a model. Use `cobaya.get_model`.")
-    model = variable(frame, "self")
+    return variable(frame, "self")
+
+
+def spec_of_model() -> Spec:
+    """That of the model that is being built."""
+    model, frame = model_being_built(), frame_of(MODEL)
     if not hasattr(model, "bisq_spec"):
         post = caller.post()
-        is_pending = _pending.builder is frame.f_back
+        is_pending = frame and _pending.builder is frame.f_back
         spec = _pending.spec if is_pending else resolve(_after_post(post) if post else model.info())
         vars(_pending).clear()
         model.bisq_spec = spec
@@ -67,15 +70,6 @@ def spec_of_model() -> Spec:
         else:
             evaluate_derived_priors(model, spec)
     return model.bisq_spec
-
-
-def refuse_two_cosmologies(model: Model) -> None:
-    for name, theory in model.theory.items():
-        if hasattr(theory, "get_angular_diameter_distance"):
-            raise BisqError(
-                f"The emulator and {name} would each have a cosmology of their own. Set "
-                f"`spectrum: boltzmann`, or leave {name} out."
-            )
 
 
 def require_same_weights(spec: Spec, theory: str) -> None:

@@ -11,7 +11,9 @@ from cobaya.log import LoggedError
 from cobaya.theory import Provider, Theory
 
 from cobaya_bisq.arrays import Array
-from cobaya_bisq.cosmology.emulator import HORIZONS, emulation_of
+from cobaya_bisq.checks.coarseness import MOST_COARSE, Sensitivity
+from cobaya_bisq.cosmology import Needs
+from cobaya_bisq.cosmology.emulator import emulation_of
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.inference.clustering import Clustering
 from cobaya_bisq.inference.marginal import keyed_normals
@@ -20,6 +22,7 @@ from cobaya_bisq.model.options import prefixed
 from cobaya_bisq.parallel import one_thread
 from cobaya_bisq.plugin import boltzmann, caller, preparation
 from cobaya_bisq.plugin.component import BOOKKEEPING, Component, logged
+from cobaya_bisq.plugin.emulator import ProvidesCosmology, refuse_two_cosmologies
 from cobaya_bisq.plugin.priors import start_at_peaks, use_closed_forms
 from cobaya_bisq.plugin.products import LINEAR, Products, multipole_products
 from cobaya_bisq.spec import Spec
@@ -28,11 +31,10 @@ from cobaya_bisq.spec.kinds import THEORY
 LOG_LIKELIHOOD = "xi_loglike"
 # What the parameters mode_i mean. Cobaya refuses to resume a chain that stored another number.
 _MODE_FORMAT = {"mode_format": 2}
-_MOST_OUTSIDE = 0.005  # of max r²ξ; about a tenth of a bin's error at ten times BOSS's volume
 _HOPELESS_CHI2 = 50  # above twice the number of data
 
 
-class BasisTheory(Component, Theory):
+class BasisTheory(Component, ProvidesCosmology, Theory):
     """The linear correlation function on a learned basis, with BAO smearing.
 
     With `weights: sampled`, any likelihood may require `xi_lin`, `xi_smeared` or `xi_multipoles`
@@ -66,19 +68,19 @@ class BasisTheory(Component, Theory):
         }
         for name, (prefix, product) in self._offers.items():
             setattr(self, f"get_{name}", partial(BasisTheory._product, self, prefix, product))
+        self._offer_cosmology()
 
     def get_requirements(self) -> dict[str, Any]:
         if not self.bao.supplied:
             return {}
         redshifts = {tracer.z for tracer in self.bao.tracers.values()}
-        return boltzmann.requirements(redshifts, {*self.bao.cosmological_shapes.values()})
+        return boltzmann.requirements(Needs(redshifts, {*self.bao.cosmological_shapes.values()}))
 
     def get_can_provide(self) -> list[str]:
-        return list(self._offers)
+        return [*self._offers, *super().get_can_provide()]
 
     def get_can_provide_params(self) -> list[str]:
-        horizons = [name for name in HORIZONS if name in getattr(self, "params", ())]
-        return [*self.bao.derived_names, *horizons]
+        return [*self.bao.derived_names, *super().get_can_provide_params()]
 
     def must_provide(self, **requirements: Any) -> None:
         super().must_provide(**requirements)
@@ -122,7 +124,7 @@ class BasisTheory(Component, Theory):
     def _from_cosmology(self, params: Mapping[str, float]) -> dict[str, Any]:
         if self._emulation is None:
             return self.bao.implied_by(boltzmann.BoltzmannUniverse(self.provider))
-        return dict(self._emulation.implied(params, self.bao.implied_by))
+        return dict(self._emulation.implied(params, self._derives, self.bao.implied_by))
 
     def _require_within_basis(self, log_likelihood: float) -> None:
         """A point that the data rule out anyway need not be exact."""
@@ -131,12 +133,14 @@ class BasisTheory(Component, Theory):
             return
         universe = boltzmann.BoltzmannUniverse(self.provider)
         for shape, z in self.bao.cosmological_shapes.items():
-            if (share := universe.share_outside(z, shape.prior.basis)) > _MOST_OUTSIDE:
+            if (
+                size := self._sensitivity(shape, universe.errors(z, shape.prior.basis))
+            ) > MOST_COARSE:
                 raise LoggedError(
                     self.log,
-                    f"The basis misses {share:.1%} of this cosmology's r²ξ at z = {z:g}, which "
-                    "would bias the fit. Train a basis on spectra like it, or set `full_shape: "
-                    "false`.",
+                    f"The basis misses a part of this cosmology's ξ_lin at z = {z:g} that these "
+                    f"data see at {size:.1f}σ, which could bias the fit by as much. Train a basis "
+                    "on spectra like it, or set `full_shape: false`.",
                 )
 
     def _noise(
@@ -189,9 +193,10 @@ class BasisTheory(Component, Theory):
     def _set_up(self, model: Any) -> None:
         spec, tracers = self.spec, self.bao.tracers
         if self._emulation:
-            preparation.refuse_two_cosmologies(model)
+            refuse_two_cosmologies(model)
         preparation.require_same_weights(spec, self.get_name())
         self.posterior = spec.posterior
+        self._sensitivity = Sensitivity(spec.posterior_for_checks)
         self._terms = [term for term in self.posterior.clustering if term.tracers.keys() & tracers]
         parts: list[Any] = [*tracers.values(), *self.bao.shapes]
         inputs = [*(name for part in parts for name in part.inputs), *self.bao.mode_names]

@@ -29,7 +29,7 @@ from cobaya_bisq.report.figures import (
     plain,
     says_if_blinded,
 )
-from cobaya_bisq.result.findings import CosmologySummary
+from cobaya_bisq.result.cosmology import CosmologySummary
 from cobaya_bisq.result.result import Result
 from cobaya_bisq.result.storage import quietly
 
@@ -76,6 +76,8 @@ class Expansion(NamedTuple):
         spec, measured = result.configuration, [*_refitted(result), *_given(result)]
         redshifts = [z for term in spec.cosmology_terms.values() for z in term.needs.distances]
         redshifts += [tracer.z for tracer in spec.tracers if tracer.has_cosmology]
+        if not redshifts:
+            raise NothingToDraw("distances")
         z = np.linspace(0.05, 1.15, 30) * max(redshifts)
         grid = [Quantity(redshift, f"{kind}_over_rs") for kind in KINDS for redshift in z.tolist()]
 
@@ -86,7 +88,7 @@ class Expansion(NamedTuple):
         if spec.emulation:
             draws = predict(spec.emulation(result.draws(_EMULATED_DRAWS)))
         else:  # the chain's Boltzmann code runs again
-            needs = boltzmann.requirements(*needs_of([*grid, *(m.quantity for m in measured)]))
+            needs = boltzmann.requirements(needs_of([*grid, *(m.quantity for m in measured)]))
             with quietly():
                 draws = boltzmann.replay(spec, result.draws(_BOLTZMANN_DRAWS), needs, predict)
         points = []

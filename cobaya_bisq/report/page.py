@@ -22,6 +22,7 @@ from cobaya_bisq.plugin.theory import BasisTheory
 from cobaya_bisq.report import acoustic, figures
 from cobaya_bisq.report.cosmology import cosmology_figure, distance_figure
 from cobaya_bisq.result import tables
+from cobaya_bisq.result.comparison import ModelComparison, comparisons
 from cobaya_bisq.result.result import Result
 from cobaya_bisq.spec.kinds import COBAYA_KEYS
 
@@ -98,6 +99,7 @@ def write_report(
         shapes=_shapes(results, columns),
         remarks=tables.remarks(results),
         shape_notes=tables.shape_notes(results),
+        comparison_notes=tables.comparison_notes(results),
         missing=missing,
         legend=tables.LEGEND,
         rounded=tables.rounded,
@@ -164,6 +166,8 @@ def _as_json(results: Sequence[Result], columns: Mapping[str, CheckedSummary]) -
         "cosmology": {
             str(result.prefix): {
                 "constraints": {name: c._asdict() for name, c in cosmology.constraints.items()},
+                "limits": {name: limit._asdict() for name, limit in cosmology.limits.items()},
+                "notes": cosmology.notes,
                 "splits": {name: split._asdict() for name, split in cosmology.splits.items()},
                 "mostly_prior": sorted(cosmology.mostly_prior),
                 "problems": listed(cosmology.problems),
@@ -171,6 +175,12 @@ def _as_json(results: Sequence[Result], columns: Mapping[str, CheckedSummary]) -
             for result in results
             if (cosmology := result.cosmology)
         },
+        "best_chi2": {str(result.prefix): result.best_chi2 for result in results},
+        "comparisons": [
+            {"fit": str(results[i].prefix), "against": str(results[j].prefix)} | each._asdict()
+            for (i, j), each in comparisons(results).items()
+            if isinstance(each, ModelComparison)
+        ],
         "tensions": {str(result.prefix): result.tensions for result in results},
         "table_against": {
             str(result.prefix): {

@@ -10,22 +10,24 @@ from cobaya_bisq.checks import problems
 from cobaya_bisq.checks.agreement import Agreement
 from cobaya_bisq.checks.detection import Detection, Detector, sharing_r_d
 from cobaya_bisq.checks.goodness import Goodness
+from cobaya_bisq.checks.limits import problems_of_cosmology
 from cobaya_bisq.checks.policy import COSMOLOGY, DETECTION, SHAPE_TEST, Policy, Problem
 from cobaya_bisq.checks.priors import (
-    half_width,
     prior_share,
-    problems_of_cosmology,
     problems_of_derived_priors,
     problems_of_tracer,
 )
 from cobaya_bisq.checks.settings import of_settings, of_theories
 from cobaya_bisq.checks.shape import Comparison, against_others
 from cobaya_bisq.checks.tension import Tension, sample_name
+from cobaya_bisq.inference.observation import leaves_smooth_shape
 from cobaya_bisq.inference.sampling import prior_draws
 from cobaya_bisq.mocks.survey import stored_truth
 from cobaya_bisq.model.parameters import ANISOTROPIC, QUOTED, RULERS
 from cobaya_bisq.model.tracer import Tracer
 from cobaya_bisq.parallel import one_thread, progress
+from cobaya_bisq.result.best import BestFit
+from cobaya_bisq.result.cosmology import CosmologySummary
 from cobaya_bisq.result.sampled import DRAWS, Constraint, Sampled
 from cobaya_bisq.result.shapes import (
     ShapeSummary,
@@ -36,7 +38,7 @@ from cobaya_bisq.result.shapes import (
     reliance_of_distances,
 )
 
-_SHARED = ("bad_fit", "overlap", "tension", "separate_shapes")
+_SHARED = ("bad_fit", "overlap", "tension", "separate_shapes", "coarse_model")
 _SPLIT = ("r_lp", "r_d", "alpha_iso", "DV_over_rlp", "DV_over_rd", "DM_over_rd", "DH_over_rd")
 
 
@@ -60,6 +62,7 @@ class Summary:
     shape_p_value: float | None
     truth: dict[str, float]
     correlation: float | None  # of D_M and D_H
+    uses_smooth_shape: bool  # whether its broadband is at most a constant
     shared: list[Problem]  # those of its problems that bear alike on all that it is fitted with
 
     @classmethod
@@ -123,6 +126,8 @@ class Summary:
             shape_p_value,
             truth,
             correlation,
+            not source
+            or leaves_smooth_shape(source.measurement, prefix, source.comparison.broadband),
             [problem for problem in policy.own if problem.name in _SHARED],
         )
 
@@ -150,7 +155,7 @@ class Summary:
     @property
     def notes(self) -> list[str]:
         notes = [self.verdict, *map(str, self.problems)]
-        notes += [self.use_of_cosmology] * self.tracer.has_cosmology
+        notes += [self.use_of_cosmology] * self.tracer.follows_model
         if self.goodness is not None and self.goodness.p_value >= problems.WORST_P_VALUE:
             notes.append(
                 "χ² = {:.1f} for {:.1f} degrees of freedom (p = {:.2g}).".format(*self.goodness)
@@ -159,8 +164,15 @@ class Summary:
 
     @property
     def use_of_cosmology(self) -> str:
-        shape = " and the shape" if self.tracer.shape.is_cosmological else ", and the shape is free"
-        return f"The cosmology sets the distances{shape}." * self.tracer.has_cosmology
+        if not self.tracer.shape.is_cosmological:
+            return (
+                "The cosmology sets the distances, and the shape is free."
+                * self.tracer.has_cosmology
+            )
+        shape = "the shape" if self.uses_smooth_shape else "the wiggles, but not the broadband"
+        if self.tracer.has_cosmology:
+            return f"The cosmology sets the distances and {shape}."
+        return f"The distances are free, and your model sets {shape}."
 
     @property
     def significance(self) -> float | None:
@@ -191,55 +203,27 @@ def _with_shared(policy: Policy, result: "Findings", agreement: Agreement) -> Po
     return policy
 
 
-@dataclass(frozen=True, eq=False)
-class CosmologySummary:
-    """`constraints` is empty if any problem, of its own or of the data, withholds them."""
-
-    constraints: dict[str, Constraint]
-    splits: dict[str, Split]
-    labels: dict[str, str]
-    mostly_prior: frozenset[str]
-    problems: list[Problem]
-
-    @classmethod
-    def of(cls, result: "Findings", summaries: Collection[Summary]) -> "CosmologySummary":
-        spec, summaries = result.configuration, [s for s in summaries if s.tracer.has_cosmology]
-        inherited = [problem for summary in summaries for problem in summary.problems]
-        policy = result.policy.of_part(inherited)
-        if not any(summary.goodness for summary in summaries):  # or they have listed these
-            agreement = next(each for each in result.agreements if each.has_cosmology)
-            policy = _with_shared(policy, result, agreement)
-        # Data without a feature do no harm beside data that have one.
-        if not (policy.withholds(COSMOLOGY) or any(summary.detected for summary in summaries)):
-            weak = _significance(result, summaries)
-            policy = policy.adding(problems.of_weak_features(weak, result.threshold))
-        if spec.emulation and not policy.withholds(COSMOLOGY):
-            policy = policy.adding(
-                result.settled(partial(problems_of_cosmology, spec), spec.emulation.inputs)
-            )
-
-        names = [] if policy.withholds(COSMOLOGY) else spec.cosmological
-        constraints = {name: value for name in names if (value := result.constraint(name))}
-        sampled = [name for name in constraints if name in spec.priors.sampled]
-        marginal = spec.priors.marginal(sampled)
-        before = marginal.equally_weighted(
-            np.random.default_rng(0).normal(size=(DRAWS, len(marginal)))
+def _cosmology_of(result: "Findings") -> CosmologySummary:
+    spec = result.configuration
+    summaries = [summary for summary in result.summaries.values() if summary.tracer.follows_model]
+    policy = result.policy.of_part(problem for summary in summaries for problem in summary.problems)
+    if not any(summary.goodness for summary in summaries):  # or they have listed these
+        policy = _with_shared(policy, result, next(a for a in result.agreements if a.has_cosmology))
+    # Data without a feature do no harm beside data that have one, or beside another code's.
+    is_measured = any(s.detected for s in summaries) or spec.completed.foreign("likelihood")
+    if not (policy.withholds(COSMOLOGY) or is_measured):
+        weak = _significance(result, summaries)
+        policy = policy.adding(problems.of_weak_features(weak, result.threshold))
+    names = [] if policy.withholds(COSMOLOGY) else spec.cosmological
+    if names and spec.emulation:
+        edges = result.settled(partial(problems_of_cosmology, spec), spec.emulation.inputs)
+        # A user's own parameters are still quoted, with a note of the priors that cut.
+        names = (
+            [*spec.emulation.own]
+            if (policy := policy.adding(edges)).withholds(COSMOLOGY)
+            else names
         )
-        draws = result.draws(DRAWS)
-        splitter = Splitter([summary.tracer for summary in summaries], draws, result.n_effective)
-        return cls(
-            constraints,
-            {
-                name: splitter(draws[name]).of_width(constraint.width)
-                for name, constraint in constraints.items()
-                if splitter.can_split and constraint.width
-            },
-            {name: result.label(name) for name in constraints},
-            frozenset(
-                n for n in sampled if 2 * constraints[n].width ** 2 > half_width(before[n]) ** 2
-            ),
-            [*policy.own],
-        )
+    return CosmologySummary.of(result, names, [s.tracer for s in summaries], [*policy.own])
 
 
 def _significance(result: "Findings", summaries: Collection[Summary]) -> float:
@@ -297,8 +281,17 @@ class Findings(Sampled):
     @cached_property
     def cosmology(self) -> CosmologySummary | None:
         """The constraints on the cosmological parameters, if the fit has any."""
-        has_cosmology = self.configuration.has_cosmology
-        return CosmologySummary.of(self, self.summaries.values()) if has_cosmology else None
+        return _cosmology_of(self) if self.configuration.has_cosmology else None
+
+    @cached_property
+    def best(self) -> BestFit:
+        with one_thread():
+            return BestFit.of(self.configuration, self.columns)
+
+    @property
+    def best_chi2(self) -> dict[str, float]:
+        """The data's χ² at the best fit, by likelihood."""
+        return self.best.chi2
 
     @cached_property
     def shapes(self) -> dict[str, ShapeSummary]:

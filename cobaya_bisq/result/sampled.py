@@ -1,6 +1,5 @@
 """The rows of a posterior, with the fit that they came from."""
 
-import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -17,7 +16,7 @@ from cobaya_bisq.files import Prefix
 from cobaya_bisq.inference.convergence import Convergence, ImportanceConvergence
 from cobaya_bisq.inference.posterior import Posterior
 from cobaya_bisq.inference.sampling import Samples, mean_and_std, quantiles, refit
-from cobaya_bisq.model.parameters import flag_of
+from cobaya_bisq.model.parameters import flag_of, plain_label
 from cobaya_bisq.model.tracer import Tracer
 from cobaya_bisq.result.storage import quietly
 from cobaya_bisq.spec import Spec
@@ -114,7 +113,7 @@ class Sampled:
 
     def label(self, name: str) -> str:
         latex = self.configuration.params.get(name, {}).get("latex")
-        return latex or r"\mathrm{" + re.sub(r"\W|_", r"\\ ", name) + "}"
+        return latex or plain_label(name)
 
     def getdist(
         self, columns: Mapping[str, str], labels: Mapping[str, str], rows: Any = slice(None)

@@ -8,7 +8,6 @@ import numpy as np
 
 from cobaya_bisq.arrays import Array, Columns
 from cobaya_bisq.checks.shape import is_unusual
-from cobaya_bisq.cosmology.emulator import Emulation
 from cobaya_bisq.model.bao import shapes_of
 from cobaya_bisq.model.parameters import flag_of
 from cobaya_bisq.model.shape import Shape
@@ -128,8 +127,12 @@ def reliance_of_distances(tracers: Collection[Tracer]) -> str:
 
 def reliance_of_cosmology(spec: Spec, splits: Mapping[str, Split]) -> str | None:
     """The same for a cosmology. None if it rests on no fit of ours."""
-    tracers = [tracer for tracer in spec.tracers if tracer.has_cosmology]
+    tracers = [tracer for tracer in spec.tracers if tracer.follows_model]
     if names := [t.prefix or "the sample" for t in tracers if t.shape.is_cosmological]:
+        if spec.emulation and spec.emulation.basis.model:
+            return (
+                f"Your model sets the shape of {', '.join(names)}, so every parameter rests on it."
+            )
         return (
             f"The cosmology sets the shape of {', '.join(names)}, so every parameter rests on "
             "that shape. With `full_shape: false`, only the common scale rests on a prior."
@@ -160,6 +163,6 @@ def _scale_is_tied(spec: Spec) -> bool:
     priors = spec.priors
     if spec.unbatched or not getattr(priors.sampled.get("h"), "is_flat", False):
         return True
-    ties = [priors.tied[name] for name in Emulation.inputs if name in priors.tied]
+    ties = [priors.tied[n] for n in getattr(spec.emulation, "inputs", ()) if n in priors.tied]
     used = priors.dependencies(n for f in [*ties, *priors.external.values()] for n in f.arguments)
     return "h" in used

@@ -6,11 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from cobaya_bisq.checks.goodness import together
+from cobaya_bisq.checks.limits import Limit
 from cobaya_bisq.checks.policy import EVIDENCE
 from cobaya_bisq.checks.tension import NOTABLE
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.inference.holding import one_blinding
 from cobaya_bisq.model.parameters import PARAMETERS, QUOTED
+from cobaya_bisq.result.comparison import comparisons
+from cobaya_bisq.result.cosmology import CosmologySummary
 from cobaya_bisq.result.findings import Findings, Summary
 from cobaya_bisq.result.sampled import Constraint
 from cobaya_bisq.result.shapes import ShapeSummary
@@ -114,6 +117,12 @@ def interval(constraint: Constraint, latex: bool = False) -> str:
     return ("${}^{{+{}}}_{{-{}}}$" if latex else "{} +{} −{}").format(
         *rounded(median, above, below)
     )
+
+
+def limit(found: Limit, constraint: Constraint, latex: bool = False) -> str:
+    at_68, at_95 = (rounded(value, constraint.width)[0] for value in (found.at_68, found.at_95))
+    form = r"${0} {1}$ (68\%), ${0} {2}$ (95\%)" if latex else "{0} {1} (68%), {0} {2} (95%)"
+    return form.format(found.sign, at_68, at_95)
 
 
 class StatisticRow(NamedTuple):
@@ -224,8 +233,20 @@ def model_notes(result: Findings) -> list[str]:
         + ("." if log_ratio is None else f", and ln of the Bayes factor is {log_ratio:+.1f}.")
         for name, (delta_chi2, log_ratio) in result.template_test.items()
     ]
-    problems = [str(problem) for problem in getattr(result.cosmology, "problems", ())]
-    return _tension_notes(result) + notes + problems
+    if cosmology := result.cosmology:
+        terms = "; ".join(f"{name}, {chi2:.2f}" for name, chi2 in result.best_chi2.items())
+        notes += [
+            f"The best {'row' if result.best.excess else 'fit'} has these χ²: {terms}."
+        ] * bool(cosmology.constraints and terms)
+        notes += [*cosmology.notes, *map(str, cosmology.problems)]
+    return _tension_notes(result) + notes
+
+
+def comparison_notes(results: Sequence[Findings]) -> list[str]:
+    names = [*named(results)]
+    return [
+        f"{names[i]} against {names[j]}: {each}" for (i, j), each in comparisons(results).items()
+    ]
 
 
 def _tension_notes(result: Findings) -> list[str]:
@@ -253,7 +274,11 @@ def notes(results: Sequence[Findings], columns: Summaries) -> list[str]:
         keys = [(owners.get(note, owner), note) for note in summary.notes]
         lines += [f"{owners.get(key[1], name)}: {key[1]}" for key in keys if key not in said]
         said.update(keys)
-    return lines + [f"{name}: {note}" for name, note in shape_notes(results)]
+    return (
+        lines
+        + [f"{name}: {note}" for name, note in shape_notes(results)]
+        + comparison_notes(results)
+    )
 
 
 def named_shapes(results: Sequence[Findings]) -> dict[str, ShapeSummary]:
@@ -276,7 +301,9 @@ def of_cosmologies(results: Sequence[Findings], latex: bool = False) -> Table:
     columns = {
         title: {
             f"${cosmology.labels[name]}$" if latex else name + _unit(name): (
-                interval(constraint, latex) + "*" * (name in cosmology.mostly_prior)
+                limit(cosmology.limits[name], constraint, latex)
+                if name in cosmology.limits
+                else interval(constraint, latex) + "*" * (name in cosmology.mostly_prior)
             )
             for name, constraint in cosmology.constraints.items()
         }
@@ -325,6 +352,10 @@ def as_latex(results: Sequence[Findings], columns: Summaries, rows: Rows = None)
             + (", but quoted by request." if problem.allowed else ".")
             for name, problem in problems
         ]
+        cosmologies = {
+            n: owner for n, owner in owners.items() if isinstance(owner, CosmologySummary)
+        }
+        footer += [f"{name}: {note}" for name, owner in cosmologies.items() for note in owner.notes]
         has_star = any("*" in entry for entries in table.body.values() for entry in entries)
         table = table._replace(header=[*map(escaped, table.header)])
         return table.latex("Parameter", footer + ["* Mostly its prior."] * has_star)

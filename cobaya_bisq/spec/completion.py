@@ -25,8 +25,10 @@ from cobaya_bisq.inference.observation import (
 from cobaya_bisq.measurement import input_files
 from cobaya_bisq.model.bao import BaoModel, load_basis, load_table
 from cobaya_bisq.model.options import ModelOptions, TracerOptions
+from cobaya_bisq.model.tracer import NEEDS_PLACE
 from cobaya_bisq.options import refuse_unknown
 from cobaya_bisq.spec.kinds import COBAYA_KEYS
+from cobaya_bisq.spec.params import formulae_among
 from cobaya_bisq.spec.sources import Source, sources_of
 from cobaya_bisq.spec.typed import Block, Typed
 
@@ -99,7 +101,10 @@ class Components:
         for name, block in new.blocks("cosmology").items():
             usual = "boltzmann" if new.foreign("theory") else "emulator"
             block["spectrum"] = block.get("spectrum") or usual
+            if block.get("basis") in (None, "default") and block["spectrum"] == "emulator":
+                block |= _basis_of_own_model(models.values())
             terms[name], used = _term_of(name, TERMS[new.identities[name].kind.name], block)  # type: ignore[union-attr]
+            terms[name].use_formulae(formulae_among(terms[name].measured, new.info["params"]))
             files |= used
         return cls(typed, new, models, sources, terms, files)
 
@@ -184,7 +189,18 @@ def _term_of(name: str, term: type[CosmologyTerm], block: Block) -> tuple[Cosmol
     files = _note_checksums(block, with_checksums(input_files(*options.paths.values()) + basis))
     block["path"] = str(options.folder)
     emulation = emulation_of(load_basis(basis[0], files[basis[0]])) if basis else None
+    if emulation and not emulation.has_distances:
+        raise BisqError(
+            f"{name} needs distances, and the model in {basis[0]} gives none. Train it with Omega_m "
+            "and h among its parameters; a table needs `table.h` too."
+        )
     return term(name, options, emulation), files
+
+
+def _basis_of_own_model(models: Iterable[BaoModel]) -> Block:
+    """Its sound horizon and expansion must serve the terms too."""
+    own = [m for m in models if m.options.spectrum == "emulator" and m.basis.model]
+    return {"basis": own[0].options.basis} if own else {}
 
 
 def _complete_theory(theory: Block, sources: list[Source], is_alone: bool) -> None:
@@ -204,6 +220,8 @@ def _complete_theory(theory: Block, sources: list[Source], is_alone: bool) -> No
                 raise BisqError(f"{source.name}: {sentence} Leave that option out.")
     options = ModelOptions.pick(theory)
     options.refuse_unused()
+    if data and options.is_bare:
+        raise BisqError(NEEDS_PLACE)
     _use_smooth_shape(options, blocks, data)
     for prefix in _lacking_smooth_error(options, sources):
         blocks[prefix]["smooth_error"] = True
@@ -242,8 +260,12 @@ def implied_by(source: Source, prefix: str) -> Block:
 def _use_smooth_shape(
     options: ModelOptions, blocks: Mapping[str, Block], data: Mapping[str, Source]
 ) -> None:
-    """A cosmology sets the shape wherever that is unbiased. The broadband then has to go."""
-    tracers = options.by_tracer()
+    """A cosmology sets the shape where the smooth part is sound, and the broadband then has to go.
+
+    A user's own model sets it everywhere, since its wiggles are what she tests.
+    """
+    tracers, path = options.by_tracer(), Basis.locate(options.basis)
+    is_own = options.spectrum == "emulator" and bool(load_basis(path, sha256(path)).model)
     typed = {prefix: source.comparison.broadband for prefix, source in data.items()}
     is_safe = {
         prefix: not against_smooth_shape(tracers[prefix], data[prefix].measurement, prefix, terms)
@@ -253,9 +275,13 @@ def _use_smooth_shape(
         sharing = [p for p in tracers if options.shape_of(p) == options.shape_of(prefix)]
         is_set = tracer.full_shape
         if options.has_cosmology and is_set is None:
-            is_set = all(is_safe.get(p) and tracers[p].full_shape is not False for p in sharing)
+            is_set = all(
+                (is_own or is_safe.get(p)) and tracers[p].full_shape is not False for p in sharing
+            )
             blocks[prefix]["full_shape"] = is_set
-        if (is_set or tracer.has_growth) and typed.get(prefix, ()) is None:
+        if ((is_set and is_safe.get(prefix)) or tracer.has_growth) and typed.get(
+            prefix, ()
+        ) is None:
             # A constant guards a cosmology against a survey's large-scale systematics. Free
             # weights can mimic one, and so can growth in the quadrupole.
             source = data[prefix]

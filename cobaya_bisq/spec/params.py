@@ -35,6 +35,24 @@ def is_input(info: Mapping[str, Any]) -> bool:
     return "prior" in info or info.get("value") is not None
 
 
+def is_defined(typed: Any) -> bool:
+    """Whether an entry of the user's block gives a prior, a value or a formula."""
+    if not isinstance(typed, Mapping):
+        return typed is not None
+    return is_input(typed) or not isinstance(typed.get("derived", True), bool)
+
+
+def formulae_among(names: Collection[str], typed: Mapping[str, Any]) -> dict[str, Function]:
+    """Those of these parameters that the user derives. They may take any code's parameters."""
+    formulae = {}
+    for name in [name for name in names if isinstance(typed.get(name), Mapping)]:
+        if is_defined(info := typed[name]) and not is_input(info):
+            plain = _function(f"`params: {name}`", info["derived"], None)
+            inner = formulae_among(plain.names, {**typed, name: None})
+            formulae[name] = Function(plain.function, plain.names, inner)
+    return formulae
+
+
 def merged(defaults: ParamsBlock, typed: Mapping[str, Any]) -> ParamsBlock:
     """Our parameters with the user's on top, in the order of a chain's columns."""
     if not typed:
@@ -138,10 +156,10 @@ def read_formulae(params: ParamsBlock, known: Collection[str]) -> dict[str, Func
 def _function(
     where: str,
     given: str | Callable[..., float],
-    known: Collection[str],
+    known: Collection[str] | None,
     inner: Mapping[str, Function] = {},
 ) -> Function:
-    """A function of parameters among `known`. Arguments with defaults may be anything else."""
+    """A function of parameters among `known`, or of any. Arguments with defaults may be others."""
     from cobaya.log import LoggedError
     from cobaya.tools import get_external_function
 
@@ -151,6 +169,7 @@ def _function(
         raise BisqError(f"{where} is neither a number nor a function: {error}") from None
     arguments = inspect.signature(function).parameters.values()
     named = [a for a in arguments if a.kind in (a.POSITIONAL_OR_KEYWORD, a.KEYWORD_ONLY)]
+    known = [a.name for a in named if a.default is a.empty] if known is None else known
     if unknown := [a.name for a in named if a.name not in known and a.default is a.empty]:
         raise BisqError(f"{where} depends on {unknown[0]}, but can use only {', '.join(known)}.")
     names = tuple(a.name for a in named if a.name in known)

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from cobaya_bisq.arrays import Columns
-from cobaya_bisq.cosmology.emulator import COSMOLOGY, HORIZONS, Emulation, emulation_of
+from cobaya_bisq.cosmology.emulator import HORIZONS, Emulation, emulation_of
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import blinded
 from cobaya_bisq.inference.clustering import Clustering
@@ -148,10 +148,28 @@ class Spec(Components):
         return self.keeping_data(theory=changes) if changes else self
 
     @cached_property
+    def emulated(self) -> ParamsBlock:
+        """The `params` that the emulator brings. It derives more if a term or the user asks."""
+        terms, typed = self.cosmology_terms.values(), self.info["params"]
+        named = {*typed, *(name for term in terms for name in term.needs.parameters)}
+        named -= {name for name, info in typed.items() if parsing.is_defined(info)}
+        measured = [name for term in terms for name in term.measured]
+        return self.emulation.defaults(named, measured) if self.emulation else {}
+
+    @property
+    def emulator_derives(self) -> list[str]:
+        return [name for name, info in self.emulated.items() if not is_input(info)]
+
+    @cached_property
     def defaults(self) -> ParamsBlock:
         """The `params` that our components bring."""
-        defaults = {name: dict(info) for name, info in COSMOLOGY.items() if self.emulation}
+        defaults = dict(self.emulated)
         for model in self.declared.values():
+            for name in sorted(self.emulated.keys() & model.params):
+                raise BisqError(
+                    f"Your model's parameter {name} has the name of one of ours. Give the theory "
+                    "and its likelihood a `prefix`, or train with another name."
+                )
             if shared := sorted((defaults.keys() & model.params) - {*COMMON}):
                 raise BisqError(
                     f"Two theories have the parameter {shared[0]}. Give each a `prefix`."
@@ -175,10 +193,15 @@ class Spec(Components):
     def priors(self) -> Priors:
         """With all that the emulator gives as functions of its inputs."""
         priors = parsing.read_priors(self.params, self.defaults, self.info["prior"], self.formulae)
+        horizons = [name for name in self.emulator_derives if name in HORIZONS]
         for model in self.declared.values():
             if model.options.spectrum == "emulator":
-                priors = emulation_of(model.basis).tie(priors, model.implied, model.implied_by)
-        return self.emulation.tie(priors) if self.emulation else priors
+                names = [*horizons, *model.implied]
+                priors = emulation_of(model.basis).tie(priors, names, model.implied_by)
+        # The others are slower, and have a tie of their own that most checks can leave out.
+        for names in (horizons, self.emulator_derives) if self.emulation else ():
+            priors = self.emulation.tie(priors, names)
+        return priors
 
     @property
     def derived_priors(self) -> dict[str, list[str]]:
@@ -306,7 +329,10 @@ class Spec(Components):
     def _emulations(self) -> list[Emulation]:
         bases = [m.basis for m in self.declared.values() if m.options.spectrum == "emulator"]
         of_terms = [term.emulation for term in self.cosmology_terms.values() if term.emulation]
-        return [*dict.fromkeys([*map(emulation_of, bases), *of_terms])]
+        every = [*dict.fromkeys([*map(emulation_of, bases), *of_terms])]
+        if len(every) > 1 and any(emulation.basis.model for emulation in every):
+            raise BisqError("A fit has one cosmology. Give every block your model's `basis`.")
+        return every
 
     @property
     def has_cosmology(self) -> bool:
@@ -316,14 +342,14 @@ class Spec(Components):
     @cached_property
     def cosmological(self) -> list[str]:
         """The parameters that belong to no tracer and to no other code's likelihood."""
-        priors, emulated = self.priors, [*COSMOLOGY] if self.emulation else []
+        priors, emulated = self.priors, [*self.emulated]
         others = self.defaults.keys() - emulated
         for block in map(self.info["likelihood"].get, self.completed.foreign("likelihood")):
             others |= {*(block.get("input_params") or ()), *(block.get("output_params") or ())}
         free = priors.without([name for model in self.declared.values() for name in model.implied])
         others |= free.dependencies(others) - priors.dependencies(emulated)
         functions = {**priors.tied, **self.formulae}.items()
-        others |= {name for name, f in functions if others & f.arguments and name not in HORIZONS}
+        others |= {name for name, f in functions if others & f.arguments and name not in emulated}
         names = [n for n in dict.fromkeys([*emulated, *self.params]) if n not in others]
         return sorted((n for n in names if n[:4] != "chi2"), key=lambda n: n not in priors.sampled)
 
@@ -364,6 +390,8 @@ class Spec(Components):
         for emulation in self._emulations:
             emulation.require_covered(self.priors)
         for term in [term for term in self.cosmology_terms.values() if term.emulation]:
+            for name in term.needs.parameters:
+                term.emulation.require_known(name, self.priors.names)  # type: ignore[union-attr]
             term(self.priors.restricted(term.inputs).centre)
 
     def require_batched(self) -> None:
@@ -394,7 +422,10 @@ class Spec(Components):
         dropped = [
             name for name, info in self.params.items() if info.get("drop") and name in priors.tied
         ]
-        used = priors.dependencies([*ours, *dropped, *(n for f in functions for n in f.arguments)])
+        measured = [n for term in self.cosmology_terms.values() for n in term.needs.parameters]
+        used = priors.dependencies(
+            [*ours, *dropped, *measured, *(n for f in functions for n in f.arguments)]
+        )
         for name in [n for n in self.params if n not in {*used, *self.formulae, *self.chi2_names}]:
             guess = "".join(f" Did you mean {c}?" for c in get_close_matches(name, ours, 1))
             raise BisqError(

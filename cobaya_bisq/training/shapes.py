@@ -73,7 +73,9 @@ def with_emulator(basis: Basis, recipe: Recipe, workers: Workers) -> Basis:
         return [_tilted(run, n_s) for run, row in zip(runs, tilts, strict=True) for n_s in row]
 
     spectra = sample(0, plan.size, n_corners=min(16, plan.size // 4))
-    inputs = np.array([Emulator.inputs(spectrum.parameters) for spectrum in spectra])
+    inputs = np.array(
+        [Emulator((), plan.ranges).inputs(spectrum.parameters) for spectrum in spectra]
+    )
     horizons = np.array([spectrum.r_drag for spectrum in spectra]) / FIDUCIAL["h"]
     # Coordinates in which distance is the rms error of r²ξ.
     triangle = np.linalg.qr((basis.functions * basis.r**2).T / np.sqrt(len(basis.r)))[1]
