@@ -57,13 +57,25 @@ def of_own_model(spec: Spec) -> Iterator[Problem]:
         return
     sensitivity, errors = Sensitivity(posterior), np.array(model.errors)
     shapes = [shape for shape in shapes_of(posterior.tracers.values()) if shape.is_cosmological]
-    size = np.sqrt(sum(np.mean(sensitivity(shape, errors) ** 2) for shape in shapes))
-    if size > MOST_COARSE:
+
+    def size(errors: Array) -> float:
+        return float(np.sqrt(sum(np.mean(sensitivity(shape, errors) ** 2) for shape in shapes)))
+
+    if (total := size(errors)) > MOST_COARSE:
+        # No weights could mend what lies outside the span of the functions.
+        basis = spec.emulation.basis
+        r = knots(basis)[inside := knots(basis) >= basis.r[0]]
+        outside = np.zeros_like(errors)
+        outside[:, inside] = errors[:, inside] - basis.fit(r, errors[:, inside]) @ basis(r)
+        remedy = "Its network is at fault: train on more models, or on narrower ranges."
+        if size(outside) > total / 2:
+            remedy = (
+                "Its functions are at fault: raise `size` and `nnb.steps`, or narrow the ranges."
+            )
         yield Problem(
             "coarse_model",
-            f"COARSE MODEL: these data see the errors of your basis and its network at {size:.1f}σ "
-            f"(limit {MOST_COARSE}), which could bias a parameter by as much. Train on more models "
-            "or on narrower ranges, or raise `size`.",
+            f"COARSE MODEL: these data see the errors of your basis at {total:.1f}σ (limit "
+            f"{MOST_COARSE}), which could bias a parameter by as much. {remedy}",
             POSTERIOR,
         )
 

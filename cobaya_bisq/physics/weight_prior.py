@@ -73,7 +73,8 @@ class WeightPrior:
         self._in_mean = np.eye(self.n_modes + 1)[-1] * (not self.is_flat)
         self.directions: Array = np.c_[factor, mean].T
         self.functions = self._basis_functions.combined(self.directions.T)
-        rise = basis.scales(mean).neighbourhood if self.is_feature.any() else BAO_RANGE
+        may_oscillate = self.is_feature.any() or isinstance(self, EveryWeight)
+        rise = basis.scales(mean).neighbourhood if may_oscillate else BAO_RANGE
         self._curves = basis.r, self.directions[:, : basis.size] @ basis.functions, rise
         self.scales = ScaleFinder(*self._curves)
 

@@ -8,10 +8,12 @@ from cobaya_bisq.reduced_basis.algebra import (
     select_svd,
 )
 from cobaya_bisq.reduced_basis.basis import Fidelity, ReducedBasis
+from cobaya_bisq.reduced_basis.likelihood import ReducedLikelihood
 
 __all__ = [
     "Fidelity",
     "ReducedBasis",
+    "ReducedLikelihood",
     "numerical_rank",
     "orthonormal_transform",
     "orthonormalise",

@@ -40,18 +40,18 @@ class Metric:
             )
         self.size = len(matrix)
         variances = matrix if matrix.ndim == 1 else matrix.diagonal()
-        self._used = ~np.isposinf(variances)
+        self.used = ~np.isposinf(variances)
         if mask is not None:
             mask = np.asarray(mask)
             if mask.shape != (self.size,) or mask.dtype != bool:
                 raise BisqError(f"mask must be {self.size} booleans, True where a sample is out.")
-            self._used &= ~mask
-        if not (variances[self._used] > 0).all():
+            self.used &= ~mask
+        if not (variances[self.used] > 0).all():
             raise BisqError("covariance has a variance that is not positive. Mask that sample.")
-        self._errors = np.sqrt(variances[self._used])
+        self._errors = np.sqrt(variances[self.used])
         self._factor = None
         if matrix.ndim == 2:
-            used = matrix[np.ix_(self._used, self._used)]
+            used = matrix[np.ix_(self.used, self.used)]
             correlation = used / np.outer(self._errors, self._errors)
             if not np.abs(correlation - correlation.T).max(initial=0) < 1e-6:
                 raise BisqError("covariance must be finite and symmetric.")
@@ -68,14 +68,21 @@ class Metric:
                 f"Expected rows of {self.size} samples, as in the covariance, "
                 f"but got shape {values.shape}."
             )
-        scaled = values[..., self._used] / self._errors
+        scaled = values[..., self.used] / self._errors
         if not np.isfinite(scaled).all():
             raise BisqError("A sample that is not masked holds NaN or infinity.")
         if self._factor is not None:
             scaled = solve_triangular(self._factor, scaled.T, lower=True, check_finite=False).T
         whitened = np.zeros(values.shape)
-        whitened[..., self._used] = scaled
+        whitened[..., self.used] = scaled
         return whitened
+
+    def weigh(self, whitened: Array) -> Array:
+        """Rows whose product with a vector's `used` samples is that of these with it whitened."""
+        rows = whitened[:, self.used]
+        if self._factor is not None:
+            rows = solve_triangular(self._factor, rows.T, lower=True, trans="T").T
+        return rows / self._errors
 
 
 def _as_rows(values: ArrayLike, name: str) -> Array:

@@ -73,3 +73,4 @@ class TrainingData(NamedTuple):
     defaults: Cosmology  # for those that a user of NNw leaves out
     reference: Curve | None = None
     prior: Mapping[str, Sequence[Curve]] = {}  # any of PRIOR_SAMPLES
+    curves: Mapping[str, Sequence[Curve]] = {}  # the members of `banks`, if they have an r_drag

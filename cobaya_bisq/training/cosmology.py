@@ -1,6 +1,7 @@
 """Cosmological parameters, the families in which they vary, and samples of those families."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
@@ -89,6 +90,11 @@ FAMILIES: Mapping[str, Family] = {
     | within(30, "w0")
     | {"m_nu": (0.0, 0.4), "N_eff": (2.3, 3.9)},
 }
+
+
+def plain_name(name: str) -> str:
+    """That by which a fit knows a parameter of a recipe or table."""
+    return re.sub(r"\W+", "_", re.sub(r"^(class|factor)\.", "", name), flags=re.ASCII).strip("_")
 
 
 def varied(family: Family) -> list[str]:

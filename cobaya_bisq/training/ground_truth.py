@@ -20,7 +20,7 @@ from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import UNREADABLE, atomic_path, load_arrays
 from cobaya_bisq.parallel import Workers, parallel_map
-from cobaya_bisq.physics.background import HUBBLE_LENGTH
+from cobaya_bisq.physics.background import EARLIEST, HUBBLE_LENGTH
 from cobaya_bisq.physics.spectrum import Spectrum
 from cobaya_bisq.training.cosmology import FIDUCIAL, Cosmology, complete, latin_hypercube
 from cobaya_bisq.training.factors import factor
@@ -35,6 +35,10 @@ PRECISION: Mapping[str, float] = {
     "k_per_decade_for_bao": 200,
     "P_k_max_1/Mpc": 3,
 }
+_UNFINISHED_EDE = (
+    "this CLASS has not finished `fluid_equation_of_state: EDE`. Install a version that has, or "
+    "take its scalar field: class.Omega_scf, with `settings: {scf_parameters: '10, 0, 0, 0'}`"
+)
 _RESULTS = ("k", "power", "r_drag")
 _N_EFF_OF_MASSIVE_STATE = 1.0132  # at CLASS's default neutrino temperature
 
@@ -75,7 +79,11 @@ def compute_spectra(
         factor(np.ones(1), cosmology)  # a mistake in a formula must not wait for CLASS
     runs = [_class_settings(point, {**PRECISION, **(precision or {})}) for point in parameters]
     paths = [cache_folder(cache) / "class" / f"{_key(settings)}.npz" for settings in runs]
-    results = {path: _read_cached(path) for path in dict.fromkeys(paths)}
+    # A model with settings of its own may expand in its own way.
+    are_own = [any(name.startswith("class.") for name in point) for point in parameters]
+    results = {
+        p: _read_cached(p, is_own) for p, is_own in dict(zip(paths, are_own, strict=True)).items()
+    }
     missing = [paths.index(path) for path, result in results.items() if not result]
     if missing:
         require("classy")
@@ -100,7 +108,9 @@ def compute_spectra(
     for cosmology, path in zip(parameters, paths, strict=True):
         k, power, r_drag = (results[path][name] for name in _RESULTS)
         power = power * h**3 * factor(k / h, cosmology)
-        spectra.append(Spectrum(cosmology, float(r_drag) * h, k / h, power))
+        spectra.append(
+            Spectrum(cosmology, float(r_drag) * h, k / h, power, results[path].get("hubble"))
+        )
     return spectra
 
 
@@ -108,17 +118,22 @@ def _class_settings(cosmology: Cosmology, precision: Mapping[str, float]) -> Set
     same_name = ("Omega_m", "h", "A_s", "n_s", "omega_b", "Omega_k", "alpha_s")
     settings: Settings = {name: cosmology[name] for name in same_name}
     settings |= {"output": "mPk", "N_ur": cosmology["N_eff"]}
-    if (cosmology["w0"], cosmology["wa"]) != (-1, 0):
-        settings |= {"Omega_Lambda": 0, "w0_fld": cosmology["w0"], "wa_fld": cosmology["wa"]}
+    extra = {n.removeprefix("class."): v for n, v in cosmology.items() if n.startswith("class.")}
+    fluid = {"Omega_Lambda": 0, "w0_fld": cosmology["w0"], "wa_fld": cosmology["wa"]}
+    if "ede" in str(extra.get("fluid_equation_of_state")).lower():
+        if fluid.pop("wa_fld"):
+            raise BisqError("CLASS's early dark energy has no wa. Leave it out.")
+        settings |= {name: value for name, value in fluid.items() if name not in extra}
+    elif (cosmology["w0"], cosmology["wa"]) != (-1, 0):
+        settings |= fluid
     if cosmology["m_nu"] != 0:
         massless = cosmology["N_eff"] - _N_EFF_OF_MASSIVE_STATE
         settings |= {"N_ncdm": 1, "m_ncdm": cosmology["m_nu"], "N_ur": massless}
     if share := cosmology.get("fluid_share"):
-        fluid, free = share * float(settings["N_ur"]), (1 - share) * float(settings["N_ur"])
-        settings |= {"N_ur": free, "N_idr": fluid, "idr_nature": "fluid"}
+        coupled, free = share * float(settings["N_ur"]), (1 - share) * float(settings["N_ur"])
+        settings |= {"N_ur": free, "N_idr": coupled, "idr_nature": "fluid"}
     if f_iso := cosmology.get("f_iso"):
         settings |= {"ic": "ad,cdi", "f_cdi": f_iso, "n_cdi": cosmology.get("n_iso", 1)}
-    extra = {n.removeprefix("class."): v for n, v in cosmology.items() if n.startswith("class.")}
     for where, given in (("precision", precision), ("class.NAME", extra)):
         if clashes := sorted(settings.keys() & given.keys()):
             raise BisqError(
@@ -136,11 +151,11 @@ def _key(settings: Settings) -> str:
     return hashlib.sha256(json.dumps(text, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def _read_cached(path: Path) -> dict[str, Array]:
+def _read_cached(path: Path, needs_hubble: bool) -> dict[str, Array]:
     """The cached arrays, or none if the entry is absent or damaged and so must be computed."""
     try:
         arrays = load_arrays(path)
-        return {name: arrays[name] for name in _RESULTS}
+        return {name: arrays[name] for name in [*_RESULTS, *["hubble"] * needs_hubble]}
     except UNREADABLE:
         return {}
 
@@ -157,11 +172,13 @@ def _run_class(settings: Settings) -> dict[str, Array] | str:
         solver.set(settings)
         solver.compute()
         power = np.ravel(solver.get_pk_all(k, 0.0, nonlinear=False, cdmbar="m_ncdm" in settings))
-        r_drag = solver.rs_drag()
+        r_drag, a = solver.rs_drag(), np.linspace(EARLIEST, 1, 40)
+        hubble = np.array([a, [1 / solver.Hubble(z) for z in 1 / a - 1]])
     except classy.CosmoError as error:
-        return str(error).strip().splitlines()[-1]
+        cause = str(error).strip().splitlines()[-1]
+        return _UNFINISHED_EDE if "EDE implementation not finished" in cause else cause
     finally:
         solver.struct_cleanup()
     if not np.all(np.isfinite(power) & (power > 0)):
         return "its P(k) is not positive and finite"
-    return {"k": k, "power": power, "r_drag": np.array(r_drag)}
+    return {"k": k, "power": power, "r_drag": np.array(r_drag), "hubble": hubble}

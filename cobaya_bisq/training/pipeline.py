@@ -38,7 +38,7 @@ def train(
     libraries = ("jax", "equinox", "optax")
     require(*libraries)
     from cobaya_bisq.training.fitting import fit_bases, search
-    from cobaya_bisq.training.shapes import with_emulator, with_prior
+    from cobaya_bisq.training.shapes import with_emulator, with_own_model, with_prior
 
     size = max(candidate.size for _, candidate in candidates(recipe))
     # Counted before CLASS runs.
@@ -61,8 +61,10 @@ def train(
         )
     if samples.reference and samples.prior:
         basis = with_prior(basis, samples.reference, samples.prior, recipe.prior_width)
-    if recipe.emulator:
+    if recipe.emulator and plan and plan.is_usual:
         basis = with_emulator(basis, recipe, workers)
+    elif basis.prior:
+        basis = with_own_model(basis, recipe, samples)
 
     record = {
         "tests": {name: test.figures() for name, test in run_tests(basis, samples.banks).items()},

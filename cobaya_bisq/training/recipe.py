@@ -20,7 +20,16 @@ from pydantic import (
 
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.options import Options, Positive
-from cobaya_bisq.training.cosmology import CENTRES, FAMILIES, PREFIXES, check_names, varied, within
+from cobaya_bisq.training.cosmology import (
+    CENTRES,
+    FAMILIES,
+    FIDUCIAL,
+    PREFIXES,
+    check_names,
+    plain_name,
+    varied,
+    within,
+)
 
 
 def _rising(ends: tuple[float, float]) -> tuple[float, float]:
@@ -67,20 +76,30 @@ class PriorSample(Options):
     size: int = Field(default=60, ge=2)
 
 
-class Beyond(Options):
-    """More physics for the functions to learn and, with a `block`, for the weight prior."""
+class Models(Options):
+    """A family, with the user's own `factor` on P(k) and fixed `settings` of CLASS."""
 
     vary: Ranges
-    size: PositiveInt
-    block: Literal["smooth", "features"] | None = None
     factor: str | None = None
     settings: dict[str, FiniteFloat | str] = Field(default_factory=dict)
 
+    @property
+    def fixed(self) -> dict[str, Any]:
+        """What each of its cosmologies has beside the parameters of `vary`."""
+        fixed = {f"class.{name}": value for name, value in self.settings.items()}
+        return fixed | ({"factor": self.factor} if self.factor else {})
 
-class Cosmologies(Options):
+
+class Beyond(Models):
+    """More physics for the functions to learn and, with a `block`, for the weight prior."""
+
+    size: PositiveInt
+    block: Literal["smooth", "features"] | None = None
+
+
+class Cosmologies(Models):
     """Independent samples from CLASS, by their sizes."""
 
-    vary: Ranges
     training: PositiveInt = 200
     corners: NonNegativeInt = 0
     validation: PositiveInt = 30
@@ -94,8 +113,15 @@ class Cosmologies(Options):
     def model_post_init(self, context: Any) -> None:
         if self.prior is None and any(bank.block for bank in self.beyond):
             raise ValueError("a `block` needs a `prior`, which gives the mean")
-        if any(name.startswith(PREFIXES) for name in self.vary):
-            raise ValueError("class.NAME and factor.NAME go in `beyond`, since NNw needs a default")
+        for name in [name for name in self.vary if name.startswith(PREFIXES)]:
+            others = {*CENTRES, *(plain_name(other) for other in self.vary if other != name)}
+            if plain_name(name) in others:
+                raise ValueError(f"a fit would know {name} as {plain_name(name)}, which is taken")
+
+    @property
+    def is_usual(self) -> bool:
+        """Whether it holds only ΛCDM and its usual extensions."""
+        return not (self.factor or self.settings) and self.vary.keys() <= {*FIDUCIAL, "Omega_b"}
 
 
 class TablePlan(Options):
@@ -104,6 +130,7 @@ class TablePlan(Options):
     path: Location
     reference: NonNegativeInt = 0
     held_out: float = Field(default=0.2, gt=0, lt=1)
+    h: float | None = Field(default=None, gt=0.2, le=1.5)  # of its unit of length
 
 
 class Layers(Options):
@@ -207,8 +234,13 @@ class CommonRecipe(Options):
             raise ValueError("r_range must start at 1 Mpc/h or more, as ξ_lin diverges at r = 0")
         if self.cosmologies and self.cosmologies.beyond and isinstance(self, PaperRecipe):
             raise ValueError("`beyond` needs `method: fast`, which trains NNb apart from NNw")
-        if self.emulator and not (self.cosmologies and self.cosmologies.prior):
+        if self.emulator and self.cosmologies and not self.cosmologies.prior:
             raise ValueError("an `emulator` needs `cosmologies` with a `prior`")
+        is_own = not (self.cosmologies and self.cosmologies.is_usual)
+        if self.emulator and is_own and self.emulator != EmulatorPlan(nnw=self.emulator.nnw):
+            raise ValueError(
+                "your own model is emulated from its own sample, so `emulator` takes only `nnw`"
+            )
         if self.r_points <= self.size:
             raise ValueError("r_points must exceed size")
 

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -65,7 +64,8 @@ def draw(plan: Cosmologies) -> dict[str, list[Cosmology]]:
     drawn: dict[str, list[Cosmology]] = {"smooth": [], "features": [], "no block": []}
     for stream, (name, (size, family)) in enumerate(samples.items()):
         sampler = corners if name == "corners" else latin_hypercube
-        drawn[name] = list(sampler(size, [plan.seed, stream], family))
+        fixed = plan.fixed if family is plan.vary else {}
+        drawn[name] = [point | fixed for point in sampler(size, [plan.seed, stream], family)]
     for index, bank in enumerate(plan.beyond):
         seed = [plan.seed, len(samples), index]
         drawn[bank.block or "no block"] += _members(bank, bank.size, seed)
@@ -74,7 +74,7 @@ def draw(plan: Cosmologies) -> dict[str, list[Cosmology]]:
         drawn["usual"] = drawn["training"]  # without the corners, which would widen the prior
     return drawn | {
         "training": drawn["training"] + drawn.pop("corners"),
-        "validation": [_centre(plan.vary), *drawn["validation"]],
+        "validation": [_centre(plan.vary) | plan.fixed, *drawn["validation"]],
         "smooth": drawn["smooth"] or drawn["usual"],
     }
 
@@ -101,9 +101,7 @@ def like_the_prior(basis: Basis, count: int, seed: int) -> list[Cosmology]:
 
 
 def _members(bank: Beyond, size: int, seed: Sequence[int]) -> list[Cosmology]:
-    fixed: dict[str, Any] = {f"class.{name}": value for name, value in bank.settings.items()}
-    fixed |= {"factor": bank.factor} if bank.factor else {}
-    return [point | fixed for point in latin_hypercube(size, seed, bank.vary)]
+    return [point | bank.fixed for point in latin_hypercube(size, seed, bank.vary)]
 
 
 def load_samples(
@@ -119,7 +117,7 @@ def load_samples(
         compute_spectra(points, precision=plan.precision, cache=recipe.cache, workers=workers)
     )
     reference, r = next(spectra), np.linspace(*recipe.r_range, DENSE_POINTS)
-    banks, prior = {}, {}
+    banks, prior, models = {}, {}, {}
     for name, members in drawn.items():
         curves = list(islice(spectra, len(members)))
         if members and name in PRIOR_SAMPLES:
@@ -128,12 +126,16 @@ def load_samples(
             inputs = varied(plan.vary) if name in ("training", "validation", "basic") else []
             parameters = {key: np.array([point[key] for point in members]) for key in inputs}
             banks[name] = Bank(r, np.array([curve.xi(r) for curve in curves]), parameters)
-    return TrainingData(banks, plan.vary, _centre(plan.vary), reference, prior)
+            models[name] = curves
+    return TrainingData(banks, plan.vary, _centre(plan.vary), reference, prior, models)
 
 
-def _centre(family: Family) -> Cosmology:
-    """The fiducial cosmology, or the point of the family that is nearest to it."""
-    return {name: min(max(CENTRES[name], low), high) for name, (low, high) in family.items()}
+def _centre(family: Family) -> dict[str, float]:
+    """The point of the family nearest to the fiducial one, with the user's own at their middle."""
+    return {
+        name: min(max(CENTRES.get(name, (low + high) / 2), low), high)
+        for name, (low, high) in family.items()
+    }
 
 
 @dataclass(frozen=True, eq=False)
@@ -205,10 +207,11 @@ def _split_table(recipe: Recipe, names: Sequence[str], limit: int | None) -> Tra
     others = np.delete(np.arange(len(bank)), reference)
     order = [reference, *np.random.default_rng(0).permutation(others).tolist()]
     half = max(round(recipe.table.held_out * len(bank) / 2), 1)
-    split = zip(("validation", "basic", "training"), np.split(order, [half, 2 * half]), strict=True)
+    parts = zip(("validation", "basic", "training"), np.split(order, [half, 2 * half]), strict=True)
+    split = {name: rows[:limit].tolist() for name, rows in parts if name in names}
     inputs = {name: bank.parameters[name] for name in varied(ranges)}
     dense = replace(bank, parameters=inputs).on_grid(DENSE_POINTS, recipe.r_range)
-    banks = {name: dense[rows[:limit].tolist()] for name, rows in split if name in names}
+    banks = {name: dense[rows] for name, rows in split.items()}
     if "r_drag" not in arrays or "smooth" not in names:
         return TrainingData(banks, ranges, points[reference])
 
@@ -230,4 +233,5 @@ def _split_table(recipe: Recipe, names: Sequence[str], limit: int | None) -> Tra
         )
     ]
     prior = {"usual": curves, "smooth": curves}
-    return TrainingData(banks, ranges, points[reference], curves[reference], prior)
+    models = {name: [curves[row] for row in rows] for name, rows in split.items()}
+    return TrainingData(banks, ranges, points[reference], curves[reference], prior, models)

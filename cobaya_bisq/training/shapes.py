@@ -3,26 +3,40 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import median
+from typing import Any
 
 import jax
 import numpy as np
 from scipy.linalg import block_diag
 
-from cobaya_bisq.arrays import Array
+from cobaya_bisq.arrays import Array, Batched
 from cobaya_bisq.basis import Basis, Reference, WeightMoments
-from cobaya_bisq.basis.networks import Emulator, Layer
+from cobaya_bisq.basis.networks import Emulator, Layer, OwnModel
+from cobaya_bisq.errors import BisqError
+from cobaya_bisq.model.parameters import STANDARD
 from cobaya_bisq.parallel import Workers
 from cobaya_bisq.physics.alignment import Alignment, Curve
+from cobaya_bisq.physics.background import Background, departure_terms
 from cobaya_bisq.physics.spectrum import Spectrum, reference_spectrum
-from cobaya_bisq.training.cosmology import FIDUCIAL, corners, latin_hypercube
+from cobaya_bisq.training.bank import TrainingData
+from cobaya_bisq.training.cosmology import (
+    CENTRES,
+    FIDUCIAL,
+    corners,
+    latin_hypercube,
+    plain_name,
+    varied,
+)
 from cobaya_bisq.training.fast import TUNING_EMULATOR, regress
 from cobaya_bisq.training.ground_truth import compute_spectra
-from cobaya_bisq.training.recipe import EmulatorPlan, Recipe
+from cobaya_bisq.training.recipe import EmulatorPlan, FastLayers, Recipe
 
 # Curvature and dark energy act too late to change the shape, so one Ω_m serves for all.
 _OMEGA_M = 0.31
 _TILTS_A_RUN = 4  # n_s is an exact factor on P(k), and needs no run of its own
 _TESTS = 24
+_MOST_ERRORS = 60  # that a basis file keeps
+_DEPARTURE_TERMS = 8
 # What counts as much as an error of 1 (Mpc/h)² in r²ξ: in the inner functions, and in ln r_drag.
 _INNER_UNIT, _HORIZON_UNIT = 0.3, 0.01
 
@@ -77,19 +91,12 @@ def with_emulator(basis: Basis, recipe: Recipe, workers: Workers) -> Basis:
         [Emulator((), plan.ranges).inputs(spectrum.parameters) for spectrum in spectra]
     )
     horizons = np.array([spectrum.r_drag for spectrum in spectra]) / FIDUCIAL["h"]
-    # Coordinates in which distance is the rms error of r²ξ.
-    triangle = np.linalg.qr((basis.functions * basis.r**2).T / np.sqrt(len(basis.r)))[1]
-    metric = block_diag(triangle, np.eye(3) / _INNER_UNIT, 1 / _HORIZON_UNIT)
-    targets = np.c_[alignment.weights(spectra), np.log(horizons)] @ metric.T
-    scale = 1 / np.linalg.norm(targets[:, : basis.size], axis=1, keepdims=True)
     # Data put ω_m near the middle of its range, so errors count for more there.
-    scale /= 1 + (6 * (inputs[:, :1] - np.log(plan.omega_m).mean()) / np.ptp(inputs[:, 0])) ** 2
-    generator, back = np.random.default_rng(recipe.seed), np.linalg.inv(metric)
-    with jax.enable_x64():
-        hidden, matrix, shift = regress(
-            plan.nnw, inputs, targets, scale, generator, TUNING_EMULATOR
-        )
-    emulator = Emulator([*hidden, Layer(back @ matrix, back @ shift)], plan.ranges)
+    leeway = 1 + (6 * (inputs[:, :1] - np.log(plan.omega_m).mean()) / np.ptp(inputs[:, 0])) ** 2
+    outputs = np.c_[alignment.weights(spectra), np.log(horizons)]
+    emulator = Emulator(
+        _trained(basis, plan.nnw, inputs, outputs, recipe.seed, leeway), plan.ranges
+    )
 
     # As fractions: of max r²ξ on 30–200, and of the sound horizon.
     errors: dict[str, list[float]] = {"xi": [], "r_drag": []}
@@ -99,6 +106,93 @@ def with_emulator(basis: Basis, recipe: Recipe, workers: Workers) -> Basis:
         errors["r_drag"].append(float(abs(r_drag * FIDUCIAL["h"] / unseen.r_drag - 1)))
     record = {name: {"median": median(e), "worst": max(e)} for name, e in errors.items()}
     return replace(basis, emulator=emulator, validation={**basis.validation, "emulator": record})
+
+
+def with_own_model(basis: Basis, recipe: Recipe, samples: TrainingData) -> Basis:
+    """The basis with an emulator of its own training sample, and its errors on the held-out ones."""
+    assert samples.reference is not None
+    # A fit's amplitude is free, and takes the place of A_s.
+    columns = [
+        name for name in varied(samples.ranges) if not (recipe.cosmologies and name == "A_s")
+    ]
+    ranges = {plain_name(name): samples.ranges[name] for name in columns}
+    if not ranges:
+        return basis
+    if len(ranges) < len(columns):
+        raise BisqError(
+            f"A fit could not tell the parameters {', '.join(columns)} apart. Rename one."
+        )
+    unit = recipe.table.h if recipe.table else FIDUCIAL["h"]
+    fixed = {n: low for n, (low, high) in samples.ranges.items() if low == high and n in CENTRES}
+    usual = {n: FIDUCIAL[n] for n in [*STANDARD, *["omega_b", "n_s"] * (not recipe.table)]} | fixed
+    has_distances = bool(unit) and ranges.keys() >= {"Omega_m", "h"}
+    is_class_changed = any(n.startswith("class.") for n in samples.curves["training"][0].parameters)
+    model = OwnModel(
+        (),
+        ranges,
+        usual if has_distances else {},
+        has_expansion=has_distances and is_class_changed and not recipe.table,
+        has_usual_recombination=not (recipe.table or is_class_changed),
+    )
+    alignment = Alignment(basis, samples.reference)
+
+    def members(name: str) -> tuple[Sequence[Curve], dict[str, Array], Array]:
+        """With their parameters and heights. That of the wiggle would not do: a feature may cancel it."""
+        curves, r, given = samples.curves[name], alignment.r, samples.banks[name].parameters
+        heights = np.linalg.norm(r**2 * alignment.aligned([samples.reference, *curves], r), axis=1)
+        return curves, {plain_name(n): given[n] for n in columns}, heights[1:] / heights[0]
+
+    curves, params, heights = members("training")
+    weights = alignment.weights(curves, is_normalised=False) / heights[:, None]
+    horizons, departures = np.array([curve.r_drag for curve in curves]), weights[:, :0]
+    if has_distances:
+        background = Background.of(model.completed(params))
+        horizons /= unit * background.early_shrinking()
+        departures = _departures(background, curves) if model.has_expansion else departures
+    layers = recipe.emulator.nnw if recipe.emulator else recipe.nnw
+    layers = layers if isinstance(layers, FastLayers) else EmulatorPlan().nnw
+    outputs = np.c_[weights, departures, np.log(horizons)]
+    model = replace(
+        model, layers=_trained(basis, layers, model.inputs(params), outputs, recipe.seed)
+    )
+
+    errors = [
+        alignment.errors(unseen, model(given)[0][:, : weights.shape[1]], scales)
+        for unseen, given, scales in (
+            members(n) for n in ("basic", "validation") if n in samples.curves
+        )
+    ]
+    rounded = [[float(f"{x:.3g}") for x in row] for row in np.vstack(errors)[:_MOST_ERRORS]]
+    return replace(basis, model=replace(model, errors=rounded))
+
+
+def _departures(usual: Background, spectra: Sequence[Any]) -> Array:
+    """Of each one's ln H from the usual expansion at the same parameters."""
+    a, distances = spectra[0].hubble[0], np.array([spectrum.hubble[1] for spectrum in spectra])
+    log_ratios = np.log(usual.hubble_distance(a) / distances)
+    return np.linalg.lstsq(departure_terms(a, _DEPARTURE_TERMS), log_ratios.T)[0].T
+
+
+def _trained(
+    basis: Basis,
+    layers: FastLayers,
+    inputs: Array,
+    outputs: Array,
+    seed: int,
+    leeway: Batched = 1.0,
+) -> list[Layer]:
+    """A network for a shape's weights, and then the logarithms of some lengths."""
+    # Coordinates in which distance is the rms error of r²ξ.
+    triangle = np.linalg.qr((basis.functions * basis.r**2).T / np.sqrt(len(basis.r)))[1]
+    lengths = np.eye(outputs.shape[1] - basis.size - 3) / _HORIZON_UNIT
+    metric = block_diag(triangle, np.eye(3) / _INNER_UNIT, lengths)
+    targets, back = outputs @ metric.T, np.linalg.inv(metric)
+    scale = 1 / np.linalg.norm(targets[:, : basis.size], axis=1, keepdims=True) / leeway
+    with jax.enable_x64():
+        hidden, matrix, shift = regress(
+            layers, inputs, targets, scale, np.random.default_rng(seed), TUNING_EMULATOR
+        )
+    return [*hidden, Layer(back @ matrix, back @ shift)]
 
 
 def _cosmologies(

@@ -24,7 +24,7 @@ TESTS = {"elementary": "validation", "NNw": "basic", "basic": "basic", "stringen
 _NETWORK_TESTS = ("elementary", "NNw")
 _SCALES = ("dip", "peak", "linear_point", "zero_crossing")
 _S_RANGE = (65.0, 120.0)
-_TEST_POINTS = 60
+_PAPER_RANGE, _TEST_POINTS = (30.0, 150.0), 60
 _SMEARINGS = (4.0, 6.0, 8.0, 10.0, 12.0)
 _CUT_TITLE = "Largest error in % of ξ_0(s|σ) for s in [{:g}, {:g}], from cutting r to [{:g}, {:g}]"
 
@@ -38,13 +38,20 @@ def width(residuals: Array) -> float:
 class Accuracy:
     """The errors of a basis on a bank, as fractions. `residuals` is ξ̂/ξ − 1, pooled over r and θ.
 
-    In the paper's basic and stringent tests the weights are fitted, by unweighted least squares.
-    In its elementary test they are `predicted` by NNw.
+    In the paper's elementary test the weights are `predicted` by NNw. In the others they are
+    fitted: by the paper's unweighted least squares on its range, and on any wider one as
+    `basis.fit` does, since there the large ξ at small r would decide all.
     """
 
-    def __init__(self, basis: Basis, bank: Bank, predicted: bool = False) -> None:
+    def __init__(
+        self, basis: Basis, bank: Bank, predicted: bool = False, like: Basis | None = None
+    ) -> None:
+        """A rival is fitted `like` the basis that it is compared with."""
+        low, high = (like or basis).r_range
         if predicted and basis.nnw:
             tested, weights = bank, basis.nnw(**bank.parameters)
+        elif low > 0 and (low < _PAPER_RANGE[0] or high > _PAPER_RANGE[1]):
+            tested, weights = bank, basis.fit(bank.r, bank.values)
         else:
             # More points only for a basis so large that the paper's 60 would flatter it.
             tested = bank.on_grid(max(_TEST_POINTS, 3 * basis.size))
@@ -178,13 +185,13 @@ def validate(
     if naive_epochs:
         rivals["naive network"] = {basis.size: _naive(source, basis.size, naive_epochs)}
     comparisons = {
-        name: Accuracy(bases[basis.size], tested)
+        name: Accuracy(bases[basis.size], tested, like=basis)
         for name, bases in rivals.items()
         if basis.size in bases
     }
     rivals["first functions"] = _first_functions(basis.r, basis.functions)
     by_size = {
-        name: {size: Accuracy(rival, tested).sigma for size, rival in bases.items()}
+        name: {size: Accuracy(rival, tested, like=basis).sigma for size, rival in bases.items()}
         for name, bases in rivals.items()
     }
     return Validation(basis, tests, main, comparisons, by_size, truncation)
