@@ -4,6 +4,7 @@ import pytest
 from cobaya_bisq import BisqError
 from cobaya_bisq.reduced_basis import (
     ReducedBasis,
+    ReducedLikelihood,
     numerical_rank,
     orthonormal_transform,
     orthonormalise,
@@ -219,3 +220,36 @@ WAVE = np.exp(1j * np.arange(3))
 def test_no_imaginary_part_is_dropped(call):
     with pytest.raises(BisqError, match=r"must be real\. Stack"):
         call(ReducedBasis(np.ones(3), bank=np.eye(3)))
+
+
+class TestReducedLikelihood:
+    x = np.linspace(0, 1, 300)
+    point = {"slope": 2.0, "centre": 0.5, "height": 0.0}  # noqa: RUF012
+
+    def model(self, slope, centre, height):
+        return 30 * (1 + self.x) ** -slope + height * np.exp(-(((self.x - centre) / 0.05) ** 2))
+
+    def draws(self, seed, count):
+        rows = np.random.default_rng(seed).uniform([1.5, 0.3, 0], [2.5, 0.7, 2], (count, 3))
+        return [dict(zip(self.point, row, strict=True)) for row in rows]
+
+    @pytest.mark.parametrize("seed", range(4))
+    def test_the_tolerance_holds_on_noisy_data(self, seed):
+        covariance = 0.1 * np.exp(-np.abs(np.subtract.outer(self.x, self.x)) / 0.01)
+        data = np.random.default_rng(seed).multivariate_normal(self.model(**self.point), covariance)
+        likelihood = ReducedLikelihood(
+            self.model, self.point, self.draws(seed, 150), data, covariance
+        )
+        points = self.draws(seed + 10, 300)
+        residuals = np.array([self.model(**point) for point in points]) - data
+        exact = np.sum(residuals * np.linalg.solve(covariance, residuals.T).T, axis=1)
+        assert [-2 * likelihood(**point) for point in points] == pytest.approx(exact, abs=0.05)
+        assert likelihood.size < 40
+
+    def test_a_bank_that_is_too_small_compresses_nothing(self):
+        data, mask = self.model(**self.point) + np.where(self.x < 0.1, np.nan, 0.1), self.x < 0.1
+        bank = [self.model(**point) for point in self.draws(0, 10)]
+        likelihood = ReducedLikelihood(
+            self.model, self.point, bank, data, np.full(300, 0.01), mask=mask
+        )
+        assert (likelihood.basis, likelihood.chi2()) == (None, pytest.approx(270))

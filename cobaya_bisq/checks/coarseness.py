@@ -43,8 +43,10 @@ class Sensitivity:
             for key, (observable, points, window) in binnings(observation.measurement).items():
                 if (tracer := posterior.tracers[key.sample]).shape is shape:
                     best = tracer.distortion(posterior.part_of(key.sample).best_fit)
-                    near = min(best.dilations), max(best.dilations)
-                    span = tracer.span(posterior.priors)._replace(dilations=near, margin=1.02)
+                    low, high = sorted(map(float, best.dilations))
+                    span = tracer.span(posterior.priors)._replace(
+                        dilations=(low, high), margin=1.02
+                    )
                     seen[key] = observable.project(spectra, points, window, span)(best)
             if seen:
                 yield observation.whiten(observation.placed(seen))

@@ -12,6 +12,7 @@ import numpy as np
 from cobaya_bisq.arrays import Columns, Flags
 from cobaya_bisq.checks.policy import COSMOLOGY, Problem
 from cobaya_bisq.checks.priors import EDGE_SHARE, EDGE_STEP, at_edges, half_width
+from cobaya_bisq.cosmology.emulator import COSMOLOGY as EMULATED
 from cobaya_bisq.spec import Spec
 
 _UNRELATED = 0.1  # a correlation that changes an error by half a per cent
@@ -19,7 +20,7 @@ _OPPOSITE = -0.3  # the cosine between two cuts, seen from the middle of the pos
 
 
 class Cut(NamedTuple):
-    """A step of a parameter towards this `side`, −1 or 1, would take these `draws` out of the priors.
+    """A step of `name` towards this `side`, −1 or 1, takes these `draws` out of the priors.
 
     `bound` is the end of its own prior, or None if it is a bound on several that cuts.
     """
@@ -62,7 +63,12 @@ def unmeasured(spec: Spec, draws: Columns, cuts: Collection[Cut]) -> set[str]:
     filled = {name for name in sampled if sum(cut.name == name for cut in cuts) == 2}
     if not any(spec.priors.sampled[name].is_flat for name in {*sampled} - filled):
         return set()
-    return {name for name in filled if related(name, sampled, draws) == {name}}
+    # A narrow prior would hide how a parameter bears on the others.
+    usual = {name: EMULATED.get(name, {}).get("prior", {}) for name in filled}
+    wide = {
+        n for n, p in usual.items() if "min" in p and np.ptp(draws[n]) > (p["max"] - p["min"]) / 2
+    }
+    return {name for name in wide if related(name, sampled, draws) == {name}}
 
 
 def related(name: str, others: Collection[str], draws: Columns) -> set[str]:

@@ -164,7 +164,7 @@ class Emulation:
     def tie(
         self, priors: Priors, names: Collection[str], more: Callable[..., Params] | None = None
     ) -> Priors:
-        """With these parameters as functions of the inputs. It derives some; `more` gives the rest."""
+        """With these as functions of the inputs. It derives some, and `more` gives the rest."""
         new = [name for name in names if name not in priors.tied]
         derived = [name for name in new if name in self.derivable]
         link = Link(partial(self.implied, names=derived, more=more), self.inputs)
@@ -197,7 +197,8 @@ class Emulation:
                 remedy = "train on more" if self.basis.model else "use `spectrum: boltzmann`"
                 raise BisqError(
                     f"The priors give {name} values from {values.min():.3g} to {values.max():.3g}, "
-                    f"but the emulator was trained on {low:g} to {high:g}. Narrow them, or {remedy}."
+                    f"but the emulator was trained on {low:g} to {high:g}. Narrow them, or "
+                    f"{remedy}."
                 )
 
 

@@ -14,6 +14,7 @@ from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import sha256
 from cobaya_bisq.inference.holding import Holding
 from cobaya_bisq.inference.term import Evaluation, Term
+from cobaya_bisq.measurement.points import MAX_POINTS
 from cobaya_bisq.measurement.sources import files_of, input_files, opened
 from cobaya_bisq.measurement.text import Table
 from cobaya_bisq.model.priors import Function, Params
@@ -145,8 +146,10 @@ def read_covariance(
     """From a Path or from rows, with these variances `added`. A file may be one long column."""
     name = str(source) if isinstance(source, Path) else f"`{option}`"
     files = files_of(source) if isinstance(source, Path) else [source]
-    if len(files) != 1 or not isinstance(table := opened(files[0], option, size**2 + 1), Table):
+    most_rows = max(size**2 + 1, MAX_POINTS)
+    if len(files) != 1 or not isinstance(table := opened(files[0], option, most_rows), Table):
         raise BisqError(f"`{option}` must be one table, and {name} is not.")
+    matrix: Array
     if [*table.names] == ["nsn", "cov"]:  # DES's upper triangle of the inverse
         matrix, is_inverse, upper = np.zeros((size, size)), True, np.triu_indices(size)
         if (entries := table.column(1)).shape != upper[0].shape:
@@ -161,7 +164,7 @@ def read_covariance(
     if matrix.shape not in ((size, size), (size**2, 1), (1, size**2)):
         count = (
             f"is {len(matrix)} × {matrix.shape[1]}"
-            if len(matrix) <= size**2
+            if len(matrix) <= most_rows
             else "has too many rows"
         )
         raise BisqError(f"{name} {count}, for {size} values.")

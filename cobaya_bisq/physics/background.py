@@ -105,7 +105,7 @@ class Background(NamedTuple):
         return HUBBLE_LENGTH / rate
 
     def radial_distance(self, z: Array) -> Array:
-        """Comoving, in Mpc. The last axis of `z` runs over redshifts, and any others over points."""
+        """Comoving, in Mpc. The last axis of `z` runs over redshifts, and others over points."""
         # In u = a^(1/3), the onset of dark energy and the end of radiation are alike smooth.
         (nodes,), (steps,) = _unit_panel(48 if np.any(z > 1 / EARLIEST) else 16)
         reach = -np.expm1(-np.log1p(z) / 3)

@@ -48,7 +48,8 @@ def requirements(wanted: Needs, from_class: bool = False) -> dict[str, Any]:
     for name in parameters:
         if name in _OF_DENSITIES:
             needs["Hubble"] = {"z": sorted({0.0, *distances})}
-            needs |= dict.fromkeys(_OF_DENSITIES[name][0], today)
+            for part in _OF_DENSITIES[name][0]:
+                needs |= {"CLASS_background": None} if from_class else {part: today}
         elif name in LastScattering._fields:
             needs |= dict.fromkeys(_OF_CLASS if from_class else [name.replace("_", "")])
         else:
@@ -79,9 +80,7 @@ class BoltzmannUniverse:
         provider = self._provider
         if name in _OF_DENSITIES:
             parts, power = _OF_DENSITIES[name]
-            density = (
-                sum(getattr(provider, f"get_{part}")(0.0).item() for part in parts) if parts else 1
-            )
+            density = sum(map(self._density, parts)) if parts else 1
             factor = {"H0": 100, "h_rdrag": self.r_drag}.get(name, 1)
             return factor * density * (provider.get_Hubble(0.0).item() / 100) ** power
         if name not in LastScattering._fields:
@@ -91,6 +90,19 @@ class BoltzmannUniverse:
         return float(provider.get_param(name.replace("_", ""))) / (
             100 if name == "theta_star" else 1
         )
+
+    def _density(self, part: str) -> float:
+        """Today, over the critical one. Under CLASS, Cobaya takes these names for parameters."""
+        if not is_class(self._provider.model):
+            return getattr(self._provider, f"get_{part}")(0.0).item()
+        table = self._provider.get_CLASS_background()
+        start = "(.)rho_" + part.removeprefix("Omega_").replace("nu_massive", "ncdm[")
+        columns = [
+            name
+            for name in table
+            if name == start or (start.endswith("[") and name.startswith(start))
+        ]
+        return sum(table[name][-1] for name in columns) / table["(.)rho_crit"][-1]
 
     def _last_scattering_of_class(self) -> LastScattering:
         """CLASS's own z* counts the depth of reionisation, which would raise θ* by 0.3%, or 12σ."""

@@ -8,10 +8,11 @@ from cobaya.likelihood import Likelihood
 from cobaya.theory import Provider
 
 from cobaya_bisq.cosmology import TERMS
-from cobaya_bisq.plugin import boltzmann
+from cobaya_bisq.plugin import boltzmann, caller
 from cobaya_bisq.plugin.component import BOOKKEEPING, Component, logged
-from cobaya_bisq.plugin.emulator import ProvidesCosmology, refuse_two_cosmologies
+from cobaya_bisq.plugin.emulator import ProvidesCosmology, emulated_blocks
 from cobaya_bisq.plugin.preparation import model_being_built, spec_of_model
+from cobaya_bisq.plugin.priors import start_at_peaks
 from cobaya_bisq.spec.kinds import kinds
 
 
@@ -35,8 +36,13 @@ class CosmologyLikelihood(Component, ProvidesCosmology, Likelihood):
         super().initialize_with_provider(provider)
         if self.term.emulation:
             with logged(self.log):
-                refuse_two_cosmologies(provider.model)
                 self.spec.require_emulated()
+                # Any theory of ours sets the starts, and is listed first.
+                is_first = emulated_blocks(self.spec)[0] == self.get_name()
+                if is_first and not (self.spec.completed.blocks("sampler") or caller.post()):
+                    posterior = self.spec.posterior
+                    terms = [term for term in posterior.terms if not term.tracers]
+                    start_at_peaks(provider.model, posterior.of_terms(terms))
 
     def logp(self, _derived: dict[str, Any] | None = None, **params: float) -> float:
         if self.term.emulation is None:

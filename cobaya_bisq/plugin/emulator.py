@@ -11,8 +11,8 @@ from cobaya.theories.cosmo.boltzmannbase import H_units_conv_factor
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.cosmology.emulator import HORIZONS, EmulatedUniverse
-from cobaya_bisq.errors import BisqError
 from cobaya_bisq.physics.background import EARLIEST, Background
+from cobaya_bisq.plugin.caller import MODEL, frame_of, variable
 from cobaya_bisq.spec import Spec
 
 
@@ -51,6 +51,9 @@ class ProvidesCosmology:
             setattr(self, f"get_{name}", partial(ProvidesCosmology._cosmology_product, self, name))
 
     def get_can_provide(self) -> list[str]:
+        """Cobaya asks this once all components are there."""
+        if self._cosmology_params and (model := variable(frame_of(MODEL), "self")):
+            self._refuse_other_cosmologies(model)
         return self._cosmology_products
 
     def get_can_provide_params(self) -> list[str]:
@@ -60,6 +63,16 @@ class ProvidesCosmology:
         if p in self._cosmology_params and p not in (self.current_state["derived"] or ()):
             return float(self._universe.derived(p))
         return self.current_state["derived"][p]
+
+    def _refuse_other_cosmologies(self, model: Model) -> None:
+        for name, theory in model.theory.items():
+            is_ours = isinstance(theory, ProvidesCosmology)
+            if hasattr(theory, "get_angular_diameter_distance") and not is_ours:
+                raise LoggedError(
+                    self.log,
+                    f"The emulator and {name} would each have a cosmology of their own. Set "
+                    f"`spectrum: boltzmann`, or leave {name} out.",
+                )
 
     @property
     def _universe(self) -> EmulatedUniverse:
@@ -77,13 +90,3 @@ class ProvidesCosmology:
 def emulated_blocks(spec: Spec) -> list[str]:
     blocks = spec.completed.blocks("theory") | spec.completed.blocks("cosmology")
     return [name for name, block in blocks.items() if block.get("spectrum") == "emulator"]
-
-
-def refuse_two_cosmologies(model: Model) -> None:
-    for name, theory in model.theory.items():
-        is_ours = isinstance(theory, ProvidesCosmology)
-        if hasattr(theory, "get_angular_diameter_distance") and not is_ours:
-            raise BisqError(
-                f"The emulator and {name} would each have a cosmology of their own. Set "
-                f"`spectrum: boltzmann`, or leave {name} out."
-            )

@@ -9,29 +9,37 @@ import numpy as np
 from cobaya.model import Model
 from cobaya.prior import ExternalPrior
 
+from cobaya_bisq.arrays import Array
 from cobaya_bisq.inference.posterior import Posterior
 from cobaya_bisq.model.priors import Function, Priors
 from cobaya_bisq.spec import Spec
 
+_MOST_ELONGATED = 4.0
+
 
 def start_at_peaks(model: Model, posterior: Posterior) -> None:
     """Set the `ref` of each parameter that has none. Cobaya takes its first steps from it too."""
-    infos, starts = model.parameterization.sampled_params_info(), {}
     for part in posterior.independent_parts:
         best = part.peaks[0]
         # Without a clear feature there are several peaks, and first steps must reach them all.
         variances = [peak.covariance.diagonal() + (peak.x - best.x) ** 2 for peak in part.peaks]
         shares = np.exp([peak.log_evidence - best.log_evidence for peak in part.peaks])
         width = np.sqrt(np.average(variances, axis=0, weights=shares))
-        around = part.priors.quantiles(best.x + np.outer([-1, 0, 1], width))
-        for name, (low, centre, high) in around.items():
-            if name in infos and infos[name].get("ref") is None and high > low:
-                starts[name] = {
-                    "dist": "norm",
-                    "loc": float(centre),
-                    "scale": float(high - low) / 2,
-                }
-    model.prior.set_reference(starts)
+        # Steps along the axes must not leave a thin ridge, such as that of the CMB's angle.
+        across = np.linalg.inv(best.covariance).diagonal() ** -0.5
+        width *= (_MOST_ELONGATED * across / best.covariance.diagonal() ** 0.5).clip(max=1)
+        start_about(model, part.priors, best.x, width)
+
+
+def start_about(model: Model, priors: Priors, x: Array, width: Array | float) -> None:
+    """Give the parameters without a `ref` of the user's this centre and width, in coordinates x."""
+    infos = model.parameterization.sampled_params_info()
+    around = priors.quantiles(x + np.outer([-1, 0, 1], width))
+    model.prior.set_reference({
+        name: {"dist": "norm", "loc": float(centre), "scale": float(high - low) / 2}
+        for name, (low, centre, high) in around.items()
+        if name in infos and infos[name].get("ref") is None and high > low
+    })  # fmt: skip
 
 
 def use_closed_forms(model: Model, priors: Priors, names: Collection[str]) -> None:

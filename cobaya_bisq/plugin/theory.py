@@ -22,8 +22,8 @@ from cobaya_bisq.model.options import prefixed
 from cobaya_bisq.parallel import one_thread
 from cobaya_bisq.plugin import boltzmann, caller, preparation
 from cobaya_bisq.plugin.component import BOOKKEEPING, Component, logged
-from cobaya_bisq.plugin.emulator import ProvidesCosmology, refuse_two_cosmologies
-from cobaya_bisq.plugin.priors import start_at_peaks, use_closed_forms
+from cobaya_bisq.plugin.emulator import ProvidesCosmology
+from cobaya_bisq.plugin.priors import start_about, start_at_peaks, use_closed_forms
 from cobaya_bisq.plugin.products import LINEAR, Products, multipole_products
 from cobaya_bisq.spec import Spec
 from cobaya_bisq.spec.kinds import THEORY
@@ -31,6 +31,7 @@ from cobaya_bisq.spec.kinds import THEORY
 LOG_LIKELIHOOD = "xi_loglike"
 # What the parameters mode_i mean. Cobaya refuses to resume a chain that stored another number.
 _MODE_FORMAT = {"mode_format": 2}
+_FIRST_STEPS = 0.05  # in σ of the priors
 _HOPELESS_CHI2 = 50  # above twice the number of data
 
 
@@ -192,8 +193,6 @@ class BasisTheory(Component, ProvidesCosmology, Theory):
 
     def _set_up(self, model: Any) -> None:
         spec, tracers = self.spec, self.bao.tracers
-        if self._emulation:
-            refuse_two_cosmologies(model)
         preparation.require_same_weights(spec, self.get_name())
         self.posterior = spec.posterior
         self._sensitivity = Sensitivity(spec.posterior_for_checks)
@@ -207,7 +206,11 @@ class BasisTheory(Component, ProvidesCosmology, Theory):
         # A minimiser searches without derived parameters, unless a component or a prior needs them.
         self._may_be_minimising = bool(model.requires_derived or spec.derived_priors)
         if not spec.completed.blocks("sampler") and not caller.post():
-            start_at_peaks(model, self.posterior.of_terms(self._terms))
+            if self.bao.options.is_bare:  # whose posterior only other codes know
+                priors = spec.priors.restricted(self._inputs)
+                start_about(model, priors, np.zeros(len(priors)), _FIRST_STEPS)
+            others = [term for term in self.posterior.terms if not term.tracers]
+            start_at_peaks(model, self.posterior.of_terms([*self._terms, *others]))
         use_closed_forms(model, spec.priors, spec.priors.sampled_dependencies(*self._inputs))
 
     def _product(self, prefix: str, product: str, *args: Any, **kwargs: Any) -> Any:

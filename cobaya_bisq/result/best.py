@@ -82,7 +82,7 @@ def _row(spec: Spec, columns: Columns, index: int) -> dict[str, float]:
     return {name: float(value[0]) for name, value in (row | spec.inputs_at(row)).items()}
 
 
-def _summit(part: Posterior, cosmological: list[str], row: Params) -> Array:
+def _summit(part: Posterior, cosmological: list[str], row: dict[str, float]) -> Array:
     """The x of the peak in the cosmological parameters themselves.
 
     A flat prior is a unit normal in x, whose pull would raise the χ² of a weak parameter.

@@ -45,7 +45,8 @@ class ModelComparison(NamedTuple):
             text += f", which is {self.significance:.2f}σ for {', '.join(self.extra)}"
         if self.log_bayes_factor is None:
             return f"{text}."
-        return f"{text}. ln of the Bayes factor is {self.log_bayes_factor:+.2f} ± {self.log_bayes_error:.2f}."
+        evidence = f"{self.log_bayes_factor:+.2f} ± {self.log_bayes_error:.2f}"
+        return f"{text}. ln of the Bayes factor is {evidence}."
 
 
 def compare(first: Findings, second: Findings) -> ModelComparison:
@@ -59,8 +60,8 @@ def compare(first: Findings, second: Findings) -> ModelComparison:
     extra = _freed(narrower.configuration, wider.configuration)
     for result in (first, second):
         harmless = (*_HARMLESS, *(_EXPLAINED if extra and result is narrower else ()))
-        parts = [*result.summaries.values(), *filter(None, [result.cosmology])]
-        for problem in [*result.policy.own, *(p for part in parts for p in part.problems)]:
+        problems = [p for summary in result.summaries.values() for p in summary.problems]
+        for problem in [*result.policy.own, *problems, *getattr(result.cosmology, "problems", ())]:
             if COSMOLOGY in problem.withholds and not (problem.allowed or problem.name in harmless):
                 raise BisqError(f"{result.name} cannot be compared. {problem}")
     gain = max(narrower.best.total - wider.best.total, 0.0)

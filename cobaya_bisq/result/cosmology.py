@@ -40,7 +40,7 @@ class CosmologySummary:
         constraints = {name: value for name in names if (value := result.constraint(name))}
         cuts = cuts_of(spec, draws) if constraints else []
         idle = unmeasured(spec, draws, cuts)
-        for name in {other for name in idle for other in related(name, constraints, draws)}:
+        for name in {other for each in idle for other in related(each, constraints, draws)}:
             del constraints[name]
         by_name = {c.name: [each for each in cuts if each.name == c.name] for c in cuts}
         limits = {

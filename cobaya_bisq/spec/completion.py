@@ -191,8 +191,8 @@ def _term_of(name: str, term: type[CosmologyTerm], block: Block) -> tuple[Cosmol
     emulation = emulation_of(load_basis(basis[0], files[basis[0]])) if basis else None
     if emulation and not emulation.has_distances:
         raise BisqError(
-            f"{name} needs distances, and the model in {basis[0]} gives none. Train it with Omega_m "
-            "and h among its parameters; a table needs `table.h` too."
+            f"{name} needs distances, and the model in {basis[0]} gives none. Train it with "
+            "Omega_m and h among its parameters; a table needs `table.h` too."
         )
     return term(name, options, emulation), files
 

@@ -199,8 +199,8 @@ class Spec(Components):
                 names = [*horizons, *model.implied]
                 priors = emulation_of(model.basis).tie(priors, names, model.implied_by)
         # The others are slower, and have a tie of their own that most checks can leave out.
-        for names in (horizons, self.emulator_derives) if self.emulation else ():
-            priors = self.emulation.tie(priors, names)
+        if emulation := self.emulation:
+            priors = emulation.tie(emulation.tie(priors, horizons), self.emulator_derives)
         return priors
 
     @property

@@ -109,8 +109,9 @@ def with_emulator(basis: Basis, recipe: Recipe, workers: Workers) -> Basis:
 
 
 def with_own_model(basis: Basis, recipe: Recipe, samples: TrainingData) -> Basis:
-    """The basis with an emulator of its own training sample, and its errors on the held-out ones."""
-    assert samples.reference is not None
+    """The basis with an emulator of its training sample, and its errors on the held-out ones."""
+    reference = samples.reference
+    assert reference is not None
     # A fit's amplitude is free, and takes the place of A_s.
     columns = [
         name for name in varied(samples.ranges) if not (recipe.cosmologies and name == "A_s")
@@ -134,18 +135,19 @@ def with_own_model(basis: Basis, recipe: Recipe, samples: TrainingData) -> Basis
         has_expansion=has_distances and is_class_changed and not recipe.table,
         has_usual_recombination=not (recipe.table or is_class_changed),
     )
-    alignment = Alignment(basis, samples.reference)
+    alignment = Alignment(basis, reference)
 
     def members(name: str) -> tuple[Sequence[Curve], dict[str, Array], Array]:
-        """With their parameters and heights. That of the wiggle would not do: a feature may cancel it."""
+        """With parameters and heights. Those are not the wiggle's: a feature may cancel that."""
         curves, r, given = samples.curves[name], alignment.r, samples.banks[name].parameters
-        heights = np.linalg.norm(r**2 * alignment.aligned([samples.reference, *curves], r), axis=1)
+        heights = np.linalg.norm(r**2 * alignment.aligned([reference, *curves], r), axis=1)
         return curves, {plain_name(n): given[n] for n in columns}, heights[1:] / heights[0]
 
     curves, params, heights = members("training")
     weights = alignment.weights(curves, is_normalised=False) / heights[:, None]
-    horizons, departures = np.array([curve.r_drag for curve in curves]), weights[:, :0]
-    if has_distances:
+    horizons = np.array([curve.r_drag for curve in curves])
+    departures: Array = weights[:, :0]
+    if unit and has_distances:
         background = Background.of(model.completed(params))
         horizons /= unit * background.early_shrinking()
         departures = _departures(background, curves) if model.has_expansion else departures

@@ -48,7 +48,7 @@ def test_a_spectrum_outside_the_basis_stops_the_run():
 
         def calculate(self, state, want_derived=True, ringing=0.0):
             k = np.geomspace(1e-6, 20, 20_000)
-            packet = np.sin(160 * k) * np.exp(-(((k - 0.62) / 0.1) ** 2))
+            packet = np.sin(205 * k) * np.exp(-((k / 0.3) ** 2))
             power = 2.1e-9 * (k / 0.05) ** (KNOWN["n_s"] - 1) * (1 + ringing * packet)
             state["primordial_scalar_pk"] = {
                 "kmin": k[0],
@@ -60,7 +60,7 @@ def test_a_spectrum_outside_the_basis_stops_the_run():
         def get_primordial_scalar_pk(self):
             return self.current_state["primordial_scalar_pk"]
 
-    whole = with_code("camb", info("none", "boltzmann", {"covariance_scale": 100}))
+    whole = with_code("camb", info("none", "boltzmann", {"covariance_scale": 10}, basis="lcdm"))
     whole["theory"]["camb"]["external_primordial_pk"] = True
     whole["theory"]["camb"]["extra_args"] = {"ombh2": KNOWN["omega_b"], "mnu": 0}
     whole["theory"]["primordial"] = Ringing
@@ -70,7 +70,7 @@ def test_a_spectrum_outside_the_basis_stops_the_run():
     point |= {"Omega_m": TRUTH["Omega_m"], "h": TRUTH["h"], "amplitude": 2.0}
     assert np.isfinite(model.logpost(point | {"ringing": 0}))
     with pytest.raises(LoggedError, match="The basis misses"):
-        model.logpost(point | {"ringing": 0.9})
+        model.logpost(point | {"ringing": 0.2})
 
 
 @pytest.mark.usefixtures("unrendered")
@@ -128,3 +128,18 @@ def test_a_prior_block_is_tested_beside_a_boltzmann_code(tmp_path):
     chain = Chain(tmp_path / "fit", burn_in=0.1, allow=["unconverged"])
     assert chain.tensions["`prior: local`"] > 5
     assert not chain.cosmology.constraints
+
+
+@pytest.mark.parametrize("source", ["emulator", "boltzmann"])
+def test_a_cosmology_may_set_the_wiggles_after_reconstruction(source):
+    whole = info("recsym", source, full_shape=True)
+    result = fit(info("recsym", full_shape=True), params=KNOWN, n_effective=500)
+    for name in ("Omega_m", "h"):
+        found = result.cosmology.constraints[name]
+        assert found.median == pytest.approx(TRUTH[name], abs=0.2 * found.width)
+    model = get_model(
+        with_code("camb", whole) if source == "boltzmann" else whole | {"params": KNOWN}
+    )
+    assert "feature_amplitude" not in model.prior.params
+    best = {name: result.best.params[name] for name in model.prior.params}
+    assert model.loglike(best, return_derived=False) > -0.1

@@ -91,8 +91,10 @@ def test_the_shape_is_used_only_where_it_is_unbiased(theory, likelihood, cause):
     whole["theory"][THEORY] |= theory
     whole["likelihood"][LIKELIHOOD] = {"dataset": "demo", "s_range": [50, 150]} | likelihood
     assert "feature_amplitude" in get_model(whole).prior.params
-    with pytest.raises(BisqError, match=cause):
-        fit(whole, full_shape=True)
+    assert "the wiggles, but not the broadband" in str(fit(whole, full_shape=True, n_effective=100))
+    if "broadband" not in likelihood:
+        with pytest.raises(BisqError, match=cause):
+            fit(whole, full_shape=True, broadband=[0])
     if not theory:
         with pytest.raises(BisqError, match=cause):
             fit(whole, spectrum="free", growth=True)
@@ -153,11 +155,23 @@ def test_users_may_sample_other_parameters():
 
 
 def test_a_prior_that_sets_the_error_withholds_the_cosmology():
-    result = fit(info("none"), params=KNOWN | {"h": {"prior": [0.72, 0.8]}})
+    result = fit(info("none"), params=KNOWN | {"h": {"prior": [0.718, 0.722]}})
     (problem,) = result.problems
-    assert "h is cut off at its lower end" in problem
+    assert "cut off at both ends, by the priors of h" in problem
     assert not result.cosmology.constraints
     assert "Omega_m" not in str(result)
+
+
+def test_a_prior_that_cuts_one_side_gives_a_limit():
+    """The cut lies at the peak, so the limits are those of half a Gaussian."""
+    whole = fit(info("none"), params=KNOWN).cosmology.constraints["h"]
+    result = fit(info("none"), params=KNOWN | {"h": {"prior": [whole.median, 0.8]}})
+    limit = result.cosmology.limits["h"]
+    assert (result.problems, [*result.cosmology.limits], limit.is_upper) == ([], ["h"], True)
+    assert (limit.at_68 - whole.median) / whole.width == pytest.approx(0.99, abs=0.1)
+    assert (limit.at_95 - whole.median) / whole.width == pytest.approx(1.96, abs=0.2)
+    assert f"given h > {whole.median:g}" in str(result)
+    assert f"< {limit.at_95:.4f} (95%)" in str(result)
 
 
 @pytest.fixture(scope="module")

@@ -10,6 +10,7 @@ from cobaya_bisq.mocks.survey import Survey, make_mock
 from cobaya_bisq.physics.spectrum import Spectrum
 
 DISTANCES = "cobaya_bisq.DistanceLikelihood"
+CMB, SUPERNOVAE = "cobaya_bisq.CmbPrior", "cobaya_bisq.SupernovaLikelihood"
 TRUTH = {"Omega_m": 0.28, "h": 0.72, "omega_b": 0.0215, "n_s": 0.98}
 KNOWN = {name: TRUTH[name] for name in ("omega_b", "n_s")} | {"m_nu": 0.0}
 UNIT = 0.6737  # a Spectrum's lengths are in Mpc/h of this h

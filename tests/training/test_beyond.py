@@ -123,7 +123,7 @@ def test_mocks_like_the_prior_are_new_and_of_its_kinds():
             {"prior": None, "beyond": [{"block": "features", "size": 2, "vary": {"step": [0, 1]}}]},
             "needs a `prior`",
         ),
-        ({"vary": {"class.YHe": [0.2, 0.3]}}, "go in `beyond`"),
+        ({"vary": {"factor.h": [0.2, 0.3]}}, "as h, which is taken"),
         ({"beyond": [{"size": 2, "vary": {"YHe": [0.2, 0.3]}}]}, r"class\.NAME"),
     ],
 )
