@@ -44,14 +44,11 @@ def limits(folder: str) -> None:
     settings |= {"ells": [0, 2], "s_range": [40, 180], "n_effective": 10_000}
     for low in range(50, 170, 20):
         result = fit(samples=samples, **settings, **trained(low, low + 20, folder))
-        cosmology, name = result.cosmology, "linear_amplitude"
-        print(
-            low,
-            low + 20,
-            cosmology.limits.get(name),
-            cosmology.constraints.get(name),
-            result.problems,
+        draws = result.draws(10_000)["linear_amplitude"]
+        figures = (
+            f"below {np.quantile(draws, 0.95):.2%}, {np.median(draws):.2%} ± {draws.std():.2%}"
         )
+        print(f"{low} to {low + 20}: {figures}", *result.problems)
 
 
 def injected(folder: str, count: int = 100) -> None:

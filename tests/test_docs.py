@@ -13,9 +13,9 @@ from cobaya import get_model
 from cobaya.tools import recursive_update
 from runs import REPOSITORY, make_info, shell
 
-from cobaya_bisq import BasisTheory, DistanceLikelihood, ImportanceSampler, XiLikelihood
 from cobaya_bisq.mocks.survey import Survey, make_mock
 from cobaya_bisq.model.parameters import PARAMETERS
+from cobaya_bisq.spec.kinds import kinds
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 # These blocks have tests of their own, which look at what they produce.
@@ -83,8 +83,8 @@ def test_every_option_and_parameter_is_in_the_manual():
     manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
     options = [
         name
-        for component in (BasisTheory, XiLikelihood, DistanceLikelihood, ImportanceSampler)
-        for kind in component._kind.options
+        for component in kinds().values()
+        for kind in component.options
         for name in kind.model_fields
     ]
     assert [name for name in [*options, *PARAMETERS] if f"`{name}" not in manual] == []

@@ -11,7 +11,7 @@ import numpy as np
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.inference.observation import Observation, binnings
+from cobaya_bisq.inference.observation import Observation, against_smooth_shape, binnings
 from cobaya_bisq.measurement import Points, Statistic
 from cobaya_bisq.model.priors import Priors
 from cobaya_bisq.model.tracer import Tracer
@@ -60,13 +60,18 @@ def _outside_basis(
 def _of_smooth_shape(
     tracer: Tracer, observation: Observation, key: Statistic, span: Span, typical: Distortion
 ) -> Array | None:
-    if not (tracer.options.smooth_error and tracer.options.has_density_bias):
+    """Where a cosmology is to set only the wiggles, its smooth part is as unsure as it is large."""
+    measurement, prefix = observation.measurement, tracer.prefix
+    is_unsound = tracer.shape.is_cosmological and bool(
+        against_smooth_shape(tracer.options, measurement, prefix, observation.broadband)
+    )
+    if not (is_unsound or (tracer.options.smooth_error and tracer.options.has_density_bias)):
         return None
-    observable, points, window = binnings(observation.measurement, tracer.prefix)[key]
+    observable, points, window = binnings(measurement, prefix)[key]
     smooth = remembered(observable.project, _smooth_spectrum(), points, window, span)
     (smeared,), (sharp,) = smooth(typical), smooth(typical._replace(sigma_perp=0.0, sigma_par=0.0))
-    amplitude = observable.amplitude(observation.measurement, key, smeared)
-    return _GIVEN_BACK * amplitude * (sharp - smeared)
+    amplitude = observable.amplitude(measurement, key, smeared)
+    return amplitude * (smeared if is_unsound else _GIVEN_BACK * (sharp - smeared))
 
 
 def _slow_functions(points: Points) -> Array:

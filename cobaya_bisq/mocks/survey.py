@@ -36,7 +36,7 @@ def _known(observable: str) -> str:
 class Survey(Options):
     """The defaults resemble one redshift bin of BOSS."""
 
-    cosmology: dict[str, float] = option(
+    cosmology: dict[str, float | str] = option(
         {}, "changes to the fiducial cosmology, such as {h: 0.7}; these need the train extra"
     )
     z: _NotNegative = option(0.6, "the redshift")
@@ -144,7 +144,7 @@ def galaxies_of(survey: Survey, spectrum: Spectrum) -> Galaxies:
     ).dilated(survey.q * np.exp(shift), survey.alpha_ap * np.exp(ap_shift))
 
 
-def _spectrum_of(cosmology: dict[str, float]) -> Spectrum:
+def _spectrum_of(cosmology: dict[str, float | str]) -> Spectrum:
     if not cosmology:
         return fiducial_spectrum()
     from cobaya_bisq.training.ground_truth import compute_spectra

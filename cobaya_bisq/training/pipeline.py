@@ -15,7 +15,7 @@ from cobaya_bisq.errors import BisqError
 from cobaya_bisq.parallel import Workers
 from cobaya_bisq.training.bank import PRIOR_SAMPLES
 from cobaya_bisq.training.ground_truth import require
-from cobaya_bisq.training.recipe import Recipe, candidates, read_recipe
+from cobaya_bisq.training.recipe import PAPER_RANGE, Recipe, candidates, read_recipe
 from cobaya_bisq.training.sampling import draw, load_samples
 from cobaya_bisq.training.validation import TESTS, run_tests
 
@@ -38,7 +38,7 @@ def train(
     libraries = ("jax", "equinox", "optax")
     require(*libraries)
     from cobaya_bisq.training.fitting import fit_bases, search
-    from cobaya_bisq.training.shapes import with_emulator, with_own_model, with_prior
+    from cobaya_bisq.training.shapes import with_aligned, with_emulator, with_own_model, with_prior
 
     size = max(candidate.size for _, candidate in candidates(recipe))
     # Counted before CLASS runs.
@@ -50,6 +50,10 @@ def train(
             "Enlarge the training sample, or lower size."
         )
     samples = load_samples(recipe, ["training", "beyond", *PRIOR_SAMPLES, *TESTS.values()], workers)
+    # A basis for ΛCDM on the paper's range serves no fit of a model, and keeps its best accuracy.
+    is_wide = recipe.r_range[0] < PAPER_RANGE[0] or recipe.r_range[1] > PAPER_RANGE[1]
+    if samples.prior and (not (plan and plan.is_usual) or (is_wide and not recipe.emulator)):
+        samples = with_aligned(samples)
     if recipe.search:
         basis = search(recipe, recipe.search, samples, workers)
     else:

@@ -31,6 +31,8 @@ from cobaya_bisq.training.cosmology import (
     within,
 )
 
+PAPER_RANGE = (30.0, 150.0)
+
 
 def _rising(ends: tuple[float, float]) -> tuple[float, float]:
     if ends[0] >= ends[1]:
@@ -217,7 +219,7 @@ class Search(Options):
 
 class CommonRecipe(Options):
     size: int = Field(default=9, ge=2)
-    r_range: Range = (30.0, 150.0)
+    r_range: Range = PAPER_RANGE
     r_points: int = Field(default=351, ge=8)
     seed: NonNegativeInt = 0
     prior_width: Positive = 3.0

@@ -18,7 +18,7 @@ from cobaya_bisq.parallel import Workers
 from cobaya_bisq.physics.alignment import Alignment, Curve
 from cobaya_bisq.physics.background import Background, departure_terms
 from cobaya_bisq.physics.spectrum import Spectrum, reference_spectrum
-from cobaya_bisq.training.bank import TrainingData
+from cobaya_bisq.training.bank import Bank, TrainingData
 from cobaya_bisq.training.cosmology import (
     CENTRES,
     FIDUCIAL,
@@ -106,6 +106,15 @@ def with_emulator(basis: Basis, recipe: Recipe, workers: Workers) -> Basis:
         errors["r_drag"].append(float(abs(r_drag * FIDUCIAL["h"] / unseen.r_drag - 1)))
     record = {name: {"median": median(e), "worst": max(e)} for name, e in errors.items()}
     return replace(basis, emulator=emulator, validation={**basis.validation, "emulator": record})
+
+
+def with_aligned(samples: TrainingData) -> TrainingData:
+    """A fit takes a model at the reference's sound horizon, so the functions learn that too."""
+    assert samples.reference is not None
+    r, horizon = samples.banks["training"].r, samples.reference.r_drag
+    rows = [curve.xi(curve.r_drag / horizon * r) for curve in samples.curves["training"]]
+    others = [samples.banks["beyond"].values] if "beyond" in samples.banks else []
+    return samples._replace(banks={**samples.banks, "beyond": Bank(r, np.vstack([rows, *others]))})
 
 
 def with_own_model(basis: Basis, recipe: Recipe, samples: TrainingData) -> Basis:

@@ -16,7 +16,7 @@ from cobaya_bisq.errors import BisqError
 from cobaya_bisq.parallel import Workers
 from cobaya_bisq.training.bank import DENSE_POINTS, Bank
 from cobaya_bisq.training.ground_truth import require
-from cobaya_bisq.training.recipe import Recipe, read_recipe
+from cobaya_bisq.training.recipe import PAPER_RANGE, Recipe, read_recipe
 from cobaya_bisq.training.sampling import EXTENSIONS, load_samples, read_bank
 
 # Each test of a trained basis, and the sample that it is run on.
@@ -24,7 +24,7 @@ TESTS = {"elementary": "validation", "NNw": "basic", "basic": "basic", "stringen
 _NETWORK_TESTS = ("elementary", "NNw")
 _SCALES = ("dip", "peak", "linear_point", "zero_crossing")
 _S_RANGE = (65.0, 120.0)
-_PAPER_RANGE, _TEST_POINTS = (30.0, 150.0), 60
+_TEST_POINTS = 60
 _SMEARINGS = (4.0, 6.0, 8.0, 10.0, 12.0)
 _CUT_TITLE = "Largest error in % of ξ_0(s|σ) for s in [{:g}, {:g}], from cutting r to [{:g}, {:g}]"
 
@@ -50,7 +50,7 @@ class Accuracy:
         low, high = (like or basis).r_range
         if predicted and basis.nnw:
             tested, weights = bank, basis.nnw(**bank.parameters)
-        elif low > 0 and (low < _PAPER_RANGE[0] or high > _PAPER_RANGE[1]):
+        elif low > 0 and (low < PAPER_RANGE[0] or high > PAPER_RANGE[1]):
             tested, weights = bank, basis.fit(bank.r, bank.values)
         else:
             # More points only for a basis so large that the paper's 60 would flatter it.

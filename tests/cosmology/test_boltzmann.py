@@ -70,7 +70,7 @@ def test_a_spectrum_outside_the_basis_stops_the_run():
     point |= {"Omega_m": TRUTH["Omega_m"], "h": TRUTH["h"], "amplitude": 2.0}
     assert np.isfinite(model.logpost(point | {"ringing": 0}))
     with pytest.raises(LoggedError, match="The basis misses"):
-        model.logpost(point | {"ringing": 0.2})
+        model.logpost(point | {"ringing": 0.05})
 
 
 @pytest.mark.usefixtures("unrendered")

@@ -44,6 +44,15 @@ def test_the_means_of_abacus(name, options, spectrum, shared):
         assert value.median == pytest.approx(ABACUS[parameter], abs=2 * value.width), parameter
 
 
+@pytest.mark.parametrize(
+    ("name", "cuts"),
+    [("xi", {"s_range": [50, 150]}), ("pk", {"k_range": [0.02, 0.3], "window": "box"})],
+)
+def test_a_cosmology_may_set_the_wiggles_of_abacus(name, cuts, shared):
+    options = cuts | {"reconstruction": "recsym", "full_shape": True}
+    test_the_means_of_abacus(f"{name}_recsym", options, "emulator", shared)
+
+
 @pytest.mark.parametrize("spectrum", ["free", "emulator"])
 @pytest.mark.parametrize("z_eff", [0.38, 0.61])
 def test_the_errors_of_boss_hardly_grow(z_eff, spectrum, shared):
