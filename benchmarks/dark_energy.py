@@ -1,6 +1,6 @@
 """Dark energy from DESI DR2, the CMB prior and Union3, against `mcmc` with CAMB in the same run.
 
-OMP_NUM_THREADS=1 BISQ_SHARED=... python benchmarks/dark_energy.py [speed [ROWS] | supernovae | angle]
+OMP_NUM_THREADS=1 BISQ_SHARED=... python benchmarks/dark_energy.py [speed | supernovae | angle]
 """
 
 import os
@@ -63,15 +63,15 @@ def camb_chain(blocks: dict[str, Any], drawn: Any, rows: int) -> tuple[Chain, fl
         return Chain(f"{folder}/camb", burn_in=0), time.process_time() - start
 
 
-def speed(rows: int = 2500) -> None:
+def speed(rows: int = 1500) -> None:
     for has_union3 in (False, True):
         result, seconds = timed(blocks := likelihoods(has_union3))
         print(result, compare(result, fit({"likelihood": blocks})), sep="\n")
         chain, spent = camb_chain(blocks, result, rows)
         needed = spent * result.n_effective / chain.n_effective
         print(
-            f"{seconds:.2f} s. CAMB has {chain.n_effective:.0f} effective samples in {spent:.0f} s, "
-            f"and so needs {needed:.0f} s: {needed / seconds:.0f} times as long."
+            f"{seconds:.2f} s. CAMB has {chain.n_effective:.0f} effective samples in {spent:.0f} s"
+            f", and so needs {needed:.0f} s: {needed / seconds:.0f} times as long."
         )
         print({name: chain.constraint(name)[:2] for name in ("w", "wa")})
 

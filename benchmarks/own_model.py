@@ -69,9 +69,10 @@ def injected(folder: str, count: int = 100) -> None:
                 )
                 found = result.constraint("linear_amplitude")
                 pulls.append((found.median - 0.03) / found.width)
+            quiet, *noisy = pulls
             print(
-                f"{reconstruction} {observable}: ± {found.width:.4f}; {pulls[0]:+.2f}σ without noise; "
-                f"with it {np.mean(pulls[1:]):+.2f}σ, and {np.mean(np.abs(pulls[1:]) < 1):.0%} within 1σ"
+                f"{reconstruction} {observable}: ± {found.width:.4f}; {quiet:+.2f}σ without noise; "
+                f"with it {np.mean(noisy):+.2f}σ, and {np.mean(np.abs(noisy) < 1):.0%} within 1σ"
             )
 
 
