@@ -17,6 +17,7 @@ from cobaya_bisq.spec import Spec
 
 _UNRELATED = 0.1  # a correlation that changes an error by half a per cent
 _OPPOSITE = -0.3  # the cosine between two cuts, seen from the middle of the posterior
+_STEP, _UNSEEN = 1e-4, 0.05  # in x; and in σ of the data, over the width of the priors
 
 
 class Cut(NamedTuple):
@@ -86,8 +87,18 @@ def problems_of_cosmology(spec: Spec, draws: Columns, leniency: float) -> Iterat
                 "its redshift and its quantity, give a wider one, or leave it out.",
                 (COSMOLOGY,),
             )
+        for other, value in term.assumes.items():
+            if other in draws and not np.allclose(draws[other], value, rtol=1e-3):
+                yield Problem(
+                    "wrong_settings",
+                    f"WRONG SETTINGS: the default of {name} was made for {other} = {value:g}, and "
+                    "is far too narrow for any other. Give it the `names`, `mean` and `covariance` "
+                    "of a CMB chain of your model.",
+                    (COSMOLOGY,),
+                )
     cuts = cuts_of(spec, draws, leniency)
-    names = [name for name in _deciding(spec) if name not in unmeasured(spec, draws, cuts)]
+    usual = [name for name in _deciding(spec) if name not in unmeasured(spec, draws, cuts)]
+    names = [*usual, *sorted(spec.priors.sampled_dependencies(*spec.own_parameters) - {*usual})]
     cuts = [cut for cut in cuts if cut.name in names]
     scaled = np.array([(draws[n] - draws[n].mean()) / draws[n].std() for n in names])
     offsets = [scaled[:, cut.draws].mean(axis=1) for cut in cuts]
@@ -95,6 +106,7 @@ def problems_of_cosmology(spec: Spec, draws: Columns, leniency: float) -> Iterat
         cut.name: None
         for (first, a), (second, b) in itertools.combinations(zip(cuts, offsets, strict=True), 2)
         if first.name == second.name or a @ b < _OPPOSITE * np.linalg.norm(a) * np.linalg.norm(b)
+        if first.name in usual or second.name in usual
         for cut in (first, second)
     }
     if ends:
@@ -105,9 +117,32 @@ def problems_of_cosmology(spec: Spec, draws: Columns, leniency: float) -> Iterat
             "redshifts, widen those priors, or give Gaussian ones.",
             (COSMOLOGY,),
         )
+    elif not spec.unbatched and (degenerate := [*_degenerate(spec, usual)]):
+        yield Problem(
+            "prior_edge",
+            f"AT A PRIOR'S EDGE: the data see only a combination of {', '.join(degenerate)}, so "
+            "their priors alone bound each. Add other data, or fix one.",
+            (COSMOLOGY,),
+        )
+
+
+def _degenerate(spec: Spec, names: Collection[str]) -> Iterator[str]:
+    """Those with flat priors that can change together, and leave every residual as it is."""
+    for part in spec.posterior.independent_parts:
+        flat = {n: a for a, (n, p) in enumerate(part.priors.sampled.items()) if p.is_flat}
+        if len(flat := {name: flat[name] for name in names if name in flat}) < 2:
+            continue
+        steps = _STEP * np.eye(len(part.priors))
+        moved = part.expand({"x": part.peaks[0].x + np.vstack([steps, -steps])})
+        if len(moved.get("residuals", ())) == 2 * len(steps):
+            slopes = np.subtract(*np.split(moved["residuals"], 2)) / (2 * _STEP)
+            slopes[:, [*flat.values()]] = 0  # which are their own priors' pulls
+            directions, seen, _ = np.linalg.svd(slopes, full_matrices=False)
+            shares = np.sum(directions[:, seen < _UNSEEN] ** 2, axis=1)
+            yield from (name for name, axis in flat.items() if 0.01 < shares[axis] < 0.99)
 
 
 def _deciding(spec: Spec) -> list[str]:
     """The neutrinos' mass and a user's own parameters may well be unknown."""
-    usual = {*spec.emulation.inputs} - {*spec.emulation.own, "m_nu"} if spec.emulation else ()
+    usual = {*spec.emulation.inputs} - {*spec.own_parameters, "m_nu"} if spec.emulation else ()
     return sorted(spec.priors.sampled_dependencies(*usual))

@@ -11,6 +11,7 @@ from cobaya_bisq.arrays import Array, Batched
 from cobaya_bisq.cosmology.term import CosmologyOptions, CosmologyTerm, Needs, read_covariance
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.inference.holding import Holding, marks_of
+from cobaya_bisq.model.parameters import STANDARD
 from cobaya_bisq.model.priors import Function
 from cobaya_bisq.options import OneOrMore, option
 from cobaya_bisq.physics.background import Universe
@@ -62,6 +63,7 @@ class CmbGaussian(CosmologyTerm):
     def read(self, options: CmbOptions) -> None:
         self.measured, self._mean = options.names or _NAMES, np.array(options.mean or _MEAN)
         self.size, self._formulae = len(self._mean), dict[str, Function]()
+        self.assumes = {} if options.names else {"N_eff": STANDARD["N_eff"]}
         given = options.paths.get("covariance") or options.covariance
         covariance = read_covariance(
             _COVARIANCE if given is None else given, self.size, "covariance"

@@ -118,7 +118,8 @@ class Emulation:
         self.params, self.derivable = COSMOLOGY, (*HORIZONS, *ON_REQUEST)
         if model:
             self.params = {name: _trained_on(name, *ends) for name, ends in model.ranges.items()}
-            free = [n for n in _LATE if n in model.cosmology and not model.has_expansion]
+            fixed = model.cosmology.keys() - model.ranges.keys()
+            free = [n for n in _LATE if n in fixed and not model.has_expansion]
             self.params |= {n: COSMOLOGY[n] | {"value": model.cosmology[n]} for n in free}
             self.params |= {name: COSMOLOGY[name] for name in HORIZONS if self.has_distances}
             unknown = () if model.has_usual_recombination else LastScattering._fields
@@ -128,7 +129,8 @@ class Emulation:
                 if self.has_distances and n not in {*unknown, *model.ranges}
             )
         self.inputs = tuple(name for name in self.params if name not in self.derivable)
-        self.own = tuple(n for n in self.inputs if n not in COSMOLOGY or not self.has_distances)
+        usual = [*COSMOLOGY, "Omega_b"] if self.has_distances else []
+        self.own = tuple(name for name in self.inputs if name not in usual)
 
     def __call__(self, params: Params) -> EmulatedUniverse:
         return EmulatedUniverse(self.basis, params)

@@ -30,7 +30,8 @@ _COLUMNS = {
     "added_error": ("muerr_final", "dmb"),
     "error": ("muerr", "mu_err", "mag_err", "error", "err", "sigma"),
 }
-_LOWEST_OF_PANTHEON_PLUS = 0.01  # below it, peculiar velocities matter
+_LOWEST_OF_PANTHEON_PLUS = np.nextafter(0.01, 1)  # below it, peculiar velocities matter
+_FASTEST = 0.03  # of the Sun and a host together, over the speed of light
 
 
 class SupernovaOptions(CosmologyOptions):
@@ -73,6 +74,8 @@ class HubbleDiagram(NamedTuple):
             raise BisqError(
                 f"{table.place(row)}: each number must be finite, and z within 0 to 10."
             )
+        for row in np.flatnonzero(np.abs(columns.get("z_hel", z) - z) > _FASTEST).tolist():
+            raise BisqError(f"{table.place(row)}: its two redshifts differ by over {_FASTEST}.")
         if (
             "m_b_corr" not in named
             and "mu" not in named
@@ -85,7 +88,7 @@ class HubbleDiagram(NamedTuple):
             )
         covariance = _covariance(options.paths.get("covariance"), columns)
         low, high = options.z_range or (_LOWEST_OF_PANTHEON_PLUS * ("m_b_corr" in named), np.inf)
-        if np.sum(kept := (z > low) & (z <= high)) < 2 or not np.ptp(z[kept]):
+        if np.sum(kept := (z >= low) & (z <= high)) < 2 or not np.ptp(z[kept]):
             raise BisqError(f"{table.name} has under two redshifts from {low:g} to {high:g}.")
         rows = (column[kept] for column in (z, columns.get("z_hel", z), magnitudes))
         return cls(*rows, covariance[np.ix_(kept, kept)])  # type: ignore[call-arg]

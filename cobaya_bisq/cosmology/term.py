@@ -76,6 +76,7 @@ class CosmologyTerm(Term):
     least_chi2 = 0.0  # what −2 ln L is where they vanish
     spare_dof = 0  # the degrees of freedom of that, if it is the scatter of further data
     measured: Collection[str] = ()  # the parameters of which it is a prior
+    assumes: Mapping[str, float] = {}  # the values for which its data were compressed
     significance = math.inf  # of the acoustic feature, if its data may hold none
     holdings: Sequence[Holding] = ()  # the samples of galaxies behind it
 

@@ -278,7 +278,7 @@ def _quantities(baseline: Spec, refit: Refit, quantities: list[str] | None) -> l
     if refit.problems and rulers.isdisjoint(quoted):
         raise BisqError("\n".join(["The baseline may not be quoted.", *refit.problems]))
     if quantities is None and baseline.has_cosmology:
-        own = baseline.emulation.own if baseline.emulation else ()
+        own = baseline.own_parameters
         quantities = [name for name in ("Omega_m", "h", "w0", "wa", *own) if name in quoted]
     if not quantities:
         quantities = [

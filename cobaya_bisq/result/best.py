@@ -16,6 +16,7 @@ from cobaya_bisq.model.priors import Params
 from cobaya_bisq.spec import Spec
 
 _WEAK_PULL = 0.03  # of x towards the middle of a flat prior, which keeps a climb's steps finite
+_STARTS = 8
 
 
 class BestFit(NamedTuple):
@@ -36,10 +37,12 @@ class BestFit(NamedTuple):
     def of(cls, spec: Spec, columns: Columns) -> "BestFit":
         if spec.unbatched:
             return cls._of_best_row(spec, columns)
-        row = _row(spec, columns, int(columns["minuslogpost"].argmin()))
+        # A user's own model may have many peaks, as an oscillation has in its frequency.
+        count = _STARTS if spec.own_parameters else 1
+        rows = [_row(spec, columns, int(n)) for n in columns["minuslogpost"].argsort()[:count]]
         params, chi2, total = dict[str, float](), dict[str, float](), 0.0
         for part in [part for part in spec.posterior_for_checks.independent_parts if part.terms]:
-            x = _summit(part, spec.cosmological if spec.has_cosmology else [], row)
+            x = _summit(part, spec.cosmological if spec.has_cosmology else [], rows)
             params |= (point := part.priors.point_at(x))
             total += sum(
                 v * v for v, p in zip(x, part.priors.sampled.values(), strict=True) if not p.is_flat
@@ -82,7 +85,7 @@ def _row(spec: Spec, columns: Columns, index: int) -> dict[str, float]:
     return {name: float(value[0]) for name, value in (row | spec.inputs_at(row)).items()}
 
 
-def _summit(part: Posterior, cosmological: list[str], row: dict[str, float]) -> Array:
+def _summit(part: Posterior, cosmological: list[str], rows: list[dict[str, float]]) -> Array:
     """The x of the peak in the cosmological parameters themselves.
 
     A flat prior is a unit normal in x, whose pull would raise the χ² of a weak parameter.
@@ -99,7 +102,7 @@ def _summit(part: Posterior, cosmological: list[str], row: dict[str, float]) -> 
 
     if not axes:
         return part.peaks[0].x
-    starts = [*(peak.x for peak in part.peaks), part.priors.coordinates(row)]
+    starts = [*(peak.x for peak in part.peaks), *map(part.priors.coordinates, rows)]
     return climb(expand, np.array(starts))[0].x
 
 

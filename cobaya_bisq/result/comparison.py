@@ -15,6 +15,7 @@ from cobaya_bisq.result.findings import Findings
 from cobaya_bisq.spec import Spec
 
 _PRIOR_DRAWS = 2**13
+_OF_A_RUN = ("path", "python_path", "speed", "stop_at_error", "input_params", "output_params")
 # A misfit of the narrower model is what is to be measured, and bounds do not spoil a best fit.
 _EXPLAINED, _HARMLESS = ("bad_fit", "tension"), ("prior_edge", "no_linear_point")
 
@@ -57,6 +58,7 @@ def compare(first: Findings, second: Findings) -> ModelComparison:
             "so their χ² cannot be compared. Change only the model."
         )
     narrower, wider = sorted((first, second), key=lambda result: len(result.configuration.priors))
+    _require_same_priors(narrower.configuration, wider.configuration)
     extra = _freed(narrower.configuration, wider.configuration)
     for result in (first, second):
         harmless = (*_HARMLESS, *(_EXPLAINED if extra and result is narrower else ()))
@@ -64,14 +66,19 @@ def compare(first: Findings, second: Findings) -> ModelComparison:
         for problem in [*result.policy.own, *problems, *getattr(result.cosmology, "problems", ())]:
             if COSMOLOGY in problem.withholds and not (problem.allowed or problem.name in harmless):
                 raise BisqError(f"{result.name} cannot be compared. {problem}")
-    gain = max(narrower.best.total - wider.best.total, 0.0)
+    gain, priors = narrower.best.total - wider.best.total, wider.configuration.priors.sampled
+    if extra and all(priors[name].is_flat for name in extra):
+        gain = max(gain, 0.0)  # the narrower's best fit is one of the wider's too
+    extra = tuple(n for n in extra if priors[n].is_flat or n not in _unmeasured(wider))
+    # A search over what means nothing in the narrower model gains more than Wilks's theorem says.
+    has_search = not _unmeasured(narrower).isdisjoint(wider.configuration.own_parameters)
     evidences = [_log_evidence(result) for result in (first, second)]
     has_both = not math.isnan(log_ratio := evidences[0] - evidences[1])
     errors = [result.log_evidence_error or 0.0 for result in (first, second)]
     return ModelComparison(
-        first.best.total - second.best.total,
+        gain if first is narrower else -gain,
         extra,
-        Tension(gain, len(extra)).sigma if extra else None,
+        Tension(max(gain, 0.0), len(extra)).sigma if extra and not has_search else None,
         log_ratio if has_both else None,
         math.hypot(*errors) if has_both else None,
         max(first.best.excess, second.best.excess),
@@ -94,7 +101,10 @@ def comparisons(results: Sequence[Findings]) -> dict[tuple[int, int], ModelCompa
 def have_same_data(first: Spec, second: Spec) -> bool:
     def terms(spec: Spec) -> list[str]:
         ours = [term.fingerprint for term in spec.cosmology_terms.values()]
-        return sorted([*ours, *spec.completed.foreign("likelihood")])
+        for name in spec.completed.foreign("likelihood"):
+            block = spec.info["likelihood"][name]
+            ours.append(repr([name, *((k, block[k]) for k in sorted(block) if k not in _OF_A_RUN)]))
+        return sorted(ours)
 
     def signals(spec: Spec) -> list[float]:
         """The χ² of no model at all, which changes with the values, the cuts and the metric."""
@@ -106,12 +116,42 @@ def have_same_data(first: Spec, second: Spec) -> bool:
     return np.allclose(signals(first), signals(second), rtol=1e-6)
 
 
+def _require_same_priors(narrower: Spec, wider: Spec) -> None:
+    """A prior that is not flat is data, and its χ² is in the best fit's."""
+    few, many = narrower.priors, wider.priors
+    differing = [
+        name
+        for name in [*narrower.cosmological, *wider.cosmological]
+        if name in few.sampled and name in many.sampled
+        if few.sampled[name].arguments != many.sampled[name].arguments
+        if not (few.sampled[name].is_flat and many.sampled[name].is_flat)
+    ]
+    extra = many.sampled.keys() - few.sampled.keys()
+    differing += [
+        f"`prior: {name}`"
+        for name, prior in {**many.external, **few.external}.items()
+        if narrower.info["prior"].get(name) != wider.info["prior"].get(name)
+        if name in few.external or extra.isdisjoint(many.dependencies(prior.arguments))
+    ]
+    for name in differing:
+        raise BisqError(
+            f"These fits differ in the prior of {name}, which counts as data. Match it."
+        )
+
+
+def _unmeasured(result: Findings) -> frozenset[str]:
+    return result.cosmology.mostly_prior if result.cosmology else frozenset()
+
+
 def _freed(narrower: Spec, wider: Spec) -> tuple[str, ...]:
     """Nothing unless the first is the second with some parameters fixed inside their priors."""
     few, many = narrower.priors, wider.priors
     extra = tuple(name for name in many.sampled if name not in few.sampled)
     is_nested = (
-        few.sampled.keys() <= many.sampled.keys()
+        all(
+            n in many.sampled and many.sampled[n].arguments == p.arguments
+            for n, p in few.sampled.items()
+        )
         and all(few.fixed.get(name) == value for name, value in many.fixed.items())
         and all(
             many.sampled[n].low <= few.fixed.get(n, math.nan) <= many.sampled[n].high for n in extra

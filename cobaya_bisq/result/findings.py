@@ -219,7 +219,7 @@ def _cosmology_of(result: "Findings") -> CosmologySummary:
         edges = result.settled(partial(problems_of_cosmology, spec), spec.emulation.inputs)
         # A user's own parameters are still quoted, with a note of the priors that cut.
         names = (
-            [*spec.emulation.own]
+            [*spec.own_parameters]
             if (policy := policy.adding(edges)).withholds(COSMOLOGY)
             else names
         )

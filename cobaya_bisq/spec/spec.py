@@ -325,6 +325,11 @@ class Spec(Components):
     def emulation(self) -> Emulation | None:
         return next(iter(self._emulations), None)
 
+    @property
+    def own_parameters(self) -> tuple[str, ...]:
+        """Those of a user's own model."""
+        return self.emulation.own if self.emulation else ()
+
     @cached_property
     def _emulations(self) -> list[Emulation]:
         bases = [m.basis for m in self.declared.values() if m.options.spectrum == "emulator"]

@@ -93,8 +93,20 @@ FAMILIES: Mapping[str, Family] = {
 
 
 def plain_name(name: str) -> str:
-    """That by which a fit knows a parameter of a recipe or table."""
     return re.sub(r"\W+", "_", re.sub(r"^(class|factor)\.", "", name), flags=re.ASCII).strip("_")
+
+
+def plain_names(names: Sequence[str]) -> dict[str, str]:
+    """Those by which a fit knows the parameters of a recipe or table.
+
+    One that is empty, repeated or a column of any chain goes by its place instead.
+    """
+    plain = [*map(plain_name, names)]
+    taken = re.compile(r"(weight|(chi2|minuslog).*|theta_\d+)?")
+    return {
+        name: f"theta_{place}" if taken.fullmatch(own) or plain.count(own) > 1 else own
+        for place, (name, own) in enumerate(zip(names, plain, strict=True))
+    }
 
 
 def varied(family: Family) -> list[str]:

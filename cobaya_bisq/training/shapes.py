@@ -12,7 +12,6 @@ from scipy.linalg import block_diag
 from cobaya_bisq.arrays import Array, Batched
 from cobaya_bisq.basis import Basis, Reference, WeightMoments
 from cobaya_bisq.basis.networks import Emulator, Layer, OwnModel
-from cobaya_bisq.errors import BisqError
 from cobaya_bisq.model.parameters import STANDARD
 from cobaya_bisq.parallel import Workers
 from cobaya_bisq.physics.alignment import Alignment, Curve
@@ -24,7 +23,7 @@ from cobaya_bisq.training.cosmology import (
     FIDUCIAL,
     corners,
     latin_hypercube,
-    plain_name,
+    plain_names,
     varied,
 )
 from cobaya_bisq.training.fast import TUNING_EMULATOR, regress
@@ -125,13 +124,9 @@ def with_own_model(basis: Basis, recipe: Recipe, samples: TrainingData) -> Basis
     columns = [
         name for name in varied(samples.ranges) if not (recipe.cosmologies and name == "A_s")
     ]
-    ranges = {plain_name(name): samples.ranges[name] for name in columns}
-    if not ranges:
+    plain = plain_names(columns)
+    if not (ranges := {plain[name]: samples.ranges[name] for name in columns}):
         return basis
-    if len(ranges) < len(columns):
-        raise BisqError(
-            f"A fit could not tell the parameters {', '.join(columns)} apart. Rename one."
-        )
     unit = recipe.table.h if recipe.table else FIDUCIAL["h"]
     fixed = {n: low for n, (low, high) in samples.ranges.items() if low == high and n in CENTRES}
     usual = {n: FIDUCIAL[n] for n in [*STANDARD, *["omega_b", "n_s"] * (not recipe.table)]} | fixed
@@ -150,7 +145,7 @@ def with_own_model(basis: Basis, recipe: Recipe, samples: TrainingData) -> Basis
         """With parameters and heights. Those are not the wiggle's: a feature may cancel that."""
         curves, r, given = samples.curves[name], alignment.r, samples.banks[name].parameters
         heights = np.linalg.norm(r**2 * alignment.aligned([reference, *curves], r), axis=1)
-        return curves, {plain_name(n): given[n] for n in columns}, heights[1:] / heights[0]
+        return curves, {plain[n]: given[n] for n in columns}, heights[1:] / heights[0]
 
     curves, params, heights = members("training")
     weights = alignment.weights(curves, is_normalised=False) / heights[:, None]

@@ -13,6 +13,8 @@ from universes import CMB, DISTANCES, SUPERNOVAE, camb_point, with_code
 
 from cobaya_bisq import Basis, BisqError, Chain, compare, fit
 from cobaya_bisq.cosmology.emulator import emulation_of
+from cobaya_bisq.result.comparison import have_same_data
+from cobaya_bisq.spec import resolve
 from cobaya_bisq.training.cosmology import latin_hypercube
 
 DARK_ENERGY = {"w0": {"prior": [-3, 1]}, "wa": {"prior": [-3, 2]}}
@@ -184,3 +186,38 @@ def test_bad_input(term, message):
 
 def test_the_same_prior_counts_once():
     assert "OVERLAP" in fit({"likelihood": {CMB: None, "again": {"class": CMB}}}).problems[0]
+
+
+def test_a_degeneracy_is_withheld_although_one_end_alone_cuts():
+    result = fit({"likelihood": {CMB: None}}, params={"Omega_k": {"prior": [-0.1, 0.1]}})
+    assert not result.cosmology.constraints
+    assert "only a combination" in result.problems[0]
+
+
+def test_the_default_does_not_measure_the_neutrinos_number():
+    blocks = {"likelihood": {CMB: None, DISTANCES: {"data": ROWS}}}
+    result = fit(blocks, params={"N_eff": {"prior": [2.5, 4]}}, n_effective=200)
+    assert "made for N_eff = 3.044" in result.problems[0]
+    assert not result.cosmology.constraints
+
+
+def test_only_fits_under_the_same_priors_have_a_significance():
+    blocks = {"likelihood": {CMB: None, DISTANCES: {"data": ROWS}}}
+    wider, gaussian = fit(blocks, params={"w0": {"prior": [-2, 0]}}), {"dist": "norm", "loc": 0.69}
+    for changes in (
+        {"params": {"h": {"prior": gaussian | {"scale": 0.01}}}},
+        {"prior": {"local": "lambda h: -5e3 * (h - 0.69) ** 2"}},
+    ):
+        with pytest.raises(BisqError, match="differ in the prior of"):
+            compare(wider, fit(blocks, **changes))
+    cut = fit(blocks, params={"Omega_m": {"prior": [0.2, 0.5]}})
+    assert compare(wider, cut).significance is None
+    assert compare(wider, fit(blocks, params={"n_s": 0.9649})).extra == ("w0",)
+
+
+def test_another_codes_data_are_told_by_their_options():
+    def spec(mean):
+        return resolve({"likelihood": {CMB: None, "H0.riess2020": {"H0_mean": mean}}})
+
+    assert have_same_data(spec(73.2), spec(73.2))
+    assert not have_same_data(spec(73.2), spec(68))

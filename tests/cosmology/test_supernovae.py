@@ -8,6 +8,7 @@ from runs import THEORY, sample
 from universes import CMB, DISTANCES, KNOWN, SUPERNOVAE, TRUTH, with_code
 
 from cobaya_bisq import BisqError, Chain, fit
+from cobaya_bisq.cosmology.supernovae import HubbleDiagram, SupernovaOptions
 
 COUNT = 150
 POINTS = [{"Omega_m": 0.28, "h": 0.72}, {"Omega_m": 0.4, "h": 0.6}]
@@ -156,3 +157,12 @@ def test_bad_input(in_tmp, table, matrix, message):
     (in_tmp / "cov.txt").write_text(matrix or "")
     with pytest.raises(BisqError, match=message):
         fit({"likelihood": {SUPERNOVAE: {"data": "sn.txt", "covariance": matrix and "cov.txt"}}})
+
+
+def test_a_range_keeps_its_ends_and_a_heliocentric_redshift_is_checked(in_tmp):
+    table = "z zhel mu err\n0.05 0.05 36.7 0.1\n0.2 {} 39.9 0.1\n0.5 0.5 42.3 0.1\n"
+    (in_tmp / "sn.txt").write_text(table.format(0.2))
+    assert len(HubbleDiagram.read(SupernovaOptions(data="sn.txt", z_range=(0.05, 0.5))).z) == 3
+    (in_tmp / "sn.txt").write_text(table.format(-9))
+    with pytest.raises(BisqError, match="line 3: its two redshifts differ"):
+        HubbleDiagram.read(SupernovaOptions(data="sn.txt"))

@@ -6,12 +6,12 @@ from cobaya import get_model
 from runs import LIKELIHOOD, THEORY, bisq
 from scipy.integrate import cumulative_trapezoid
 
-from cobaya_bisq import Basis, BisqError, Chain, fit, robustness
+from cobaya_bisq import Basis, BisqError, Chain, compare, fit, robustness
 from cobaya_bisq.cosmology.emulator import emulation_of
 from cobaya_bisq.mocks.survey import Survey, make_mock
 from cobaya_bisq.physics.spectrum import Spectrum, fiducial_spectrum
 from cobaya_bisq.training import ground_truth, train, validate
-from cobaya_bisq.training.cosmology import complete
+from cobaya_bisq.training.cosmology import complete, plain_names
 
 FUNCTIONS = {"r_range": [10, 300], "r_power": 1.5, "nnb": {"width": 200, "steps": 30}}
 SCALAR_FIELD = {"scf_parameters": "10, 0, 0, 0"}
@@ -180,3 +180,26 @@ def test_a_bank_is_judged_as_a_user_would_fit_it(table):
     worst = (np.abs(errors).max(axis=1) / np.abs(truth).max(axis=1)).max()
     found = validate(default, bank=table, limit=5).tests["bank"].figures()["worst"]
     assert found == pytest.approx(worst, rel=0.05)
+
+
+def test_a_usual_parameter_of_a_recipe_is_free_and_judged_as_usual(rough, in_tmp):
+    vary = {"Omega_m": [0.26, 0.38], "h": [0.62, 0.74], "Omega_b": [0.042, 0.056]}
+    vary |= {"w0": [-1.3, -0.7], "factor.a": [0, 0.05]}
+    sizes = {"training": 12, "validation": 2, "basic": 0, "stringent": 0, "prior": "training"}
+    plan = {"vary": vary, "factor": "1 + a * sin(135 * k)", "precision": rough} | sizes
+    train(FUNCTIONS | {"size": 6, "nnw": {"steps": 50}, "cosmologies": plan}, "w.npz", workers=1)
+    emulation = emulation_of(Basis.load("w.npz"))
+    assert emulation.params["w0"]["prior"] == {"min": -1.3, "max": -0.7}
+    assert emulation.own == ("a",)
+
+
+def test_a_search_over_the_phase_has_no_significance(basis):
+    free, none = fitted(basis, 0.0), fitted(basis, 0.0, params={"strength": 0})
+    comparison = compare(free, none)
+    assert comparison.delta_chi2 <= 0
+    assert (comparison.extra, comparison.significance) == (("strength",), None)
+
+
+def test_names_that_a_chain_cannot_hold_go_by_their_place():
+    names = ["weight", "factor.a", "α", "b-", "b+"]
+    assert [*plain_names(names).values()] == ["theta_0", "a", "theta_2", "theta_3", "theta_4"]
