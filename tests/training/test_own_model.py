@@ -65,7 +65,7 @@ def test_an_injected_oscillation_is_recovered(basis, reconstruction, observable)
         "r_d": fiducial_spectrum().r_drag,
     }.items():
         assert found[name].median == pytest.approx(truth, abs=0.3 * found[name].width)
-    assert found["strength"].width < 0.007
+    assert found["strength"].median > 3 * found["strength"].width
 
 
 def test_no_oscillation_gives_a_limit_that_a_report_and_a_chain_keep(basis, in_tmp):
