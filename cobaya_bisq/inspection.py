@@ -12,7 +12,7 @@ import yaml
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import blinded, save_figure, stamped, write_text
-from cobaya_bisq.measurement import Measurement, WindowMatrix, absolute
+from cobaya_bisq.measurement import Measurement, RedshiftDistributions, WindowMatrix, absolute
 from cobaya_bisq.observables import OBSERVABLES, USUAL
 from cobaya_bisq.spec import resolve
 from cobaya_bisq.spec.kinds import SAMPLER, THEORY
@@ -80,6 +80,8 @@ def describe(measurement: Measurement) -> str:
             ells, bins = np.unique(window.ell), np.unique(window.edges, axis=0)
             span = f"in {len(bins)} bins between {bins.min():g} and {bins.max():g} {unit}"
             lines.append(("window", f"from multipoles {', '.join(map(str, ells))} {span}"))
+        elif isinstance(window, RedshiftDistributions):
+            lines.append(("n(z)", f"of {len(window.n)} bins, to z = {window.z[-1]:g}"))
         elif window:
             names = ", ".join(f"Q_{ell}" for ell in window.ells)
             lines.append(("window", f"{names} from s = {window.s[0]:g} to {window.s[-1]:g} Mpc/h"))
@@ -122,14 +124,14 @@ def _draw(figure: Any, measurement: Measurement) -> None:
     count = len(measurement.observables)
     *panels, matrix = figure.subplots(1, count + 1, width_ratios=[1.3] * count + [1])
     labels, middles = [], []
-    for (sample, name, ell), rows in measurement.points.multipoles.items():
+    for (_, name, _), rows in measurement.points.multipoles.items():
         curves, observable = panels[measurement.observables.index(name)], OBSERVABLES[name]
         x = measurement.points.centre[rows]
         values, errors = x**observable.plotted_power * [
             measurement.values[rows],
             measurement.errors[rows],
         ]
-        labels.append(f"{observable.symbol}{ell} {sample}".strip().replace("$", r"\$"))
+        labels.append(measurement.points.name(rows[0]).replace("$", r"\$"))
         middles.append(rows.mean())
         curves.errorbar(x, values, errors, fmt="o", markersize=3, label=labels[-1])
         curves.set(
@@ -157,6 +159,8 @@ def starter_cuts(measurement: Measurement) -> dict[str, Any]:
         cuts[observable.range_option] = np.clip(observable.usual_range, low, high).round(5).tolist()
         samples = {ell: {key[0] for key in points.multipoles if key[2] == ell} for ell in (0, 2, 4)}
         ells[name] = [ell for ell in samples if len(samples[ell]) == len(points.statistics)]
+    if measurement.points.wedges or not observable.has_multipoles:
+        return cuts
     first, *others = ells.values()
     return {"ells": ells if any(other != first for other in others) else first} | cuts
 
@@ -172,7 +176,11 @@ def starter(
             key: absolute(value, key) if key in PATHS else value for key, value in options.items()
         }
         options["observables"] = [*measurement.observables]
-        model = {"model": "isotropic"} if measurement.ells == (0,) else {}
+        model = (
+            {"model": "isotropic"}
+            if measurement.ells == (0,) and not measurement.points.wedges
+            else {}
+        )
         common, of_sample = (common, options) if prefix else (common | options, {})
         samples |= {prefix or sample: of_sample | model for sample in measurement.samples}
     if not facts["reconstruction"]:

@@ -1,6 +1,7 @@
 """Public measurements, against published values and an independent calculation of this model."""
 
 import pytest
+from other_observables import boss_wedges, des_y6, ezmock, four_surveys
 from runs import make_fit, make_model, moments, posterior_of
 
 from cobaya_bisq import fit
@@ -130,3 +131,38 @@ def test_the_layouts_of_desis_release(name, shared):
     result = fit(data=shared / "data" / "formats" / f"lsstypes_{name}.h5", reconstruction="recsym")
     found = result.summaries[""].constraints["r_d"]
     assert found.median == pytest.approx(99.0, abs=0.2 * found.width)
+
+
+def test_des_y6(shared):
+    """The authors' template code gives 0.953 ± 0.022, and a χ² of about 84."""
+    result = fit(**des_y6(shared), weight_prior=0, threshold=1)
+    found = result.summaries[""].constraints
+    assert found["alpha_perp"].median == pytest.approx(0.953, abs=0.3 * 0.022)
+    assert found["alpha_perp"].width == pytest.approx(0.022, rel=0.2)
+    assert found["DM_over_rd"].median / found["alpha_perp"].median == pytest.approx(20.39, abs=0.01)
+    assert result.summaries[""].goodness.chi2 == pytest.approx(84, abs=2)
+
+
+@pytest.mark.parametrize(
+    ("name", "d_m", "d_h"),
+    [("lowz", (10.14, 0.23), (25.4, 1.2)), ("highz", (15.60, 0.44), (20.23, 0.86))],
+)
+def test_boss_wedges(shared, name, d_m, d_h):
+    """Against a fit of the same wedges, turned into multipoles."""
+    found = fit(**boss_wedges(shared, name)).summaries[""].constraints
+    for quantity, (value, error) in (("DM_over_rd", d_m), ("DH_over_rd", d_h)):
+        assert found[quantity].median == pytest.approx(value, abs=0.2 * error)
+
+
+def test_ezmock_lrg_elg_and_their_cross(shared):
+    crossed, apart = (fit(**each).summaries["lrg"].constraints["r_d"] for each in ezmock(shared))
+    assert crossed.median == pytest.approx(100.07, abs=0.5 * crossed.width)
+    assert crossed.width <= apart.width
+
+
+def test_four_surveys_with_one_shape_give_a_cosmology(shared):
+    result = fit(**four_surveys(shared), spectrum="emulator", n_effective=500)
+    assert [problem for problem in result.problems if "no_detection" not in problem] == []
+    assert len(result.shapes) == 1
+    found = result.cosmology.constraints["Omega_m"]
+    assert found.median == pytest.approx(0.3, abs=2.5 * found.width)

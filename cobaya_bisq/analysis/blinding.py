@@ -78,12 +78,12 @@ class Shift(NamedTuple):
         )
         return shift._replace(h_rdrag=float(shift.dilations(_PIVOT_Z)[0] / np.exp(scale)))
 
-    def dilations(self, z: float | None) -> tuple[float, float]:
-        """The factors on α_iso and on α_AP."""
+    def dilations(self, z: float | None, is_transverse: bool = False) -> tuple[float, float]:
+        """The factors on α_iso, or on the α⊥ of w(θ), and on α_AP."""
         shifted = _REFERENCE._replace(w0=self.w0, wa=self.wa)
         z = z or _PIVOT_Z
         d_m, d_h, d_v = np.array(shifted.distances(z)) / _REFERENCE.distances(z)
-        return float(d_v / self.h_rdrag), float(d_h / d_m)
+        return float((d_m if is_transverse else d_v) / self.h_rdrag), float(d_h / d_m)
 
 
 def blind(
@@ -142,8 +142,9 @@ def unblind(config: Input, key: str) -> tuple[Shift, dict[str, tuple[float, floa
     dilations = {}
     for measurement in [source.measurement for source in spec.sources.values()]:
         for prefix, z in zip(measurement.samples, measurement.blinded_at, strict=True):
-            iso, ap = shift.dilations(z)
-            dilations[prefix] = iso, 1.0 if distances_in(measurement, prefix) == {"DV"} else ap
+            distances = distances_in(measurement, prefix)
+            scale, ap = shift.dilations(z, distances == {"DM"})
+            dilations[prefix] = scale, ap if len(distances) > 1 else 1.0
     return shift, dilations
 
 
@@ -176,7 +177,10 @@ def _sound_posterior(spec: Spec, allow: Collection[str]) -> Posterior:
 def _moves(posterior: Posterior, shift: Shift) -> Moves:
     """Those that move the best fit by the shift. The noise stays in place, and pulls on the feature
     at its new position a little differently, so the first try is corrected once."""
-    moves = {p: np.array(shift.dilations(tracer.z)) for p, tracer in posterior.tracers.items()}
+    moves = {
+        p: np.array(shift.dilations(tracer.z, tracer.options.is_transverse))
+        for p, tracer in posterior.tracers.items()
+    }
     for part in [part for part in posterior.independent_parts if part.tracers]:
         before, aim = part.best_fit, dict(part.best_fit)
         for prefix, tracer in part.tracers.items():

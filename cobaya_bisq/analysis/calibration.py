@@ -14,7 +14,7 @@ from cobaya_bisq.checks import THRESHOLD
 from cobaya_bisq.model.options import prefixed
 from cobaya_bisq.result.result import Result
 
-_RULERS = ("alpha_iso", "r_d", "r_lp")  # the first that a sample has stands for its α
+_RULERS = ("alpha_iso", "alpha_perp", "r_d", "r_lp")  # the first that a sample has stands for its α
 
 
 class Statistics(NamedTuple):

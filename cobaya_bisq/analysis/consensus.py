@@ -72,7 +72,7 @@ def _table_of(source: Any) -> pd.DataFrame:
 
 def _noise(geometry: Exported, table: pd.DataFrame, is_shared: bool) -> tuple[list[int], Array]:
     """Which of α_iso, α_AP and fσ8 it has, and the logarithm of each in each mock."""
-    tracer, names = geometry.tracer, {0: f"DV_over_{geometry.ruler}"}
+    tracer, names = geometry.tracer, {0: geometry.scale}
     names |= {1: "alpha_ap"} if geometry.is_anisotropic else {}
     names = {place: tracer.name(base) for place, base in names.items()}
     for growing in [other for other in geometry.sharing if other.has("f_sigma8")][:1]:
@@ -136,4 +136,5 @@ def consensus_of(moments: Moments, pairs: Pairs) -> Moments:
 
 def _are_one(first: Exported, second: Exported, pairs: Pairs) -> bool:
     is_paired = (first, second) in pairs or (second, first) in pairs
-    return is_paired and first.tracer.z == second.tracer.z
+    are_alike = first.tracer.distance == second.tracer.distance or second.is_anisotropic
+    return is_paired and are_alike and first.tracer.z == second.tracer.z

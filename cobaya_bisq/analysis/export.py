@@ -110,7 +110,7 @@ def export(
         mean_file, cov_file = (prefix.file(suffix).name for suffix in files)
         blocks.append({"measurements_file": mean_file, "cov_file": cov_file})
     for number, geometry in enumerate(weak, 1):
-        (z, name), suffix = geometry.quantity("DV"), f"grid{number}.txt"
+        (z, name), suffix = geometry.quantity(geometry.tracer.distance), f"grid{number}.txt"
         grid = geometry.grid(float(np.linalg.norm([*systematic[:1], *common_systematic[:1]])))
         title = f"{geometry}, a weak detection at redshift {z}\n{name} likelihood"
         files[suffix] = _File(
@@ -141,7 +141,7 @@ def _require_distances(chosen: list[Exported]) -> None:
                 f"The distances of {geometry} follow from a cosmology, and are no measurement. "
                 "Fit it with `spectrum: free`."
             )
-        if not geometry.tracer.has(f"DV_over_{geometry.ruler}"):
+        if not geometry.tracer.has(geometry.scale):
             raise BisqError(
                 f"{geometry} holds no distances. Give the theory `fiducial` and `z_eff`, and "
                 "either a `weight_prior` that is not flat or `--ruler linear_point`."

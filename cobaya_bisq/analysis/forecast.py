@@ -9,10 +9,10 @@ import numpy as np
 from cobaya_bisq.analysis.moments import Exported, Moments
 from cobaya_bisq.checks.linear import differences, spanned, stepped
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.mocks.survey import Survey, make_mock
+from cobaya_bisq.mocks.survey import Survey, crossed, make_mock
 from cobaya_bisq.model.options import prefixed
 from cobaya_bisq.model.parameters import positive_normal
-from cobaya_bisq.observables import OBSERVABLES
+from cobaya_bisq.observables import OBSERVABLES, USUAL
 from cobaya_bisq.physics.background import Background, growth
 from cobaya_bisq.physics.spectrum import fiducial_spectrum
 from cobaya_bisq.reduced_basis.algebra import Metric
@@ -25,12 +25,20 @@ if TYPE_CHECKING:
 
 Bins = Sequence[Mapping[str, Any]] | Mapping[str, Mapping[str, Any]]
 
-_REQUIRED = ("volume", "density", "bias", "z")
 _OF_MOCK = (
-    *(*_REQUIRED, "reconstruction", "smoothing", "observable", "sigma_perp", "sigma_par"),
-    *("ells", "s_range", "k_range"),
+    *("volume", "density", "area", "angular_density", "z_width", "bias", "z", "observable"),
+    *("reconstruction", "smoothing", "sigma_perp", "sigma_par"),
+    *("ells", "mu_edges", "s_range", "k_range", "theta_range"),
 )
-_QUANTITIES = ("DV_over_rd", "DM_over_rd", "DH_over_rd", "alpha_ap", "DV_over_rlp", "f_sigma8")
+_QUANTITIES = (
+    "DV_over_rd",
+    "DM_over_rd",
+    "DH_over_rd",
+    "alpha_ap",
+    "DV_over_rlp",
+    "DM_over_rlp",
+    "f_sigma8",
+)
 _K = np.arange(0.5, 2000) * 0.001  # h/Mpc
 
 
@@ -98,25 +106,35 @@ def forecast(bins: Bins | None = None, **options: Any) -> Forecast | SurveyForec
     A bin has a `volume` in (Gpc/h)³, a number `density` in (h/Mpc)³, a `bias` and a `z`. It may
     have a `reconstruction`, `smoothing`, `observable`, `sigma_perp` and `sigma_par`, and any option
     of a sample in `fit`. Those beside `bins` apply to all, and may be any option of `fit`.
+    With `observable: w` it has an `area`, an `angular_density` and a `z_width` in place of the
+    first two. A bin may also be the `cross` of two others in one volume.
     """
     params, options = options.pop("params", {}), {"name": "forecast"} | options
     if bins is None:
-        sample, priors = _sample_of(options)
+        _, sample, priors = _sample_of(options)
         result = fit(params=priors | params, **sample)
         return _of_sample(result, *result.summaries.values())
 
     named = _named(bins)
     common = {name: options.pop(name) for name in [*options] if name in _OF_MOCK}
-    samples, priors = {}, {}
-    for number, (name, given) in enumerate(named.items()):
+    samples, priors, surveys = {}, {}, {}
+    crosses = {name: given["cross"] for name, given in named.items() if "cross" in given}
+    for number, (name, given) in enumerate(p for p in named.items() if p[0] not in crosses):
         try:
-            sample, own = _sample_of({**common, **given})
+            surveys[name], sample, own = _sample_of({**common, **given})
         except BisqError as error:
             raise BisqError(f"{name}: {error}") from None
         # Bins that differ only in volume have the same mock, which would pass for the same data.
         sample["data"] = replace(sample["data"], values=sample["data"].values * (1 + 1e-5 * number))
         samples[name] = {key: sample[key] for key in sample if key in given or key not in options}
         priors |= {prefixed(name, base): prior for base, prior in own.items()}
+    for name, pair in crosses.items():
+        if len({*pair} & surveys.keys()) != 2:
+            raise BisqError(f"The `cross` of {name} must name two of: {', '.join(surveys)}.")
+        samples[name] = {k: v for k, v in samples[pair[0]].items() if k != "bias"} | {**named[name]}
+    if crosses:
+        options["data"] = crossed(surveys, crosses)
+        samples = {n: {k: s[k] for k in s if k != "data"} for n, s in samples.items()}
     options.setdefault("independent", True)
     return _of_survey(fit(samples=samples, params=priors | params, **options))
 
@@ -131,12 +149,15 @@ def _named(bins: Any) -> Mapping[str, Mapping[str, Any]]:
     return named
 
 
-def _sample_of(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The options of a fit of one bin's mock, and the priors of its smearing."""
-    if missing := [name for name in _REQUIRED if given.get(name) is None]:
-        raise BisqError(f"A forecast needs {', '.join(_REQUIRED)}, and `{missing[0]}` is missing.")
+def _sample_of(given: Mapping[str, Any]) -> tuple[Survey, dict[str, Any], dict[str, Any]]:
+    """One bin's mock survey, the options of its fit, and the priors of its smearing."""
+    observable = OBSERVABLES.get(given.get("observable", ""), USUAL)
+    required = (*observable.mock_extent, "bias", "z")
+    if missing := [name for name in required if given.get(name) is None]:
+        raise BisqError(f"A forecast needs {', '.join(required)}, and `{missing[0]}` is missing.")
     ranges = {o.range_option: o.usual_range for o in OBSERVABLES.values()}
-    usual: dict[str, Any] = {"reconstruction": "recsym", "noise": False}
+    usual: dict[str, Any] = {"noise": False}
+    usual["reconstruction"] = "recsym" if observable.has_multipoles else "none"
     usual |= {name: value for name, value in ranges.items() if name in Survey.model_fields}
     survey = Survey.parse(usual | {name: given[name] for name in given if name in _OF_MOCK})
     if survey.density > 1 or survey.volume > 1e4:
@@ -153,13 +174,15 @@ def _sample_of(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]
     by_kind = {"reciso": {"smoothing": survey.smoothing}, "none": {"bias": survey.bias}}
     sample |= by_kind.get(survey.reconstruction, {}) | {"data": make_mock(survey).measurement}
     centres = {"sigma_perp": (across, 1.0), "sigma_par": (along, 2.0)}
-    if survey.ells == (0,):
+    if not observable.has_multipoles:
+        del centres["sigma_par"]
+    elif survey.ells == (0,):
         centres = {"sigma": (np.sqrt((2 * across**2 + along**2) / 3), 1.5)}
     priors = {
         name: {"prior": positive_normal(float(centre), width)}
         for name, (centre, width) in centres.items()
     }
-    return sample | {name: given[name] for name in given if name not in _OF_MOCK}, priors
+    return survey, sample | {name: given[name] for name in given if name not in _OF_MOCK}, priors
 
 
 def _of_sample(result: Result, summary: Summary) -> Forecast:
@@ -178,7 +201,7 @@ def _of_survey(result: Result) -> SurveyForecast:
     measured = [
         Exported(result, summary.tracer)
         for summary in result.summaries.values()
-        if summary.tracer.is_lead and "DV_over_rd" in summary.constraints
+        if summary.tracer.is_lead and f"{summary.tracer.distance}_over_rd" in summary.constraints
         if not summary.tracer.has_cosmology
     ]
     covariance, cosmology = DataFrame(), {}

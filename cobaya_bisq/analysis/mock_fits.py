@@ -25,7 +25,7 @@ from cobaya_bisq.inference.posterior import Posterior
 from cobaya_bisq.inference.shared_draws import MOST_PARAMETERS, Served, SharedDraws
 from cobaya_bisq.mocks.ensemble import Realisation
 from cobaya_bisq.model.options import prefixed
-from cobaya_bisq.model.parameters import ANISOTROPIC, RULERS, flag_of
+from cobaya_bisq.model.parameters import RULERS, flag_of
 from cobaya_bisq.model.tracer import Tracer
 from cobaya_bisq.parallel import Workers, one_thread, parallel_map, progress
 from cobaya_bisq.result.result import Result
@@ -232,7 +232,7 @@ class _Part:
 
 
 def _tabled(posterior: Posterior, tracer: Tracer) -> list[str]:
-    unmeasured = () if posterior.measures_alpha_ap(tracer) else ANISOTROPIC
+    unmeasured = posterior.unmeasured(tracer)
     return [base for base in TABLED if tracer.has(base) and base not in unmeasured]
 
 

@@ -35,6 +35,11 @@ class Exported(NamedTuple):
         return str(self.result.prefix) + f" ({self.tracer.prefix})" * bool(self.tracer.prefix)
 
     @property
+    def scale(self) -> str:
+        """The distance over the ruler that r_d sets."""
+        return f"{self.tracer.distance}_over_{self.ruler}"
+
+    @property
     def sharing(self) -> list[Tracer]:
         return [t for t in self.result.configuration.tracers if t.geometry == self.tracer.geometry]
 
@@ -45,7 +50,7 @@ class Exported(NamedTuple):
     @property
     def problems(self) -> list[Problem]:
         """Those that bear on its distances or its growth."""
-        summaries, distances = self.result.summaries, [f"DV_over_{self.ruler}"]
+        summaries, distances = self.result.summaries, [self.scale]
         distances += ["alpha_ap"] if self.is_anisotropic else []
         problems = summaries[self.tracer.prefix].policy.bearing_on(*distances)
         for tracer in [tracer for tracer in self.sharing if tracer.has("f_sigma8")]:
@@ -82,10 +87,10 @@ class Exported(NamedTuple):
     def columns(self, rows: Columns) -> list[tuple[Quantity, Array]]:
         """Each quantity at each row. NaN where a row lacks the ruler."""
         tracer = self.tracer
-        d_v = rows[tracer.name(f"DV_over_{self.ruler}")]
+        d_v = rows[tracer.name(self.scale)]
         if self.ruler == "rlp":
             d_v = np.where(rows[tracer.name("has_feature")] > 0, d_v, np.nan)
-        values = [("DV", d_v)]
+        values = [(tracer.distance, d_v)]
         if self.is_anisotropic and (fiducial := tracer.fiducial):
             alpha_ap = rows[tracer.name("alpha_ap")]
             values = [
@@ -98,7 +103,7 @@ class Exported(NamedTuple):
         return [(self.quantity(kind), column) for kind, column in values]
 
     def grid(self, systematic: float = 0.0) -> Array:
-        """Rows of D_V over the ruler and its likelihood, with all else marginalised.
+        """Rows of its `scale` and its likelihood, with all else marginalised.
 
         Each posterior draw of the other parameters gives the likelihood over its own integral under
         the prior of r_d, and their mean is the marginal likelihood (Gelfand & Smith 1990).
@@ -118,8 +123,7 @@ class Exported(NamedTuple):
         if systematic:
             kernel = np.exp(-0.5 * (np.log(r_d / r_d[:, None]) / systematic) ** 2)
             likelihood = kernel @ likelihood / kernel.sum(axis=1)
-        assert tracer.fiducial is not None
-        return np.c_[tracer.fiducial.D_V / ruler, likelihood / likelihood.max()]
+        return np.c_[tracer.fiducial_distance / ruler, likelihood / likelihood.max()]
 
 
 # The correlations of the first's α_iso, α_AP and fσ8 with the second's, each made independent.
@@ -215,7 +219,10 @@ class Moments(NamedTuple):
         return self._slopes()[:, :2] * sizes
 
     def _slopes(self) -> Array:
-        return self.means[:, None] * [_POWERS[name[:2]] for _, name in self.quantities]
+        """The D_M of w(θ) is that sample's one scale, as D_V is a monopole's."""
+        pairs = zip(self.owners, self.quantities, strict=True)
+        kinds = ["DV" if name[:2] == o.tracer.distance else name[:2] for o, (_, name) in pairs]
+        return self.means[:, None] * [_POWERS[kind] for kind in kinds]
 
     def _factor(self, owner: Exported, noise: Array) -> tuple[list[int], Array]:
         """Its rows, and their errors from three unit normals, one nearest to each of _POWERS."""

@@ -144,9 +144,10 @@ def _joined(parts: list[Part]) -> Posterior:
     tracers, observations, priors = dict[str, Tracer](), dict[str, Observation](), Priors({})
     for result, posterior, tag in parts:
         tagged = partial(_tagged, tag)
-        for prefix, old in posterior.tracers.items():
-            tracers[tagged(prefix)] = Tracer(
-                tagged(prefix), old.options, shape, tagged(old.geometry), old.is_lead, False
+        for old in sorted(posterior.tracers.values(), key=lambda old: bool(old.parents)):
+            prefix, parents = tagged(old.prefix), [tracers[tagged(p.prefix)] for p in old.parents]
+            tracers[prefix] = Tracer(
+                prefix, old.options, shape, tagged(old.geometry), old.is_lead, False, parents
             )
         for name in posterior.observations:
             observations[tagged(name)] = result.configuration.sources[name].observation.renamed(

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from cobaya_bisq.inference.observation import broadband_of
+from cobaya_bisq.inference.observation import binnings, broadband_of
 from cobaya_bisq.measurement import Points
 from cobaya_bisq.model.parameters import positive_normal
 from cobaya_bisq.observables import OBSERVABLES, Observable
@@ -20,11 +20,14 @@ _ELLS = {"monopole alone": (0,), "ℓ = 0, 2": (0, 2), "ℓ = 0, 2, 4": (0, 2, 4
 
 def usual_variations(baseline: Spec) -> dict[str, dict[str, Variation]]:
     """By the choice that they vary, and by name. Some may need data that the files lack."""
-    fitted = {source.measurement.ells for source in baseline.sources.values()}
+    seen = [
+        b for source in baseline.sources.values() for b in binnings(source.measurement).values()
+    ]
+    fitted = {tuple(sorted(points.ells)) for kind, points, _ in seen if kind.has_multipoles}
     return {
         "cuts": dict(_cuts(baseline)),
         "bins": {"bins twice as wide": _in_each_source(baseline, _wider_bins)},
-        "multipoles": {name: {"ells": [*ells]} for name, ells in _ELLS.items() if fitted != {ells}},
+        "multipoles": {name: {"ells": [*ells]} for name, ells in _ELLS.items() if fitted - {ells}},
         "broadband": dict(_of_broadband(baseline)),
         "smearing": dict(_of_smearing(baseline)),
         "shape": dict(_of_shape(baseline)),

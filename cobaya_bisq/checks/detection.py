@@ -143,7 +143,7 @@ class Detector:
         rows = []
         for tracer in tracers:
             changes = [{"q": 1.0}, {"q": 1.2}]
-            changes += [{"q": 1.0, "extra_beta": 0.3}] * tracer.options.is_anisotropic
+            changes += [{"q": 1.0, "extra_beta": 0.3}] * tracer.options.has_flows
             rows += [self._seen(tracer.prefix, **change)[:, 1] for change in changes]
         for o in self._observations:
             for key, (observable, points, window) in binnings(o.measurement).items():
@@ -227,7 +227,8 @@ def wiggle_templates(posterior: Posterior, tracer: Tracer) -> dict[Statistic, Mu
     alphas = tracer.free_priors(posterior.priors).limits.get(tracer.name("alpha_ap"), (1, 1))
     stretch = max(alphas[1], 1 / alphas[0]) ** (2 / 3)
     span = Span((min(low / stretch, 0.5), max(high * stretch, 1.9)), smoothing=tracer.smoothing)
-    span = span._replace(is_isotropic=not tracer.options.is_anisotropic)
+    own = tracer.span(posterior.priors)
+    span = span._replace(is_isotropic=own.is_isotropic, omega_m=own.omega_m)
     seen = binnings(posterior.observation_of(tracer.prefix).measurement, tracer.prefix)
     return {
         key: remembered(observable.project, _with_and_without_wiggles(), points, window, span)

@@ -11,7 +11,7 @@ from cobaya_bisq.checks.goodness import Goodness, together
 from cobaya_bisq.checks.policy import COSMOLOGY, DETECTION, POSTERIOR, Problem
 from cobaya_bisq.checks.shape import ShapeAgreement
 from cobaya_bisq.checks.tension import Tension
-from cobaya_bisq.model.parameters import RULERS, SCALES
+from cobaya_bisq.model.parameters import OF_LINEAR_POINT, RULERS
 from cobaya_bisq.model.tracer import Tracer
 
 WORST_P_VALUE = 1e-3
@@ -132,5 +132,5 @@ def of_detection(
             "no_linear_point",
             f"NO LINEAR POINT: {without_feature:.0%} of draws have no dip and peak. "
             "Narrow `weight_prior`, or quote r_d.",
-            RULERS if detection is None else (*SCALES, "DV_over_rlp"),
+            RULERS if detection is None else OF_LINEAR_POINT,
         )

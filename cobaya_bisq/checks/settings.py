@@ -11,7 +11,7 @@ from cobaya_bisq.checks.policy import COSMOLOGY, POSTERIOR, SHAPE_TEST, Problem
 from cobaya_bisq.inference.laplace import LaplaceApproximation
 from cobaya_bisq.inference.posterior import Posterior
 from cobaya_bisq.mocks.survey import Survey, make_mock
-from cobaya_bisq.model.parameters import RULERS, SCALES
+from cobaya_bisq.model.parameters import OF_LINEAR_POINT, RULERS
 from cobaya_bisq.model.priors import Priors
 from cobaya_bisq.model.tracer import Tracer
 from cobaya_bisq.observables import USUAL, Span
@@ -55,7 +55,7 @@ def of_settings(spec: Spec, alone: Posterior) -> Iterator[Problem]:
                 "as a Boltzmann code finds it, and not r* or a fitting formula. Allow this only if "
                 "your model itself moves the feature.",
                 (
-                    *(base for base in RULERS if base not in (*SCALES, "DV_over_rlp", "alpha_ap")),
+                    *(base for base in RULERS if base not in (*OF_LINEAR_POINT, "alpha_ap")),
                     COSMOLOGY,
                 ),
             )
@@ -82,7 +82,12 @@ def of_theories(spec: Spec) -> Iterator[Problem]:
 def lacks_flows(tracer: Tracer, priors: Priors, peak: LaplaceApproximation) -> bool:
     """Whether β √amplitude, which is f D, is under half of what gravity gives, and 3σ under it."""
     beta = tracer.name("beta")
-    if tracer.smoothing or beta not in priors.sampled or not tracer.has("amplitude"):
+    if (
+        tracer.smoothing
+        or tracer.options.is_transverse
+        or beta not in priors.sampled
+        or not tracer.has("amplitude")
+    ):
         return False
     (value, error), best = _peak_and_error(priors, peak, beta), priors.point_at(peak.x)
     usual = np.prod(growth(fiducial_spectrum().parameters["Omega_m"], tracer.z or _USUAL_Z))

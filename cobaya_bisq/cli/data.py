@@ -16,7 +16,7 @@ from cobaya_bisq.cli.arguments import (
 from cobaya_bisq.errors import BisqError
 
 _RANGE: dict[str, Any] = {"nargs": 2, "type": float, "metavar": ("LOW", "HIGH")}
-_EACH_BIN: dict[str, Any] = {"nargs": "+", "type": float, "required": True}
+_EACH_BIN: dict[str, Any] = {"nargs": "+", "type": float}
 _SURVEY = {
     "volume": "in (Gpc/h)³",
     "density": "the number density, in (h/Mpc)³",
@@ -29,7 +29,7 @@ _SURVEY = {
     argument("data", "the measurement's files; for several samples, each as NAME=FILE", nargs="+"),
     argument("-c --covariance", "its covariance or a set of mocks; or each NAME=FILE", nargs="+"),
     argument("-w --window", "its window, or box for a periodic box; or each NAME=FILE", nargs="+"),
-    argument("--observables", "xi, pk or both (default: xi, if the files hold it)", nargs="+"),
+    argument("--observables", "xi, pk, both, or w (default: xi, if the files hold it)", nargs="+"),
     argument("--ells", "multipoles to keep", nargs="+", type=int, metavar="ELL"),
     argument("--s-range", "in Mpc/h", **_RANGE),
     argument("--k-range", "in h/Mpc", **_RANGE),
@@ -95,11 +95,11 @@ def _write_starter(given: Namespace, reads: dict[str, dict[str, Any]]) -> None:
 
 
 @command(
-    argument("folder", "where to write xi.txt or pk.txt, and covariance.txt", type=Path),
+    argument("folder", "where to write xi.txt, pk.txt or w.txt, and covariance.txt", type=Path),
     settings_argument(
         "a setting, as in YAML: cosmology, z, bias, volume, density, reconstruction, smoothing, "
         "sigma_perp, sigma_par, sigma_s, q, alpha_ap, observable, ells, s_range, k_range, "
-        "bin_width, wiggles, noise or seed",
+        "mu_edges, theta_range, area, angular_density, z_width, bin_width, wiggles, noise or seed",
     ),
     FORCE,
 )
@@ -124,7 +124,7 @@ def forecast(given: Namespace) -> None:
     """Print the errors that a bin can expect, or a survey if you give a value for each bin."""
     from cobaya_bisq.analysis.forecast import forecast
 
-    values = {name: getattr(given, name) for name in _SURVEY}
+    values = {name: getattr(given, name) for name in _SURVEY if getattr(given, name)}
     common = {name: each[0] for name, each in values.items() if len(each) == 1}
     lists = {name: each for name, each in values.items() if len(each) > 1}
     if len({*map(len, lists.values())}) > 1:

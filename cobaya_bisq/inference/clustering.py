@@ -312,6 +312,11 @@ def _projected(
     """A tracer's model of each of its statistics, if that model holds wherever they reach."""
     measurement, prior, prefix = observation.measurement, tracer.shape.prior, tracer.prefix
     tracer.require_model(distances_in(measurement, prefix))
+    if not {parent.prefix for parent in tracer.parents} <= {*observation.prefixes}:
+        raise BisqError(
+            f"The cross {prefix} shares its galaxies with its two samples. Give one `covariance` "
+            "of all three, beside `samples`."
+        )
     cause = against_smooth_shape(tracer.options, measurement, prefix, observation.broadband)
     if cause and tracer.has("f_sigma8"):
         raise BisqError(

@@ -15,7 +15,7 @@ from cobaya_bisq.inference.observation import Observation, against_smooth_shape,
 from cobaya_bisq.measurement import Points, Statistic
 from cobaya_bisq.model.priors import Priors
 from cobaya_bisq.model.tracer import Tracer
-from cobaya_bisq.observables import OBSERVABLES, Span, remembered
+from cobaya_bisq.observables import Span, remembered
 from cobaya_bisq.physics.functions import LinearSpectra
 from cobaya_bisq.physics.power import Distortion
 from cobaya_bisq.physics.spectrum import fiducial_spectrum, without_wiggles
@@ -43,7 +43,7 @@ def model_errors(tracer: Tracer, observation: Observation, priors: Priors) -> Ar
 def _outside_basis(
     tracer: Tracer, observation: Observation, key: Statistic, span: Span, typical: Distortion
 ) -> Array | None:
-    prior, observable = tracer.shape.prior, OBSERVABLES[key.observable]
+    prior, observable = tracer.shape.prior, binnings(observation.measurement)[key].observable
     if not prior.n_modes:
         return None
     outside = observable.outside_basis(prior, observation.measurement, key, span, typical)

@@ -13,7 +13,7 @@ from cobaya_bisq.errors import BisqError
 from cobaya_bisq.inference.holding import INDEPENDENT
 from cobaya_bisq.measurement import Measurement, Points, Statistic, Window
 from cobaya_bisq.model.options import Identifier, TracerOptions
-from cobaya_bisq.observables import OBSERVABLES, Broadband, Observable
+from cobaya_bisq.observables import OBSERVABLES, Broadband, Observable, observable_of
 from cobaya_bisq.options import Keyed, OneOrMore, Options, Positive, entry, option
 from cobaya_bisq.reduced_basis import orthonormal_transform
 from cobaya_bisq.reduced_basis.algebra import Metric
@@ -62,9 +62,9 @@ class ComparisonOptions(Options):
     )
     broadband: Annotated[Broadband | None, BeforeValidator(_listed), Keyed] = option(
         None,
-        "the terms that are marginalised in each multipole: a list of powers of s or k, [] for "
+        "the terms that are marginalised in each multipole: a list of powers of s, k or θ, [] for "
         "none, offset for a constant in the monopole, spline, or desi, which is spline with "
-        "DESI's Fingers of God (default: [0, -1, -2] for ξ, and spline for P(k))",
+        "DESI's Fingers of God (default: [0, -1, -2] for ξ and w, and spline for P(k))",
     )
     n_mocks: PositiveInt | None = option(
         None, "the number of mocks behind the covariance, for the Hartlap and Percival corrections"
@@ -104,7 +104,7 @@ def binnings(measurement: Measurement, prefix: str | None = None) -> dict[Statis
     """Those of one sample, or of all."""
     points, windows = measurement.points, measurement.windows
     return {
-        key: Binning(OBSERVABLES[key.observable], points[rows], windows.get(key))
+        key: Binning(observable_of(points[rows]), points[rows], windows.get(key))
         for key, rows in points.statistics.items()
         if prefix in (None, key.sample)
     }

@@ -15,6 +15,7 @@ from cobaya_bisq.inference.laplace import FAINT, LaplaceApproximation, climb, sc
 from cobaya_bisq.inference.observation import Observation, distances_in
 from cobaya_bisq.inference.term import Evaluation, Term
 from cobaya_bisq.model.bao import derived_in_batches
+from cobaya_bisq.model.parameters import ANISOTROPIC
 from cobaya_bisq.model.priors import Priors
 from cobaya_bisq.model.tracer import Tracer
 
@@ -111,6 +112,10 @@ class Posterior:
             if free & self.priors.sampled_dependencies(other.name("alpha_ap"))
         ]
         return bool(free) and (not distances or any(len(kinds) > 1 for kinds in distances))
+
+    def unmeasured(self, tracer: Tracer) -> tuple[str, ...]:
+        """What a tracer derives from an α_AP that its data do not measure."""
+        return () if tracer.options.is_transverse or self.measures_alpha_ap(tracer) else ANISOTROPIC
 
     def log_likelihood(self, **sampled: ArrayLike) -> Array:
         """With the weights integrated out, at one point or at arrays of the sampled parameters."""
@@ -217,7 +222,8 @@ class Posterior:
         """Each tracer at its own best peak, and then one of them at a time at another."""
         priors, sampled = self.priors, self.priors.sampled_dependencies
         best, others = np.zeros(len(priors)), []
-        for prefix in self.tracers:
+        # A cross-correlation alone says little of its two samples, so they have the last word.
+        for prefix in sorted(self.tracers, key=lambda prefix: not self.tracers[prefix].parents):
             alone = self.term_of(prefix).alone(prefix)
             free, known = sampled(*alone.inputs), priors.names | alone.outputs
             single = self.of_terms(

@@ -9,7 +9,7 @@ import numpy as np
 from cobaya_bisq.arrays import Array, Flags, Indices
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.measurement.options import ReadOptions
-from cobaya_bisq.measurement.points import SCALE, Points
+from cobaya_bisq.measurement.points import ANGULAR, SCALE, Points
 from cobaya_bisq.options import entry
 
 # Two positions are the same if they differ by less than this share of a bin's width.
@@ -206,7 +206,8 @@ def mean(values: Array, fine: Points, coarse: Points) -> Array:
     """From the `fine` bins along the last axis to the `coarse` ones. Empty bins may hold NaN."""
     if len(fine) == len(coarse):
         return values
-    starts, volume = first_parts(fine, coarse), np.diff(fine.edges**3)[:, 0]
+    dimensions = np.where(fine.observable == ANGULAR, 2, 3)[:, None]
+    starts, volume = first_parts(fine, coarse), np.diff(fine.edges**dimensions)[:, 0]
     weights = np.where(np.isnan(fine.modes), volume, fine.modes)
     sums = np.add.reduceat(np.where(weights > 0, values, 0) * weights, starts, axis=-1)
     totals = np.add.reduceat(weights, starts)

@@ -14,7 +14,7 @@ from cobaya_bisq.measurement.text import Table
 VALID_NAMES = (
     "s, s_low, s_high, ell, space, xi, xi0, xi2, err, err0, k, P0, P2 and the like, or skip"
 )
-WEDGES = "wedges in μ, but the model fits multipoles. Project the pair counts or modes onto those."
+WEDGES = "wedges in μ, but not their edges. Give `mu_edges`, and a column for each wedge."
 _WIDEST_LIST = 20  # a wider square is a matrix, whatever its comments say
 
 
@@ -50,10 +50,12 @@ def observable_of(centres: Array) -> str:
     return "pk" if len(known) and np.median(known) < 2 and known.max() < 20 else "xi"
 
 
-def implied_names(table: Table, option: str) -> list[str]:
+def implied_names(table: Table, option: str, are_wedges: bool) -> list[str]:
     """Names as a header would give them. A column named `err` is still to be confirmed."""
-    if mentions_wedges(f"{table.name.rpartition('/')[2]}\n{table.comments}"):
-        raise BisqError(f"{table.name} speaks of {WEDGES} If it holds those, give it a header.")
+    if not are_wedges and mentions_wedges(f"{table.name.rpartition('/')[2]}\n{table.comments}"):
+        raise BisqError(
+            f"{table.name} speaks of {WEDGES} If it holds multipoles, give it a header."
+        )
     columns = list(table.columns(table.body).T)
     names = _coordinates(columns)
     values, count = columns[len(names) :], len(columns) - len(names)

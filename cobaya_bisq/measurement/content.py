@@ -95,6 +95,11 @@ class Content:
                 f"{self.points.summary()}, while {data.name} holds {data.points.summary()}. Give "
                 "files of the same bins and unit, and keep the cuts to what both hold."
             )
+        if not np.allclose(self.points[rows].mu, points.mu, atol=0.01, equal_nan=True):
+            raise BisqError(
+                f"{self.name} holds {self.points.summary()}, but {data.name} holds "
+                f"{data.points.summary()}. Give the same wedges or multipoles in both."
+            )
         low, high = (wide.edges - bins.widened(points, merged).edges).T
         for row in np.flatnonzero((low < 0) | (high > 0))[:1]:
             count = np.count_nonzero(rows == rows[row])

@@ -21,7 +21,7 @@ from cobaya_bisq.measurement.bins import (
 )
 from cobaya_bisq.measurement.content import Content, in_sample
 from cobaya_bisq.measurement.options import ReadOptions
-from cobaya_bisq.measurement.points import MAX_POINTS, SCALE, Points, Statistic, usual_ells
+from cobaya_bisq.measurement.points import ANGULAR, MAX_POINTS, SCALE, Points, Statistic, usual_ells
 from cobaya_bisq.measurement.vectors import MOST_MULTIPOLES
 from cobaya_bisq.options import entry
 
@@ -30,9 +30,9 @@ def placed(matrix: Content, data: Content, options: ReadOptions) -> Content:
     """The matrix with a point for each row. A row that is not of the data's statistics has none."""
     samples = list(dict.fromkeys(key.sample for key in data.points.statistics))
     size, known = len(matrix.variances), matrix.points
-    if options.covariance_order == "as_data" and not known:
+    if (options.covariance_order == "as_data" or options.is_angular) and not known:
         if size != len(data.points):
-            raise _wrong_size(matrix, data, "xi")
+            raise _wrong_size(matrix, data, ANGULAR if options.is_angular else "xi")
         return replace(matrix, points=data.points)
     parts: list[tuple[Indices, Points]] = []
     observables = [key.observable for key in data.points.statistics]
@@ -104,6 +104,7 @@ def _statistic(
     measured, observable = data[data.points.statistics[key]], key.observable
     held, variances = measured.points, matrix.variances[rows]
     stated = entry(options.covariance_ells, "covariance_ells", *key) or matrix.ells
+    stated = stated or (*held.wedges,)  # whose variances follow no rule
     order = options.covariance_order or matrix.order
     errors_tell = options.check_errors and data.error_kind != "jackknife"
     errors_tell &= bool(np.mean(measured.errors > 0) > 0.8)
@@ -160,7 +161,7 @@ def _statistic(
             f"{matrix.name} may not hold the multipoles in rising order: {cause}. Give its order "
             "in `covariance_ells`, such as [2, 0]; or, for an inverse, `covariance_kind: inverse`."
         )
-    return points
+    return points.with_wedges(held.wedges)
 
 
 def _stated_bins(bins: Points, options: ReadOptions) -> Points | None:
@@ -181,6 +182,8 @@ def _stated_bins(bins: Points, options: ReadOptions) -> Points | None:
 
 
 def _remedy(observable: str) -> str:
+    if observable == ANGULAR:
+        return "give that of all values, by bin of redshift and then θ; `z_bins` leaves bins out"
     return f"say what it covers with `covariance_{SCALE[observable]}_range` and `covariance_ells`"
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from cobaya_bisq.arrays import Array, Indices
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.measurement import bins
-from cobaya_bisq.measurement.points import SCALE, SYMBOL, Points, Statistic
+from cobaya_bisq.measurement.points import ANGULAR, SCALE, SYMBOL, Points, Statistic
 from cobaya_bisq.options import Options, entry
 
 
@@ -41,7 +41,15 @@ class WindowMultipoles(_Frozen):
     values: Array
 
 
-Window = WindowMatrix | WindowMultipoles
+@dataclass(frozen=True, eq=False)
+class RedshiftDistributions(_Frozen):
+    """n(z), a row for each bin of w(θ), with any norm. It is linear between the values of `z`."""
+
+    z: Array
+    n: Array
+
+
+Window = WindowMatrix | WindowMultipoles | RedshiftDistributions
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,6 +125,22 @@ def stated_range(cuts: Options, *key: Any) -> Any:
     return entry(getattr(cuts, option), option, *key, is_keyed=is_keyed)
 
 
+def _wanted(points: Points, key: Statistic, cuts: Any) -> Any:
+    """The `ell` of the multipoles, wedges or bins of redshift that `cuts` name, if they do."""
+    if key.observable == ANGULAR:
+        return entry(cuts.z_bins, "z_bins", *key)
+    ells, limits = entry(cuts.ells, "ells", *key), entry(cuts.mu_range, "mu_range", *key)
+    if ells if points.wedges else limits:
+        raise BisqError(
+            f"The data hold {points.summary()}. `ells` chooses multipoles, and `mu_range` wedges."
+        )
+    low, high = limits or (-1, 1)
+    kept = [ell for ell, edges in points.wedges.items() if low <= sum(edges) / 2 <= high]
+    if limits and not kept:
+        raise BisqError(f"`mu_range: {list(limits)}` holds the middle of no wedge. Widen it.")
+    return ells or (limits and kept)
+
+
 def select(points: Points, name: str, cuts: Any, covered: Points | None = None) -> Indices:
     """The rows that `ells` and the ranges of `cuts` keep, in the order of a Measurement.
 
@@ -126,7 +150,7 @@ def select(points: Points, name: str, cuts: Any, covered: Points | None = None) 
     scales = {SCALE[key.observable] for key in points.statistics}
     for observable in (absent := [other for other in SCALE if SCALE[other] not in scales]):
         options = [f"{SCALE[observable]}_{what}" for what in ("range", "edges")]
-        for option in options + ["shot_noise"] * (observable == "pk"):
+        for option in options + {"pk": ["shot_noise"], ANGULAR: ["z_bins"]}.get(observable, []):
             value = getattr(cuts, option, None)
             if value and not (isinstance(value, dict) and value.keys() & absent):
                 raise BisqError(f"`{option}` has no effect on what is fitted. Check `observables`.")
@@ -138,11 +162,14 @@ def select(points: Points, name: str, cuts: Any, covered: Points | None = None) 
         held = {ell for *statistic, ell in points.multipoles if statistic == [*key]}
         usual = {ell for ell in held if covered and (*key, ell) in covered.multipoles}
         ranges = stated_range(cuts, *key)
-        wanted = entry(cuts.ells, "ells", *key) or (ranges if isinstance(ranges, dict) else ())
+        wanted = _wanted(points[points.statistics[key]], key, cuts)
+        wanted = wanted or (ranges if isinstance(ranges, dict) else ())
+        usual = usual if key.observable != ANGULAR else set()
         for ell in sorted(wanted or {ell for ell in usual if ell % 2 == 0} or held):
             if ell not in held:
+                option = "z_bins" if key.observable == ANGULAR else "ells"
                 raise BisqError(
-                    f"`ells` asks for {SYMBOL[key.observable]}{ell}, but {name} holds "
+                    f"`{option}` asks for {SYMBOL[key.observable]}{ell}, but {name} holds "
                     f"{points.summary()}. Change it"
                     + (", or name the file's with `columns` or `data_ells`." if covered else ".")
                 )

@@ -13,7 +13,13 @@ from cobaya_bisq.files import UNREADABLE, atomic_path, load_arrays
 from cobaya_bisq.measurement.covariances import valid_covariance
 
 # Stored chains name the two kinds of window as members of this module.
-from cobaya_bisq.measurement.data_vector import DataVector, WindowMatrix, WindowMultipoles, select
+from cobaya_bisq.measurement.data_vector import (
+    DataVector,
+    RedshiftDistributions,
+    WindowMatrix,
+    WindowMultipoles,
+    select,
+)
 from cobaya_bisq.measurement.options import ReadOptions, parse_cuts
 from cobaya_bisq.measurement.points import Points, Statistic, require_within_limit
 from cobaya_bisq.measurement.reading import read_data_vector, read_mocks_at
@@ -23,7 +29,7 @@ _OF_BLINDING = ("blinding", "blinded_at", "origins")
 
 @dataclass(frozen=True, eq=False)
 class Measurement(DataVector):
-    """Binned multipoles of ξ(s) or P(k), of one sample or several, in Mpc/h.
+    """Binned ξ(s), P(k) or w(θ), of one sample or several, in Mpc/h or in degrees.
 
     Attributes:
         points: the `sample`, `observable`, `ell`, `centre` and `edges` of each value, ordered so.
@@ -71,7 +77,7 @@ class Measurement(DataVector):
         return read(data, covariance, ReadOptions.parse(dict(options, ells=ells, s_range=s_range)))
 
     def cut(self, **options: Any) -> Self:
-        """Apply `ells`, `s_range`, `k_range` and `rebin` as a read would. None changes nothing.
+        """Apply `ells`, `z_bins`, the ranges and `rebin` as a read would. None changes nothing.
 
         They act on the bins as they are now, even if those were merged before.
         """
@@ -101,7 +107,8 @@ class Measurement(DataVector):
                 raise ValueError("its format is newer than this cobaya_bisq")
             windows = {}
             for key, fields in groups.items():
-                kind = WindowMultipoles if "s" in fields else WindowMatrix
+                kinds = {"s": WindowMultipoles, "z": RedshiftDistributions, "matrix": WindowMatrix}
+                kind = kinds[next(iter(fields))]
                 windows[Statistic(*key.split(":"))] = kind(**fields)
             return cls(points, **arrays, windows=windows)
         except UNREADABLE as error:

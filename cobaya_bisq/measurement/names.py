@@ -53,6 +53,14 @@ _NAMES = {
     "pk": _patterns("(?:k|wavenumbers?)", "(?:pk?|power|(?:power)?spectrum)", "k")
     | {"modes": "(?:n|num|numberof)?modes?"},
 }
+# Wedge i of n equal ones in BOSS's files, as in xi_3w,1; pycorr's corr(s,[0.00,0.50]); xi_mu0-0.5.
+_MU = r"(-?[01](?:\.\d*)?)"
+_WEDGES = (
+    r"(\d+)w[,_](\d+)$",
+    rf"\([sk],?\[{_MU}[,:]{_MU}]\)",
+    rf"(?:\([sk],?\s*)?{_MU}\s*<\s*(?:mu|μ)\s*<\s*{_MU}",
+    rf"mu_?{_MU}[-_]{_MU}$",
+)
 COORDINATES = ("centre", "mean", "low", "high", "edges")
 
 
@@ -62,6 +70,7 @@ class Role(NamedTuple):
     kind: str
     ell: int | None = None
     observable: str = ""
+    mu: tuple[float, float] | None = None
 
 
 def _folded(text: str) -> str:
@@ -76,6 +85,13 @@ def _letters(name: str) -> str:
 
 @lru_cache(maxsize=1024)
 def role_of(name: str) -> Role:
+    for pattern in _WEDGES:
+        if wedge := re.search(pattern, text := _folded(name)):
+            low, high = map(float, wedge.groups())
+            mu = ((high - 1) / low, high / low) if "w" in wedge[0] and low else (low, high)
+            role = role_of(text.replace(wedge[0], ""))
+            is_valid = role.kind in ("value", "err", "var") and -1 <= mu[0] < mu[1] <= 1
+            return role._replace(mu=mu) if is_valid and role.ell is None else Role("wedge")
     letters = _letters(name)
     for observable, patterns in _NAMES.items():
         for kind, pattern in patterns.items():
@@ -86,6 +102,18 @@ def role_of(name: str) -> Role:
                 kind = "var" if parts.get("var") else "err" if parts.get("err") else kind.strip()
                 return Role(kind, ell, observable)
     return Role("")
+
+
+def angular_name(name: str) -> tuple[str, str | None]:
+    """A name of the same role for a column of a table of w(θ), and the unit that it states."""
+    letters = _letters(name.replace("θ", "theta"))
+    unit = re.search("(deg|rad|arcmin)(ree|ian|ute)?s?", letters)
+    letters = re.sub(f"(in)?{unit[0]}", "", letters) if unit else letters
+    value = r"w(theta)?(bin|z)?\d*(theta)?"
+    kinds = {value: "value", f"{_ERROR}({value}|\\d*)|{value}{_ERROR}": "err"}
+    generic = next((kind for form, kind in kinds.items() if re.fullmatch(form, letters)), None)
+    is_angle = generic is None and "theta" in letters
+    return generic or (letters.replace("theta", "scale") if is_angle else "skip"), unit and unit[1]
 
 
 def list_role_of(name: str) -> tuple[str, int]:

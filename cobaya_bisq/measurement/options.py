@@ -3,6 +3,7 @@
 from itertools import pairwise
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
+import numpy as np
 from pydantic import (
     AfterValidator,
     Field,
@@ -12,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from cobaya_bisq.measurement.points import SCALE
+from cobaya_bisq.measurement.points import ANGULAR, SCALE
 from cobaya_bisq.options import Keyed, OneOrMore, Options, Positive, option
 
 
@@ -29,9 +30,18 @@ def _rising(values: tuple[float, ...]) -> tuple[float, ...]:
 
 
 _Ells = Annotated[tuple[NonNegativeInt, ...], OneOrMore, AfterValidator(_distinct)]
-_Observables = Annotated[tuple[Literal["xi", "pk"], ...], OneOrMore, AfterValidator(_distinct)]
+_Observables = Annotated[tuple[Literal["xi", "pk", "w"], ...], OneOrMore, AfterValidator(_distinct)]
 _Range = Annotated[tuple[float, float], AfterValidator(_rising)]
 _Edges = Annotated[tuple[float, ...], AfterValidator(_rising)]
+
+
+CUTS = ("ells", "rebin", "z_bins", "mu_range")
+
+
+OF_MULTIPOLES = (
+    *("window", "units", "data_ells", "mu_edges", "mu_range"),
+    *("covariance_ells", "covariance_order"),
+)
 
 
 class VectorOptions(NamedTuple):
@@ -49,7 +59,7 @@ class ReadOptions(Options):
     """How to read a measurement. An option left at None is taken from the files."""
 
     observables: Annotated[_Observables | Literal["all"] | None, Keyed] = option(
-        None, "what to keep of the data: xi, pk, both in a list, or all that they hold"
+        None, "what to keep of the data: xi, pk, both in a list, all that they hold, or w"
     )
     ells: Annotated[_Ells | None, Keyed] = option(
         None, "multipoles to keep (default: the even ones that both files hold)"
@@ -64,6 +74,13 @@ class ReadOptions(Options):
         "bin centres of P(k) to keep, in h/Mpc, ends included; or {multipole: range} "
         "(default: all that both files hold)",
     )
+    theta_range: Annotated[_Range | None, Keyed] = option(
+        None, "bin centres of w(θ) to keep, in degrees; or {bin of redshift: range}"
+    )
+    z_bins: Annotated[_Ells | None, Keyed] = option(
+        None, "the bins of redshift of w(θ) to keep, counted from 1"
+    )
+    mu_range: Annotated[_Range | None, Keyed] = option(None, "the middles in μ of wedges to keep")
     rebin: Annotated[PositiveInt | None, Keyed] = option(
         None, "how many neighbouring bins to merge into one, after the cuts"
     )
@@ -92,6 +109,14 @@ class ReadOptions(Options):
         None, "edges of all the data's bins in s, in the files' unit, where centres do not fix them"
     )
     k_edges: _Edges | None = option(None, "edges of all the data's bins in k, in the files' unit")
+    theta_edges: _Edges | None = option(None, "edges of all the data's bins in θ, in degrees")
+    theta_units: Literal["deg", "rad", "arcmin"] | None = option(
+        None, "unit of θ in the files, where no column's name gives it"
+    )
+    n_z: Any = option(None, "for w(θ): a table of z and of n(z) in each bin, or a table for each")
+    mu_edges: _Edges | tuple[_Range, ...] | None = option(
+        None, "the edges of wedges, such as [0, 0.5, 1]; or a pair for each, in the file's order"
+    )
     columns: tuple[str, ...] | None = option(
         None, "names of the data's columns, such as [s, xi0, err0, skip], in place of its header"
     )
@@ -132,6 +157,11 @@ class ReadOptions(Options):
     def _options_go_together(self) -> Self:
         if (self.units == "Mpc") != (self.h is not None):
             raise ValueError("`units: Mpc` and `h` go together: give both, or neither for Mpc/h")
+        if self.mu_edges and np.max(self.mu_edges) > 1:
+            raise ValueError("`mu_edges` lie between 0 and 1")
+        for name in OF_MULTIPOLES if self.is_angular else ():
+            if getattr(self, name) is not None:
+                raise ValueError(f"`{name}` has no effect on w(θ). Leave it out")
         is_absent = self.window is None or (isinstance(self.window, str) and self.window == "box")
         if is_absent and (self.window_bins is not None or self.window_ells):
             raise ValueError("`window_bins` and `window_ells` have no effect without `window`")
@@ -140,6 +170,17 @@ class ReadOptions(Options):
     @property
     def trusts_words(self) -> bool:
         return False
+
+    @property
+    def is_angular(self) -> bool:
+        is_implied = self.n_z is not None or bool(self.theta_units)
+        return is_implied if self.observables in (None, "all") else self.observables == (ANGULAR,)
+
+    @property
+    def conventions(self) -> dict[str, Any]:
+        """The options that hold for the data's mocks too."""
+        shared = self.typed(include={"units", "h", "shot_noise", "mu_edges", "theta_units"})
+        return shared | ({"observables": ANGULAR} if self.is_angular else {})
 
     def scale_of(self, observable: str) -> float:
         """What turns the files' s or k into Mpc/h or h/Mpc."""
@@ -172,9 +213,9 @@ class StoredReadOptions(ReadOptions):
 
 
 def parse_cuts(given: dict[str, Any]) -> Any:
-    """`ells`, `rebin` and the range of each observable, even of one that no file here can hold."""
+    """The CUTS and the range of each observable, even of one that no file here can hold."""
     known = ReadOptions.model_fields
-    fields: Any = {name: (known[name].annotation, known[name]) for name in ("ells", "rebin")}
+    fields: Any = {name: (known[name].annotation, known[name]) for name in CUTS}
     limits = Annotated[_Range | None, Keyed], option(None, "bin centres to keep, ends included")
     fields |= {f"{scale}_range": limits for scale in SCALE.values()}
     return create_model("Cuts", __base__=Options, **fields).parse(given)

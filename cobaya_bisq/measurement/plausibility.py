@@ -11,7 +11,7 @@ from cobaya_bisq.measurement.columns import observable_of
 from cobaya_bisq.measurement.content import Content
 from cobaya_bisq.measurement.data_vector import stated_range
 from cobaya_bisq.measurement.options import ReadOptions
-from cobaya_bisq.measurement.points import SCALE, Points, Statistic
+from cobaya_bisq.measurement.points import ANGULAR, SCALE, Points, Statistic
 
 # Beyond this separation, in Mpc/h, the |ξ| of any tracer is well below 1, and s²ξ well above.
 _LINEAR_SCALES = 40.0
@@ -55,7 +55,7 @@ def require_sound_values(data: Content, kept: Indices, options: ReadOptions) -> 
     for key in points[kept].multipoles:
         whole = points.multipoles[key]
         rows = whole[is_kept := np.isin(whole, kept)]
-        if observable_of(points.centre[whole]) != key[1]:
+        if key[1] not in (ANGULAR, observable_of(points.centre[whole])):
             looks = "wavenumbers" if key[1] == "xi" else "separations"
             refuse_first(rows, f"is in bins that look like {looks}. Check the names and the unit.")
         # A number printed with few digits can round to zero, but hardly at the end of a run.
@@ -104,7 +104,7 @@ def require_sound_errors(errors: Array, name: str, data: Content, options: ReadO
     points, values, scaled = data.points, data.values, errors * np.sqrt(options.covariance_scale)
     for (_, observable), rows in points.statistics.items():
         typical, signal = np.median(scaled[rows]), np.median(np.abs(values[rows]))
-        least, most = (0, max(1.5, 30 * signal)) if observable == "xi" else (1e-5 * signal, np.inf)
+        least, most = (1e-5 * signal, np.inf) if observable == "pk" else (0, max(1.5, 30 * signal))
         if options.covariance_kind != "covariance" and np.allclose(errors[rows], 1, rtol=1e-4):
             raise BisqError(
                 f"{name} has ones on its diagonal, like a correlation matrix. Give the covariance."

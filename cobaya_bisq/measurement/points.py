@@ -1,6 +1,6 @@
 """A data vector is a list of points: the sample, observable, multipole and bin of each value."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -13,8 +13,9 @@ from cobaya_bisq.errors import BisqError
 
 MAX_POINTS = 5000
 # How messages name each observable and its scale. An Observable of another kind adds its own.
-SYMBOL = {"xi": "ξ", "pk": "P"}
-SCALE = {"xi": "s", "pk": "k"}
+ANGULAR = "w"
+SYMBOL = {"xi": "ξ", "pk": "P", ANGULAR: "w"}
+SCALE = {"xi": "s", "pk": "k", ANGULAR: "theta"}
 
 
 class Statistic(NamedTuple):
@@ -30,6 +31,8 @@ class Points:
     and `ell` counts down from −1 over blocks that nothing names.
 
     `modes` counts the modes or random pairs of each bin, and is NaN where no file has told.
+    `mu` holds the two edges of a wedge, and is NaN for a multipole. The `ell` of wedges is 0, 2, …
+    in the file's order, and that of w(θ) counts its bins of redshift from 1.
     """
 
     sample: NDArray[np.str_]
@@ -38,6 +41,7 @@ class Points:
     centre: Array
     edges: Array
     modes: Any = np.nan
+    mu: Any = np.nan
 
     @classmethod
     def of(
@@ -59,8 +63,18 @@ class Points:
 
     @property
     def columns(self) -> tuple[Any, ...]:
-        modes = np.full(len(self), self.modes, float)
-        return self.sample, self.observable, self.ell, self.centre, self.edges, modes
+        modes, mu = np.full(len(self), self.modes, float), np.full((len(self), 2), self.mu, float)
+        return self.sample, self.observable, self.ell, self.centre, self.edges, modes, mu
+
+    @cached_property
+    def wedges(self) -> dict[int, tuple[float, float]]:
+        """The edges in μ of each `ell` that is a wedge."""
+        pairs = zip(self.ell.tolist(), self.columns[-1].tolist(), strict=True)
+        return {ell: (low, high) for ell, (low, high) in pairs if low < high}
+
+    def with_wedges(self, wedges: Mapping[int, Sequence[float]]) -> Self:
+        mu = [wedges.get(ell, (np.nan, np.nan)) for ell in self.ell.tolist()]
+        return replace(self, mu=np.array(mu)) if wedges else self
 
     def __len__(self) -> int:
         return len(self.centre)
@@ -102,22 +116,23 @@ class Points:
         return tuple(dict.fromkeys(key[2] for key in self.multipoles))
 
     def describe(self, row: int) -> str:
-        sample, observable, ell, centre, *_ = (column[row] for column in self.columns)
-        if np.isnan(centre):
+        if np.isnan(centre := self.centre[row]):
             return f"row {row + 1}"
-        return f"{_name(sample, observable, ell)} at {SCALE[observable]} = {centre:g}"
+        return f"{self.name(row)} at {SCALE[self.observable[row]]} = {centre:g}"
 
     def summary(self) -> str:
         spans: dict[str, list[str]] = {}
-        for key, rows in self.multipoles.items():
+        for rows in self.multipoles.values():
             low, high = self.centre[rows[[0, -1]]]
             span = f"{len(rows)} bins centred on {low:g} to {high:g}"
-            spans.setdefault(span, []).append(_name(*key))
+            spans.setdefault(span, []).append(self.name(rows[0]))
         return "; ".join(f"{', '.join(n)} in {span}" for span, n in spans.items()) or "nothing"
 
-
-def _name(sample: str, observable: str, ell: int) -> str:
-    return SYMBOL[observable] + (f"{ell}" if ell >= 0 else "") + f" of {sample}" * bool(sample)
+    def name(self, row: int) -> str:
+        """That of the multipole, wedge or bin of redshift to which a point belongs."""
+        sample, observable, ell, *_, (low, high) = (column[row] for column in self.columns)
+        part = f"({low:.2g} < μ < {high:.2g})" if low < high else f"{ell}" * bool(ell >= 0)
+        return SYMBOL[observable] + part + f" of {sample}" * bool(sample)
 
 
 def usual_ells(count: int) -> tuple[int, ...]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from cobaya_bisq.arrays import Array, Indices
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.measurement import bins, plausibility
+from cobaya_bisq.measurement import angles, bins, plausibility
 from cobaya_bisq.measurement.content import Content, in_sample
 from cobaya_bisq.measurement.covariance_rows import placed
 from cobaya_bisq.measurement.covariances import read_matrix, valid_covariance
@@ -40,11 +40,13 @@ def _opened(
 
 def uncut_points(given: Any, options: ReadOptions) -> Points:
     """All that the data's files hold, in their order and unit."""
+    given, _, options = angles.unpacked(given, None, options)
     uncut = Content.join([*_opened(given, options)[-1].values()])
     return bins.with_edges(uncut.points, options, uncut.place)[0]
 
 
 def read_data_vector(given: Any, covariance: Any, options: ReadOptions) -> DataVector:
+    given, covariance, options = angles.unpacked(given, covariance, options)
     sources, samples, files, parts = _opened(given, options)
     uncut = Content.join([*parts.values()])
     require_within_limit(len(uncut.points), uncut.name)
@@ -74,7 +76,11 @@ def read_data_vector(given: Any, covariance: Any, options: ReadOptions) -> DataV
         mocks, unit = None, _unit(fitted.points, options)
         cut = matrix.values[np.ix_(rows, rows)] * np.outer(unit, unit)
     by_sample = [(samples[key], item) for key in files for item in files[key]]
-    windows = read_windows(by_sample, data, kept, merged, options)
+    windows: Mapping[Any, Any] = (
+        angles.read_distributions(points, merged, options.n_z)
+        if options.is_angular
+        else read_windows(by_sample, data, kept, merged, options)
+    )
     vector = DataVector(
         ours[kept],
         _converted(fitted.values, fitted.points, options),
@@ -138,6 +144,8 @@ def _read_data(items: list[Table | Tree], sample: str, options: ReadOptions) -> 
     row, side = options.data_row, options.data_side()
     if row is not None and len(items) > 1:
         parts = [read_set(items, side)]
+    elif options.is_angular:
+        parts = angles.in_turn(read_vectors(items, side))
     else:
         parts = with_ells(read_vectors(items, side), side)
     parts = [part[in_sample(part.points, sample, side, part.name)] for part in parts]
@@ -164,7 +172,7 @@ def _wanted(data: Content, options: ReadOptions) -> Points:
     """Rows of other `observables` are no points, but keep their places: a covariance has them."""
     points, centre = data.points, data.points.centre.copy()
     for sample in dict.fromkeys(key.sample for key in points.statistics):
-        held = [name for name in OBSERVABLES if (sample, name) in points.statistics]
+        held = [name for name in SYMBOL if (sample, name) in points.statistics]
         wanted = entry(options.observables, "observables", sample) or held[:1]
         wanted = held if wanted == "all" else wanted
         for observable in set(wanted) - set(held):

@@ -11,6 +11,7 @@ import numpy as np
 
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.measurement import names
+from cobaya_bisq.measurement.angles import angular_vector
 from cobaya_bisq.measurement.bins import SAME, require_distinct
 from cobaya_bisq.measurement.content import Content
 from cobaya_bisq.measurement.options import VectorOptions
@@ -28,6 +29,8 @@ def read_vectors(items: Sequence[Any], side: VectorOptions) -> list[Content]:
         if isinstance(item, Table) and item.is_a_stack:
             tables = [Table(f"{item.name}, mock {i}", rows) for i, rows in enumerate(item.numbers)]
             vectors.append(replace(read_set(tables, side), name=item.name))
+        elif side.read.is_angular and isinstance(item, Table):
+            vectors.append(angular_vector(item, side))
         elif vector := read_vector(item, side):
             vectors.append(vector)
     if not vectors:

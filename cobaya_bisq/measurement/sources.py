@@ -15,7 +15,7 @@ import numpy as np
 
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.measurement.lsstypes import Tree
-from cobaya_bisq.measurement.names import COORDINATES, role_of
+from cobaya_bisq.measurement.names import COORDINATES, angular_name, role_of
 from cobaya_bisq.measurement.points import MAX_POINTS
 from cobaya_bisq.measurement.text import Table, as_numbers, read_text, refusing_damage
 
@@ -35,7 +35,8 @@ def is_keyed(source: Any) -> bool:
     """Whether it maps samples or observables to sources, and not names to the arrays of one."""
     if not isinstance(source, Mapping) or not source:
         return False
-    return is_paths(source) or not any(role_of(str(key)).kind in COORDINATES for key in source)
+    names = [name for key in source for name in (str(key), angular_name(str(key))[0])]
+    return is_paths(source) or not any(role_of(name).kind in COORDINATES for name in names)
 
 
 def files_of(source: Any) -> list[Path]:

@@ -121,10 +121,13 @@ class Table:
         """Each way to split each line above the rows into names, the nearest line first."""
         for line in reversed(self.preamble):
             plain = re.sub(_LEAD_IN, "", unicodedata.normalize("NFKC", line))
+            plain = re.sub(r"(\[-?[\d.]+), ?(?=-?[\d.]+])", r"\1:", plain)  # the edges of a wedge
             # A unit stays with its name, whatever separators it holds.
             plain = re.sub(r"\s*(\[.*?\]|\(.*?\))", lambda m: re.sub(r"[\s,;]", "", m[1]), plain)
             plain = re.sub(r"(?i)(?<=\bbin) (?=cent|mid)|(?<=/) | (?=/)", "", plain)
             splits = [re.split(mark, plain) for mark in (";", "\t+", "\t", ",", r"\|")]
+            if re.search(r"\dw,\d", plain):  # BOSS's names of wedges hold commas and spaces
+                splits = [re.split(r"(?<!sigma)[\s;]+|,(?!\d)", plain.strip(' \t"'))]
             if not re.search(_PROSE, re.sub(r'"[^"]*"', "", plain)):
                 splits.append(re.findall(r'"[^"]*"|\S+', plain))
             for split in [split for split in splits if len(split) > 1]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -52,7 +53,9 @@ def _from_rows(table: Table, side: VectorOptions) -> Content:
     if not (is_named := bool(table.names)):
         if columns.lies_on_its_side(table):
             table = Table(table.name, table.columns(table.body).T, comments=table.comments)
-        table = replace(table, names=columns.implied_names(table, side.columns_option))
+        table = replace(
+            table, names=columns.implied_names(table, side.columns_option, bool(side.read.mu_edges))
+        )
     vector = from_named(table, side)
     is_settled = side.columns or side.read.s_edges or side.read.k_edges
     has_edges = not np.isnan(vector.points.edges).all()
@@ -76,6 +79,8 @@ def _from_rows(table: Table, side: VectorOptions) -> Content:
 def from_named(table: Table, side: VectorOptions) -> Content:
     """From columns or arrays whose names say what they are."""
     roles = dict(enumerate(map(role_of, table.names)))
+    if side.read.mu_edges and not any(name.lower().startswith("mu") for name in table.names):
+        roles |= {index: Role("value") for index in _where(roles, "wedge")}
     kinds = [role.kind for role in roles.values()]
     if side.key in table.names or "value" not in kinds:
         for index in [i for i in roles if table.names[i] in (side.key, "mocks", "data")]:
@@ -91,7 +96,10 @@ def from_named(table: Table, side: VectorOptions) -> Content:
         raise BisqError(f"{table.name} holds {columns.WEDGES}")
     if "projected" in kinds or ("scaled" in kinds and not values):
         cause = "s²ξ or kP" if "scaled" in kinds else "a projected function"
-        raise BisqError(f"{listing} the values are {cause}. Give plain multipoles of ξ or P.")
+        raise BisqError(
+            f"{listing} the values are {cause}. Give plain multipoles of ξ or P, or w(θ) with "
+            "`observables: [w]`."
+        )
     groups = [roles]
     if _observables(roles) == {*OBSERVABLES}:
         groups = [{i: r for i, r in roles.items() if r.observable in (o, "")} for o in OBSERVABLES]
@@ -99,7 +107,25 @@ def from_named(table: Table, side: VectorOptions) -> Content:
     def unclear(cause: str) -> BisqError:
         return BisqError(f"{listing} {cause}. {remedy}")
 
-    return Content.join([_one_observable(table, group, unclear) for group in groups])
+    vectors = [_one_observable(table, group, unclear) for group in groups]
+    named = [[group[index].mu for index in _where(group, "value")] for group in groups]
+    return Content.join([*map(partial(_as_wedges, side.read.mu_edges), vectors, named)])
+
+
+def _as_wedges(stated: Any, vector: Content, named: list[Any]) -> Content:
+    """With the edges in μ that an option has `stated`, or else those that columns have `named`."""
+    wedges, points = pairs(np.array(stated)).tolist() if stated else named, vector.points
+    if not any(wedges):
+        return vector
+    is_alike = not stated or not any(named) or np.shape(named) == np.shape(wedges)
+    is_alike = is_alike and (not stated or not any(named) or np.allclose(named, wedges, atol=0.01))
+    if max(points.ells) >= 0 or len(wedges) != len(points.ells) or not (all(wedges) and is_alike):
+        raise BisqError(
+            f"{vector.name} holds {len(points.ells)} columns or blocks of values, which are not "
+            f"the wedges {wedges}. Give one for each, named xi or P alone or after its wedge."
+        )
+    points = replace(points, ell=-2 * (points.ell + 1))
+    return replace(vector, points=points.with_wedges(dict(zip(points.ells, wedges, strict=True))))
 
 
 def _where(roles: _Roles, *kinds: str) -> list[int]:
@@ -165,7 +191,7 @@ def _errors(table: Table, roles: _Roles, shape: tuple[int, ...]) -> Array:
     values, indices = _where(roles, "value"), _where(roles, "err", "var")
     errors, ells = np.full(shape, np.nan), [roles[index].ell for index in values]
     for order, index in enumerate(indices):
-        kind, ell, _ = roles[index]
+        kind, ell, *_ = roles[index]
         sigma = np.abs(table.column(index)) ** (0.5 if kind == "var" else 1)
         if sigma.size == errors.size and ell is None:
             errors[:] = (sigma if sigma.shape[0] != shape[1] else sigma.T).reshape(shape)

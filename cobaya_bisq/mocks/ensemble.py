@@ -51,6 +51,9 @@ def from_spectra(
 ) -> list[Realisation]:
     """One realisation for each spectrum. Smearing, β and the like are drawn from their priors."""
     heights = {prefix: _height(posterior, prefix) for prefix in posterior.tracers}
+    for prefix, tracer in posterior.tracers.items():
+        if tracer.parents and not tracer.has("amplitude_ratio"):
+            heights[prefix] = np.prod([heights[parent.prefix] for parent in tracer.parents]) ** 0.5
     factors = {n: np.linalg.cholesky(o.covariance) for n, o in posterior.observations.items()}
     realisations = []
     for index, spectrum in enumerate(spectra):
@@ -123,15 +126,21 @@ def _galaxies(tracer: Tracer, params: Mapping[str, float], q: float, stretch: fl
         return params[tracer.name(base)] if tracer.has(base) else otherwise
 
     shift, ap_shift = map(float, tracer.shifts(params))
-    return Galaxies(
+    galaxies = Galaxies(
         beta=value("beta"),
         sigma_perp=stretch * value("sigma_perp", value("sigma")),
-        sigma_par=stretch * value("sigma_par", value("sigma")),
+        sigma_par=stretch * value("sigma_par", value("sigma_perp", value("sigma"))),
         smoothing=tracer.smoothing,
         B_1=value("B_1"),
         B_v=value("B_v"),
         sigma_s=stretch * value("sigma_s") if tracer.has("sigma_s") else None,
-    ).dilated(q * np.exp(shift), value("alpha_ap", 1.0) * np.exp(ap_shift))
+        by_bin=tuple(np.exp(params[name]) for name in tracer.ratios) or (1.0,),
+    )
+    if tracer.parents:
+        galaxies = Galaxies.crossed(*(_galaxies(p, params, q, stretch) for p in tracer.parents))
+    if fiducial := tracer.options.fiducial:
+        galaxies = galaxies._replace(omega_m=fiducial.Omega_m)
+    return galaxies.dilated(q * np.exp(shift), value("alpha_ap", 1.0) * np.exp(ap_shift))
 
 
 def _norm(spectrum: Spectrum, stretch: float = 1.0) -> float:

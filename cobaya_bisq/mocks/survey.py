@@ -1,6 +1,9 @@
 """Survey-like measurements with known truth, from a full spectrum and never from a basis."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -8,15 +11,16 @@ import numpy as np
 import yaml
 from pydantic import AfterValidator, Field
 
+from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import atomic_path
 from cobaya_bisq.measurement import Measurement, Points
 from cobaya_bisq.measurement.points import require_within_limit
 from cobaya_bisq.model.parameters import SCALES
-from cobaya_bisq.observables import OBSERVABLES, USUAL
+from cobaya_bisq.observables import OBSERVABLES, USUAL, observable_of
 from cobaya_bisq.options import OneOrMore, Options, Positive, option
 from cobaya_bisq.physics.background import growth
-from cobaya_bisq.physics.exact import Galaxies
+from cobaya_bisq.physics.exact import Galaxies, NoisyPower
 from cobaya_bisq.physics.growth import quoted_sigma8
 from cobaya_bisq.physics.mode_coupling import ModeCoupling
 from cobaya_bisq.physics.spectrum import Spectrum, fiducial_spectrum, true_scales, without_wiggles
@@ -55,13 +59,18 @@ class Survey(Options):
     q: Positive = option(1.0, "the dilation: true separations over those in the data")
     alpha_ap: Positive = option(1.0, "the Alcock-Paczynski distortion")
     observable: Annotated[str, AfterValidator(_known)] = option(
-        USUAL.name, "xi for ξ(s), or pk for P(k) of a periodic box"
+        USUAL.name, "xi for ξ(s), pk for P(k) of a periodic box, or w for w(θ)"
     )
+    area: Annotated[float, Field(gt=0, le=41253)] = option(4000.0, "for w(θ), in square degrees")
+    angular_density: Positive = option(0.2, "for w(θ), the galaxies in a square arcminute")
+    z_width: Annotated[float, Field(ge=0.002, le=0.3)] = option(0.06, "for w(θ), the rms of n(z)")
+    theta_range: tuple[Positive, Positive] = option((0.2, 5.0), "the outer edges in degrees")
+    mu_edges: tuple[_Wavenumber, ...] | None = option(None, "wedges, in place of the multipoles")
     ells: Annotated[tuple[Literal[0, 2, 4], ...], OneOrMore] = option((0, 2), "the multipoles")
     s_range: tuple[_Separation, _Separation] = option((30.0, 180.0), "the outer edges in Mpc/h")
     k_range: tuple[_Wavenumber, _Wavenumber] = option((0.01, 0.32), "the outer edges in h/Mpc")
     bin_width: Positive | None = option(
-        None, "the width of a bin (default: 5 Mpc/h, or 0.01 h/Mpc)"
+        None, "the width of a bin (default: 5 Mpc/h, 0.01 h/Mpc or 0.2°)"
     )
     wiggles: bool = option(True, "whether the spectrum has its acoustic feature")
     noise: bool = option(True, "whether to add noise")
@@ -77,12 +86,19 @@ class Mock:
     survey: Survey
 
     def save(self, folder: Path) -> tuple[Path, Path]:
-        """Write xi.txt or pk.txt, with the truth in its header, and covariance.txt."""
+        """Write xi.txt, pk.txt or w.txt with the truth in its header, covariance.txt, n_z.txt."""
         m = self.measurement
         settings = _one_line(self.survey.model_dump(mode="json"))
         header = f"# A mock from bisq mock: {settings}\n{_TRUTH}{_one_line(self.truth)}\n"
         kind = self.survey.observable
-        header += f"# {OBSERVABLES[kind].scale} " + " ".join(f"{kind}{ell}" for ell in m.ells)
+        parts = [f"_mu{low:g}-{high:g}" for low, high in m.points.wedges.values()] or [
+            *map(str, m.ells)
+        ]
+        header += f"# {OBSERVABLES[kind].scale}" + "_deg" * bool(m.windows)
+        header += "".join(f" {kind}{part}" for part in parts)
+        for window in m.windows.values():
+            with atomic_path(folder / "n_z.txt") as scratch:
+                np.savetxt(scratch, np.vstack([*vars(window).values()]).T, "%.10g", header="z n")
         data, covariance = folder / f"{kind}.txt", folder / "covariance.txt"
         with atomic_path(data) as first, atomic_path(covariance) as second:
             table = np.c_[m.s, m.values.reshape(len(m.ells), -1).T]
@@ -105,10 +121,15 @@ def make_mock(survey: Survey, spectrum: Spectrum | None = None) -> Mock:
     low, high = getattr(survey, name, observable.usual_range)
     if (count := round((high - low) / width)) < 2:
         raise BisqError(f"`{name}` holds fewer than two bins that are {width:g} wide.")
-    require_within_limit(count * len(survey.ells), f"`bin_width: {width:g}`")
+    ells, window, volume, density = observable.mock_layout(survey)
+    wedges = {2 * n: pair for n, pair in enumerate(pairwise(survey.mu_edges or ()))}
+    if survey.mu_edges and (window or not all(a < b for a, b in wedges.values() or [(0, 0)])):
+        raise BisqError("`mu_edges` are two or more rising numbers, and w(θ) has no wedges.")
+    require_within_limit(count * len(wedges or ells), f"`bin_width: {width:g}`")
     spectrum = spectrum or _spectrum_of(survey.cosmology)
     edges = low + width * np.c_[0:count, 1 : count + 1]
-    points = Points.grid(survey.observable, sorted(survey.ells), edges)
+    points = Points.grid(survey.observable, [*wedges] or ells, edges).with_wedges(wedges)
+    observable = observable_of(points)
 
     galaxies = galaxies_of(survey, spectrum)
     truth = {"alpha_ap": survey.alpha_ap, "beta": galaxies.beta}
@@ -116,16 +137,50 @@ def make_mock(survey: Survey, spectrum: Spectrum | None = None) -> Mock:
         truth["f_sigma8"] = galaxies.beta * galaxies.amplitude**0.5 * quoted_sigma8(spectrum)
     if survey.wiggles:
         scales = np.array([spectrum.r_drag, *true_scales(spectrum)]) / survey.q
+        scales *= survey.alpha_ap ** (1 / 3) if window else 1  # angles see q⊥ alone
         truth |= dict(zip(("r_d", *SCALES), scales.tolist(), strict=True))
     measured = spectrum if survey.wiggles else without_wiggles(spectrum)
-    values = observable.exact(measured, galaxies, points, None)
-    volume = 1e9 * survey.volume
-    covariance = observable.gaussian_covariance(measured, galaxies, points, volume, survey.density)
-    measurement = Measurement(points, values, covariance)
+    values = observable.exact(measured, galaxies, points, window)
+    power = NoisyPower(partial(galaxies.unsmeared.power, measured), 1 / density)
+    covariance = observable.gaussian_covariance(points, window, volume, power, power)
+    windows = dict.fromkeys(points.statistics if window else (), window)
+    measurement = Measurement(points, values, covariance, windows=windows)
     if survey.noise:
         noise = np.random.default_rng(survey.seed).standard_normal(len(values))
         measurement = replace(measurement, values=values + np.linalg.cholesky(covariance) @ noise)
     return Mock(measurement, {n: round(v, 4) for n, v in truth.items() if v == v}, survey)
+
+
+def crossed(surveys: Mapping[str, Survey], crosses: Mapping[str, Sequence[str]]) -> Measurement:
+    """Noise-free mocks under one covariance: each of the `surveys`, and then their `crosses`."""
+    spectrum, mocks = fiducial_spectrum(), {n: make_mock(s).measurement for n, s in surveys.items()}
+    galaxies = {name: galaxies_of(survey, spectrum) for name, survey in surveys.items()}
+    pairs = {name: (name, name) for name in surveys} | {n: (*pair,) for n, pair in crosses.items()}
+    are_together = {(a, b) for pair in pairs.values() for a in pair for b in pair}
+    for a, b in are_together:
+        is_alike = (surveys[a].z, surveys[a].volume) == (surveys[b].z, surveys[b].volume)
+        if mocks[a].windows or not is_alike or mocks[a].points != mocks[b].points:
+            raise BisqError(f"To be crossed, {a} and {b} need ξ or P in one volume, `z` and bins.")
+
+    def power(a: str, b: str) -> NoisyPower:
+        both = galaxies[a].crossed(galaxies[b]).unsmeared
+        both = both._replace(amplitude=both.amplitude * ((a, b) in are_together))
+        return NoisyPower(partial(both.power, spectrum), (a == b) / surveys[a].density)
+
+    def block(a: str, b: str, c: str, d: str) -> Array:
+        if (a, c) not in are_together and (a, d) not in are_together:
+            return np.zeros((len(mocks[a].values), len(mocks[c].values)))
+        own = mocks[a].points, None, 1e9 * surveys[a].volume
+        of = partial(observable_of(mocks[a].points).gaussian_covariance, *own)
+        return (of(power(a, c), power(b, d)) + of(power(a, d), power(b, c))) / 2
+
+    values = [
+        observable_of(at := mocks[a].points).exact(spectrum, galaxies[a].crossed(galaxies[b]), at)
+        for a, b in pairs.values()
+    ]
+    points = Points.join([mocks[a].points.of_sample(name) for name, (a, _) in pairs.items()])
+    covariance = np.block([[block(*x, *y) for y in pairs.values()] for x in pairs.values()])
+    return Measurement(points, np.concatenate(values), covariance)
 
 
 def galaxies_of(survey: Survey, spectrum: Spectrum) -> Galaxies:
@@ -141,6 +196,7 @@ def galaxies_of(survey: Survey, spectrum: Spectrum) -> Galaxies:
         sigma_par=(10 if before else 5) if survey.sigma_par is None else survey.sigma_par,
         smoothing=survey.smoothing if survey.reconstruction == "reciso" else None,
         sigma_s=survey.sigma_s,
+        omega_m=fiducial_spectrum().parameters["Omega_m"],
     ).dilated(survey.q * np.exp(shift), survey.alpha_ap * np.exp(ap_shift))
 
 

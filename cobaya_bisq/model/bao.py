@@ -70,9 +70,16 @@ class BaoModel:
         own = self.basis.model if options.spectrum == "emulator" else None
         has_distances = options.has_cosmology and (own is None or bool(own.cosmology))
         shapes, leads = dict[str, Shape](), dict[str, str]()
-        for prefix in sorted(by_tracer, key=lambda prefix: not by_tracer[prefix].is_anisotropic):
+        for prefix in sorted(
+            by_tracer,
+            key=lambda prefix: (
+                not by_tracer[prefix].is_anisotropic,
+                bool(by_tracer[prefix].cross),
+            ),
+        ):
             leads.setdefault(options.geometry_of(prefix), prefix)
-        for prefix, tracer in by_tracer.items():
+        made: dict[str, Tracer] = {}
+        for prefix, tracer in sorted(by_tracer.items(), key=lambda pair: bool(pair[1].cross)):
             geometry, owner = options.geometry_of(prefix), options.shape_of(prefix)
             is_cosmological = options.has_cosmology and bool(tracer.full_shape)
             if options.has_cosmology and not (has_distances or tracer.full_shape in (True, None)):
@@ -82,8 +89,12 @@ class BaoModel:
                 shapes[owner] = Shape(owner, weights, self.modes_are_given)
             if is_cosmological != shapes[owner].is_cosmological:
                 raise BisqError("Samples that share a geometry need the same `full_shape`.")
-            is_lead = leads[geometry] == prefix
-            yield Tracer(prefix, tracer, shapes[owner], geometry, is_lead, has_distances)
+            place = geometry, leads[geometry] == prefix, has_distances
+            parents = [made[name] for name in tracer.cross or ()]
+            made[prefix] = Tracer(prefix, tracer, shapes[owner], *place, parents)
+            if parents and {parent.shape for parent in parents} != {shapes[owner]}:
+                raise BisqError(f"The cross {prefix} needs one shape with its two samples.")
+        return [made[prefix] for prefix in by_tracer]
 
     def changed(self, options: ModelOptions, modes_are_given: bool = False) -> "BaoModel":
         """With other options, on the same basis and table."""

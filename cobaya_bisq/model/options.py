@@ -65,10 +65,11 @@ _Sample = Annotated[dict[str, Any], BeforeValidator(lambda options: options or {
 class TracerOptions(Options):
     """What may differ between redshift bins or tracers."""
 
-    model: Literal["anisotropic", "isotropic", "paper"] = option(
+    model: Literal["anisotropic", "isotropic", "transverse", "paper"] = option(
         "anisotropic",
         "anisotropic; isotropic (one sigma, no beta or alpha_ap), which a monopole alone gets "
-        "unless you say otherwise; or paper (isotropic with flat weights, as in Paranjape & Sheth)",
+        "unless you say otherwise; transverse, which w(θ) gets; or paper "
+        "(isotropic with flat weights, as in Paranjape & Sheth)",
     )
     reconstruction: Literal["none", "recsym", "reciso"] | None = option(
         None, "the data's convention, none, recsym or reciso, which multipoles need"
@@ -120,6 +121,17 @@ class TracerOptions(Options):
     desi_tracer: DesiTracer | None = option(
         None, "DESI's baseline model, with the priors of BGS, LRG, LRG+ELG, ELG or QSO"
     )
+    bin_amplitudes: Annotated[tuple[Positive, ...], OneOrMore] | None = option(
+        None, "the centres of the priors of w(θ)'s amplitudes (default: those of its smooth part)"
+    )
+    cross: tuple[Identifier, Identifier] | None = option(
+        None, "the two samples whose cross-correlation this one is"
+    )
+    free_amplitude: bool | None = option(
+        None,
+        "whether a cross-correlation has an amplitude of its own, which it needs if its samples "
+        "overlap in part (default: true if their `z_eff` differ)",
+    )
 
     @property
     def has_fingers(self) -> bool:
@@ -128,6 +140,15 @@ class TracerOptions(Options):
     @property
     def is_anisotropic(self) -> bool:
         return self.model == "anisotropic"
+
+    @property
+    def is_transverse(self) -> bool:
+        """Whether r_d dilates angles alone, and so measures D_M in place of D_V."""
+        return self.model == "transverse"
+
+    @property
+    def has_flows(self) -> bool:
+        return self.is_anisotropic or self.is_transverse
 
     @property
     def is_nonlinear(self) -> bool:
@@ -149,20 +170,34 @@ class TracerOptions(Options):
 
     @property
     def has_growth(self) -> bool:
-        return self.growth and self.reconstruction == "none" and self.is_anisotropic
+        return (
+            self.growth and self.reconstruction == "none" and self.is_anisotropic and not self.cross
+        )
 
     @property
     def has_multipoles(self) -> bool:
         return self.reconstruction is not None or self.model == "paper"
 
     def check(self) -> Self:
-        if self.reconstruction == "reciso" and self.is_anisotropic and not self.smoothing:
+        if self.reconstruction == "reciso" and self.has_flows and not self.smoothing:
             raise ValueError("`reconstruction: reciso` needs `smoothing` in Mpc/h (BOSS: 15)")
         if (self.fiducial or self.bias) and self.z_eff is None:
             raise ValueError("`fiducial` and `bias` need `z_eff`, the sample's effective redshift")
         if self.desi_tracer and self.reconstruction is None:
             raise ValueError("`desi_tracer` needs `reconstruction`; DESI's own is recsym")
         return self
+
+
+def _require_parents(prefix: str, tracer: TracerOptions, every: dict[str, TracerOptions]) -> None:
+    """The samples of a cross-correlation must have the parameters that it takes from them."""
+    parents = [every.get(name) for name in dict.fromkeys(tracer.cross or ())]
+    if tracer.cross and (len(parents) < 2 or not all(p and not p.cross for p in parents)):
+        raise ValueError(f"the `cross` of {prefix} must name two other samples that are no cross")
+    if tracer.cross and tracer.is_transverse:
+        raise ValueError("there is no `cross` of w(θ), whose model has one n(z) for each bin")
+    for name in ("model", "reconstruction", "smoothing", "has_fingers", "is_nonlinear"):
+        if any(getattr(parent, name) != getattr(tracer, name) for parent in parents):
+            raise ValueError(f"{prefix} and the two samples of its `cross` need one `{name}`")
 
 
 class ModelOptions(TracerOptions):
@@ -202,7 +237,7 @@ class ModelOptions(TracerOptions):
     samples: dict[Identifier, _Sample] | None = option(
         None,
         "several samples, as {prefix: {z_eff: ...}}; each may set the options from model to "
-        "desi_tracer, and those of a likelihood",
+        "free_amplitude, and those of a likelihood",
     )
     shared_shape: bool | None = option(
         None,
@@ -231,11 +266,18 @@ class ModelOptions(TracerOptions):
                     "with names of their own"
                 )
         for prefix, tracer in tracers.items():
-            place = tracer.z_eff, tracer.fiducial, tracer.systematic, tracer.common_systematic
+            _require_parents(prefix, tracer, tracers)
+            place = (
+                tracer.is_transverse,
+                tracer.z_eff,
+                tracer.fiducial,
+                tracer.systematic,
+                tracer.common_systematic,
+            )
             if places.setdefault(self.geometry_of(prefix), place) != place:
                 raise ValueError(
                     "samples that share a geometry need one `z_eff`, one `fiducial` and the same "
-                    "systematic errors"
+                    "systematic errors, and w(θ) shares none with other data"
                 )
             if tracer.has_fingers and self.width == "flat":
                 raise ValueError("Fingers of God need a weight prior, whose smooth part they damp")
@@ -301,6 +343,8 @@ class ModelOptions(TracerOptions):
                 "`reconstruction: none`, and not with `model: paper` or Fingers of God",
             ),
             "growth": (lambda t: t.has_growth, "`reconstruction: none` and a quadrupole"),
+            "bin_amplitudes": (lambda t: t.is_transverse, "w(θ)"),
+            "free_amplitude": (lambda t: t.cross, "`cross`"),
             "full_shape": (lambda _: self.has_cosmology, "`spectrum: emulator` or `boltzmann`"),
         }
         for name, (applies, condition) in conditions.items():

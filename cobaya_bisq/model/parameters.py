@@ -6,6 +6,8 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 from cobaya_bisq.model.options import TracerOptions
 from cobaya_bisq.physics.mode_coupling import ModeCoupling
 from cobaya_bisq.physics.spectrum import fiducial_spectrum
@@ -13,6 +15,9 @@ from cobaya_bisq.physics.weight_prior import WeightPrior
 
 # The relative error of A_ap: that between the schemes that resum one-loop perturbation theory.
 _BEYOND_ONE_LOOP = 0.15
+# The broadband of w(θ) takes nearly all that tells its amplitudes, so they are held to those of its
+# smooth part, by these shares. The first is BOSS's (Ross et al. 2017, arXiv:1607.03145).
+_OF_SAMPLE, _OF_BIN = 0.4, 0.2
 # σ⊥ and σ∥ before reconstruction and after it (DESI 2024 III, arXiv:2404.03000).
 _DESI_SMEARING = {
     "BGS": ((6.5, 10), (3, 8)),
@@ -58,16 +63,25 @@ def _sound_horizon(_: TracerOptions, weights: WeightPrior) -> DefaultPrior:
     return None if weights.is_flat else flat(low, high)
 
 
-def _amplitude(_: TracerOptions, weights: WeightPrior) -> DefaultPrior:
+def _amplitude(tracer: TracerOptions, weights: WeightPrior) -> DefaultPrior:
+    if tracer.bin_amplitudes and not weights.is_flat:
+        mean = round(float(np.mean(tracer.bin_amplitudes)), 4)
+        return positive_normal(mean, _OF_SAMPLE * mean)
     # A lower amplitude narrows the weights' prior, which the evidence rewards. A log-uniform
     # prior adds to that pull and puts precise linear points 0.5σ low; a flat one offsets it.
     # The most massive clusters have a bias of about 12.
     return None if weights.is_flat else flat(0, 200)
 
 
+def bin_priors(tracer: TracerOptions) -> list[dict[str, Any]]:
+    """Of ln of each bin's amplitude over its sample's. One bin alone needs none."""
+    bins = np.array(tracer.bin_amplitudes or [1.0])
+    return [normal(round(math.log(a / bins.mean()), 4), _OF_BIN) for a in bins if len(bins) > 1]
+
+
 def _smearing(axis: int, tracer: TracerOptions, _: WeightPrior) -> DefaultPrior:
     """Across the line of sight, or along it for an `axis` of 1."""
-    if not tracer.is_anisotropic:
+    if not (tracer.is_anisotropic or (tracer.is_transverse and not axis)):
         return None
     before = tracer.reconstruction == "none"
     if tracer.desi_tracer:
@@ -76,7 +90,7 @@ def _smearing(axis: int, tracer: TracerOptions, _: WeightPrior) -> DefaultPrior:
 
 
 def _isotropic_smearing(tracer: TracerOptions, _: WeightPrior) -> DefaultPrior:
-    if tracer.is_anisotropic:
+    if tracer.has_flows:
         return None
     if tracer.desi_tracer:  # the mean square over directions
         across, along = _DESI_SMEARING[tracer.desi_tracer][tracer.reconstruction != "none"]
@@ -107,11 +121,13 @@ class ShiftPrior(NamedTuple):
 
 
 def shift_prior(options: TracerOptions) -> ShiftPrior:
-    return _shift_prior(options.z_eff, options.bias, options.has_two_shifts)
+    return _shift_prior(options.z_eff, options.bias, options.has_two_shifts, options.is_transverse)
 
 
 @cache
-def _shift_prior(z: float | None, bias: float | None, has_two_shifts: bool) -> ShiftPrior:
+def _shift_prior(
+    z: float | None, bias: float | None, has_two_shifts: bool, is_transverse: bool
+) -> ShiftPrior:
     reference = fiducial_spectrum()
     theory = ModeCoupling(reference.k, reference.power, reference.r_drag)
     tracers = reference.parameters["Omega_m"], z, bias
@@ -120,6 +136,9 @@ def _shift_prior(z: float | None, bias: float | None, has_two_shifts: bool) -> S
         """So that a chain resumed on another machine finds the prior that it stored."""
         return round(float(mean), 4), round(float(width), 4)
 
+    if is_transverse:  # A(μ) at μ = 0
+        (means, covariance), across = theory.priors(*tracers), np.array([1, -1 / 3])
+        return ShiftPrior(rounded(means @ across, (across @ covariance @ across) ** 0.5))
     if not has_two_shifts:
         return ShiftPrior(rounded(*theory.prior(*tracers)))
     (iso, ap), ((variance, covariance), (_, ap_variance)) = theory.priors(*tracers)
@@ -150,6 +169,8 @@ def _cosmological(latex: str, unit: str = "", **default: Any) -> Parameter:
     return Parameter(latex, "cosmology", unit, default=default)
 
 
+# GetDist cannot open a chain whose prior has no `loc` or `min`.
+FEATURE_PRIOR = {"dist": "loguniform", "a": 0.02, "b": 3.0, "loc": 0}
 _ALPHA_AP = _where("is_anisotropic", flat(0.7, 1.3))
 # The order is that of a chain's columns, on which resuming a stored chain depends.
 PARAMETERS = {
@@ -164,13 +185,14 @@ PARAMETERS = {
     "amplitude": Parameter("A", "tracer", "", _amplitude, absent=1.0),
     "alpha_ap": Parameter(r"\alpha_\mathrm{AP}", "geometry", "", _ALPHA_AP, absent=1.0),
     "DV_over_rlp": Parameter(r"D_V/r_\mathrm{LP}", "geometry"),
+    "DM_over_rlp": Parameter(r"D_M/r_\mathrm{LP}", "geometry"),
     "alpha_iso": Parameter(r"\alpha_\mathrm{iso}", "geometry"),
     "DV_over_rd": Parameter(r"D_V/r_\mathrm{d}", "geometry"),
     "alpha_par": Parameter(r"\alpha_\parallel", "geometry"),
     "alpha_perp": Parameter(r"\alpha_\perp", "geometry"),
     "DM_over_rd": Parameter(r"D_M/r_\mathrm{d}", "geometry"),
     "DH_over_rd": Parameter(r"D_H/r_\mathrm{d}", "geometry"),
-    "beta": _nuisance(r"\beta", "is_anisotropic", positive_normal(0.4, 0.3)),
+    "beta": _nuisance(r"\beta", "has_flows", positive_normal(0.4, 0.3)),
     "sigma_perp": Parameter(r"\sigma_\perp", "tracer", "Mpc/h", partial(_smearing, 0)),
     "sigma_par": Parameter(r"\sigma_\parallel", "tracer", "Mpc/h", partial(_smearing, 1)),
     "sigma": Parameter(r"\sigma", "tracer", "Mpc/h", _isotropic_smearing),
@@ -187,6 +209,7 @@ PARAMETERS = {
     "systematic_ap": _systematic(r"u_\mathrm{AP}", "systematic", 1),
     "common_iso": _systematic(r"v_\mathrm{iso}", "common_systematic", 0),
     "common_ap": _systematic(r"v_\mathrm{AP}", "common_systematic", 1),
+    "amplitude_ratio": Parameter("R", "tracer", "", _where("free_amplitude", flat(0, 4)), 1.0),
     "f_sigma8": Parameter(r"f\sigma_{8|40}", "tracer", note="from σ(40)"),
     "feature_amplitude": Parameter(r"A_\mathrm{feat}", "shape"),
     "mode": Parameter("u", "shape"),
@@ -216,13 +239,12 @@ STANDARD = {
     for name, row in PARAMETERS.items()
     if row.default and "value" in row.default
 }
-# GetDist cannot open a chain whose prior has no `loc` or `min`.
-FEATURE_PRIOR = {"dist": "loguniform", "a": 0.02, "b": 3.0, "loc": 0}
 FLAGS = ("has_feature", "has_zc")
 # The systematic shifts of α_iso and α_AP: a sample's own, and those that all samples share.
 OWN, COMMON = ("systematic_iso", "systematic_ap"), ("common_iso", "common_ap")
 # The scales of ξ_lin, in the order of `Scales`.
 SCALES = ("r_lp", "r_peak", "r_dip", "r_infl", "r_zc")
+OF_LINEAR_POINT = (*SCALES, "DV_over_rlp", "DM_over_rlp")
 # What means nothing without an acoustic feature, and what of that needs a measured α_AP.
 RULERS = tuple(
     b for b, row in PARAMETERS.items() if row.owner == "geometry" and b not in FLAGS + OWN
@@ -235,7 +257,7 @@ def flag_of(base: str) -> str | None:
     """The flag of the draws that have a parameter, if some may lack it."""
     if base == "r_zc":
         return "has_zc"
-    return "has_feature" if base in (*SCALES, "DV_over_rlp") else None
+    return "has_feature" if base in OF_LINEAR_POINT else None
 
 
 def plain_label(name: str) -> str:

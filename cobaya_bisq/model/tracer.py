@@ -1,8 +1,9 @@
 """A tracer that sees a shape of ξ_lin: from named parameters to the physics."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,15 @@ from cobaya_bisq.arrays import Array, Batched
 from cobaya_bisq.basis.scales import Scales
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.model.options import TracerOptions, prefixed
-from cobaya_bisq.model.parameters import COMMON, OWN, PARAMETERS, SCALES, label, shift_prior
+from cobaya_bisq.model.parameters import (
+    COMMON,
+    OWN,
+    PARAMETERS,
+    SCALES,
+    bin_priors,
+    label,
+    shift_prior,
+)
 from cobaya_bisq.model.priors import Distribution, Params, Priors
 from cobaya_bisq.model.shape import Shape
 from cobaya_bisq.observables import Span
@@ -19,6 +28,11 @@ from cobaya_bisq.physics.growth import quoted_variances
 from cobaya_bisq.physics.power import Distortion
 
 _MARGIN = 1.25  # how far the tabulated dilations reach beyond those that the priors allow
+_INHERITED = [
+    base
+    for base, row in PARAMETERS.items()
+    if row.owner == "tracer" and row.prior and base != "amplitude_ratio"
+]
 NEEDS_PLACE = (
     "A cosmology needs each sample's `reconstruction`, its `z_eff`, and the `fiducial` that turned "
     "its redshifts into separations."
@@ -29,7 +43,8 @@ class Tracer:
     """One redshift bin or tracer, which users call a sample.
 
     Its distances and scales take the prefix `geometry`. Of the tracers that share one, that which
-    `is_lead` stands for all. If it `has_cosmology`, that sets the inputs in `implied`.
+    `is_lead` stands for all. If it `has_cosmology`, that sets the inputs in `implied`. A
+    cross-correlation takes its clustering from two `parents`.
     """
 
     def __init__(
@@ -40,19 +55,26 @@ class Tracer:
         geometry: str,
         is_lead: bool,
         has_cosmology: bool,
+        parents: Sequence["Tracer"] = (),
     ) -> None:
         self.prefix, self.options, self.shape = prefix, options, shape
         self.geometry, self.is_lead, self.has_cosmology = geometry, is_lead, has_cosmology
         self.r_drag, self.z = shape.prior.r_drag, options.z_eff or 0.0
+        self.parents, self.distance = parents, "DM" if options.is_transverse else "DV"
         self.smoothing = options.smoothing if options.reconstruction == "reciso" else None
         priors = {
             base: prior
             for base, row in PARAMETERS.items()
             if options.has_multipoles and row.prior and (prior := row.prior(options, shape.prior))
+            if not (parents and base in _INHERITED)
         }
         self._inputs = {base: self.name(base) for base in priors}
-        self.inputs = [*self._inputs.values()]
+        by_bin = dict(enumerate(bin_priors(options), 1))
+        self.ratios = {prefixed(prefix, f"log_ratio_{n}"): rf"\ln R_{{{n}}}" for n in by_bin}
+        inherited = [p.name(base) for p in parents for base in _INHERITED if p.has(base)]
+        self.inputs = [*self._inputs.values(), *self.ratios, *inherited]
         self.default_priors = {self.name(base): prior for base, prior in priors.items()}
+        self.default_priors |= dict(zip(self.ratios, by_bin.values(), strict=True))
         # With the priors that they would have without a cosmology.
         self.implied = {
             self.name(base): self.default_priors.pop(self.name(base))
@@ -81,12 +103,21 @@ class Tracer:
         self.labels = {
             name: label(PARAMETERS[base].latex, self._prefix_of(base))
             for base, name in (self._inputs | self._outputs).items()
-        }
+        } | {name: label(latex, prefix) for name, latex in self.ratios.items()}
 
     @property
     def follows_model(self) -> bool:
         """Whether a cosmology, or a user's own model, sets its distances or its shape."""
         return self.has_cosmology or self.shape.is_cosmological
+
+    @property
+    def alpha(self) -> str:
+        """The name of the fiducial r_d over its own."""
+        return "alpha_perp" if self.options.is_transverse else "alpha_iso"
+
+    @property
+    def fiducial_distance(self) -> float:
+        return getattr(self.fiducial, f"D_{self.distance[1]}")
 
     def name(self, base: str) -> str:
         return prefixed(self._prefix_of(base), base)
@@ -116,7 +147,8 @@ class Tracer:
         if not (self.implied and self.fiducial):
             return {}
         (d_m, d_h, d_v), true = self.fiducial, universe.distances(self.z)
-        values = universe.r_drag * d_v / true.D_V, (true.D_H / d_h) / (true.D_M / d_m)
+        scale = d_m / true.D_M if self.options.is_transverse else d_v / true.D_V
+        values = universe.r_drag * scale, (true.D_H / d_h) / (true.D_M / d_m)
         return dict(zip(self.implied, values, strict=False))
 
     def dilation(self, params: Params) -> Batched:
@@ -125,11 +157,11 @@ class Tracer:
 
     def shifts(self, params: Params) -> tuple[Batched, Batched]:
         """Of ln q and ln α_AP: A_iso and A_ap of mode coupling, and any systematic errors."""
-        shift = self.value(params, "mode_coupling")
-        shifts = {
-            "iso": shift,
-            "ap": self._shift_slope * shift + self.value(params, "mode_coupling_ap"),
-        }
+        shifts: dict[str, Batched] = {"iso": 0.0, "ap": 0.0}
+        for tracer in (tracers := self.parents or [self]):
+            shift, rest = (tracer.value(params, b) for b in ("mode_coupling", "mode_coupling_ap"))
+            shifts["iso"] += shift / len(tracers)
+            shifts["ap"] += (tracer._shift_slope * shift + rest) / len(tracers)
         for base, size in self.systematic.items():
             axis = base.partition("_")[2]
             shifts[axis] = shifts[axis] + size * self.value(params, base)
@@ -145,19 +177,31 @@ class Tracer:
 
     def distortion(self, params: Params) -> Distortion:
         shift, ap_shift = self.shifts(params)
-        smearing = ("sigma_perp", "sigma_par") if self.options.is_anisotropic else ("sigma",) * 2
         return Distortion(
-            amplitude=self.value(params, "amplitude"),
-            beta=self.value(params, "beta"),
-            sigma_perp=self.value(params, smearing[0]),
-            sigma_par=self.value(params, smearing[1]),
             # exp(A ∂/∂ln s) is a dilation, so mode coupling costs nothing to apply.
             q=self.dilation(params) * math.e**shift,
             alpha_ap=self.value(params, "alpha_ap") * math.e**ap_shift,
-            B_1=self.value(params, "B_1"),
-            B_v=self.value(params, "B_v"),
-            sigma_s=self.value(params, "sigma_s"),
+            by_bin=[np.exp(params[name]) for name in self.ratios] or None,
+            **(self._crossed(params) if self.parents else self._clustering(params)),
         )
+
+    def _clustering(self, params: Params) -> dict[str, Any]:
+        across = "sigma_perp" if self.options.has_flows else "sigma"
+        along = "sigma_par" if self.options.is_anisotropic else across
+        values = {b: self.value(params, b) for b in ("amplitude", "beta", "B_1", "B_v", "sigma_s")}
+        return values | {
+            "sigma_perp": self.value(params, across),
+            "sigma_par": self.value(params, along),
+        }
+
+    def _crossed(self, params: Params) -> dict[str, Any]:
+        """Each parent's Kaiser factor, their mean squared smearing, and the mean amplitude."""
+        first, second = (parent._clustering(params) for parent in self.parents)
+        values = first | {f"second_{base}": second[base] for base in ("beta", "B_1", "B_v")}
+        for base in ("sigma_perp", "sigma_par", "sigma_s"):
+            values[base] = ((first[base] ** 2 + second[base] ** 2) / 2) ** 0.5
+        mean = abs(first["amplitude"] * second["amplitude"]) ** 0.5
+        return values | {"amplitude": self.value(params, "amplitude_ratio") * mean}
 
     def derived(self, params: Params, coefficients: Array, scales: Scales) -> dict[str, Batched]:
         """The values of `derived_names`, given its shape's coefficients and their scales."""
@@ -174,10 +218,10 @@ class Tracer:
             variance = self.value(params, "amplitude") * (coefficients @ self._variances)
             values["f_sigma8"] = self.value(params, "beta") * np.sqrt(np.maximum(variance, 0))
         if self.fiducial:
-            d_v, r_lp = self.fiducial.D_V, values["r_lp"]
+            length, r_lp = self.fiducial_distance, values["r_lp"]
             # With flat weights, 0 stands in for a linear point that is missing.
-            values["DV_over_rlp"] = (
-                d_v / r_lp if self._stand_ins[0] else exists.T[0] * d_v / np.maximum(r_lp, 1)
+            values[f"{self.distance}_over_rlp"] = (
+                length / r_lp if self._stand_ins[0] else exists.T[0] * length / np.maximum(r_lp, 1)
             )
         return values | self.distances(params)
 
@@ -185,8 +229,9 @@ class Tracer:
         """The dilations and the distances over r_d, as far as this model has them."""
         if not (self.fiducial and self.horizon and "r_d" in self._inputs):
             return {}
-        (d_m, d_h, d_v), horizon, r_d = self.fiducial, self.horizon, self.value(params, "r_d")
-        values = {"alpha_iso": horizon / r_d, "DV_over_rd": d_v / r_d}
+        (d_m, d_h, _), horizon, r_d = self.fiducial, self.horizon, self.value(params, "r_d")
+        values = {self.alpha: horizon / r_d}
+        values[f"{self.distance}_over_rd"] = self.fiducial_distance / r_d
         if "alpha_ap" in self._inputs:
             alpha_ap = self.value(params, "alpha_ap")
             across, along = alpha_ap ** (-1 / 3) / r_d, alpha_ap ** (2 / 3) / r_d
@@ -205,7 +250,9 @@ class Tracer:
                 "Multipoles need the theory's `reconstruction`: none, recsym or reciso. It sets "
                 "the smearing, and whether the feature is shifted."
             )
-        if not self.options.is_anisotropic and set(distances) - {"DV"}:
+        if distances and self.options.is_transverse != (set(distances) == {"DM"}):
+            raise BisqError("`model: transverse` goes with w(θ), and no other. Leave `model` out.")
+        if not self.options.has_flows and set(distances) - {"DV"}:
             raise BisqError(f"`model: {self.options.model}` has a monopole only. Set `ells: [0]`.")
 
     def span(self, priors: Priors) -> Span:
@@ -220,7 +267,8 @@ class Tracer:
             (float(np.nanmin(dilations)), float(np.nanmax(dilations))),
             float(np.nanmax(np.abs(np.append(corners.sigma_perp, corners.sigma_par)))),
             self.smoothing,
-            not self.options.is_anisotropic,
+            not self.options.has_flows,
             self.options.has_fingers,
             _MARGIN,
+            getattr(self.options.fiducial, "Omega_m", None) if self.options.is_transverse else None,
         )

@@ -12,7 +12,7 @@ from cobaya_bisq.errors import BisqError
 from cobaya_bisq.measurement import Measurement, Points, ReadOptions, Window, WindowMatrix, read
 from cobaya_bisq.measurement.points import SCALE, SYMBOL, Statistic
 from cobaya_bisq.options import Options
-from cobaya_bisq.physics.exact import Galaxies
+from cobaya_bisq.physics.exact import Galaxies, NoisyPower
 from cobaya_bisq.physics.functions import LinearSpectra
 from cobaya_bisq.physics.power import Distortion, Multipoles
 from cobaya_bisq.physics.spectrum import Spectrum, fiducial_spectrum
@@ -29,6 +29,7 @@ class Span(NamedTuple):
 
     `dilations` are the least and greatest q∥ or q⊥ that the priors allow, and the tables reach
     beyond them by the factor `margin`. `sigma` is the greatest smearing, and `smoothing` RecIso's.
+    `omega_m` is that of the fiducial cosmology.
     """
 
     dilations: tuple[float, float] = (0.7, 1.4)
@@ -37,6 +38,7 @@ class Span(NamedTuple):
     is_isotropic: bool = False
     has_fingers: bool = False
     margin: float = 1.0
+    omega_m: float | None = None
 
     @property
     def reach(self) -> tuple[float, float]:
@@ -77,12 +79,23 @@ class Observable(ABC):
     other_broadbands: ClassVar[tuple[tuple[str, Any], ...]] = ()
     without_window: ClassVar[str] = ""  # what `bisq inspect` says then
 
+    has_multipoles: ClassVar[bool] = True
+    # Outside its basis, a free shape is held at the reference's. That of other cosmologies differs
+    # from it by these shares, rms, at these scales. None, if the basis covers all that matters.
+    beyond_scatter: ClassVar[tuple[list[float], list[float]] | None] = None
+    mock_extent: ClassVar[tuple[str, ...]] = ("volume", "density")  # what sets a mock's noise
+
     def __init_subclass__(cls) -> None:
-        OBSERVABLES[cls.name], SYMBOL[cls.name], SCALE[cls.name] = cls(), cls.symbol, cls.scale
+        if "name" in vars(cls):
+            OBSERVABLES[cls.name], SYMBOL[cls.name], SCALE[cls.name] = cls(), cls.symbol, cls.scale
 
     @property
     def range_option(self) -> str:
         return f"{self.scale}_range"
+
+    def axis_label(self, points: Points, delta: str = "") -> str:
+        """For the points of one multipole."""
+        return self.y_label.format(ell=points.ell[0], delta=delta)
 
     def read(self, data: Any, covariance: Any, options: Any) -> Measurement:
         """`options` are of the class `reading`."""
@@ -106,6 +119,10 @@ class Observable(ABC):
         if any(ell % 2 for ell in points.ells):
             raise BisqError(f"`ells` is {[*points.ells]}, but the model has even multipoles only.")
         return ("DM", "DH") if any(points.ells) else ("DV",)
+
+    def implied(self, data: Measurement, key: Statistic, given: Any) -> dict[str, Any]:
+        """The options of a sample's model that one statistic brings, beside those `given`."""
+        return {}
 
     def broadband(self, kind: Broadband, points: Points, window: Window | None) -> Array:
         """A row for each term."""
@@ -135,7 +152,12 @@ class Observable(ABC):
         self, prior: WeightPrior, data: Measurement, key: Statistic, span: Span, d: Distortion
     ) -> Array:
         """A typical error of the prediction of one statistic, from ξ_lin outside the basis."""
-        return np.zeros(len(data.points.statistics[key]))
+        points = data.points[data.points.statistics[key]]
+        if self.beyond_scatter is None:
+            return np.zeros(len(points))
+        beyond, whole = self.project(prior.beyond_basis, points, data.windows.get(key), span)(d)
+        scatter = 1 if prior.is_flat else np.interp(points.edges.mean(axis=1), *self.beyond_scatter)
+        return self.amplitude(data, key, whole) * beyond * scatter
 
     def against_smooth_shape(self, points: Points) -> str | None:
         """Why the smooth shape of these points is not that of ξ_lin, or None if it is."""
@@ -155,10 +177,14 @@ class Observable(ABC):
     def exact_in_bins(self, spectrum: Spectrum, galaxies: Galaxies, points: Points) -> Array:
         raise BisqError(f"There are no mocks of {self.symbol}. Give your own.")
 
+    def mock_layout(self, survey: Any) -> tuple[Any, ...]:
+        """The multipoles, window, volume and number density of a mock `Survey`."""
+        return sorted(survey.ells), None, 1e9 * survey.volume, survey.density
+
     def gaussian_covariance(
-        self, spectrum: Spectrum, galaxies: Galaxies, points: Points, volume: float, density: float
+        self, points: Points, window: Any, volume: float, first: NoisyPower, second: NoisyPower
     ) -> Array:
-        """Of a mock's Kaiser spectrum and shot noise, in a `volume` in (Mpc/h)³."""
+        """Of a mock whose modes have the variance 2 × `first` × `second`."""
         raise BisqError(f"There are no mocks of {self.symbol}. Give your own.")
 
 

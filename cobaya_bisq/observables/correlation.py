@@ -7,6 +7,7 @@ there makes the integrand band-limited, and some sixty evenly spaced k integrate
 import itertools
 import math
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.interpolate import BSpline
@@ -23,7 +24,7 @@ from cobaya_bisq.observables.base import (
     power_terms,
     theory_points,
 )
-from cobaya_bisq.physics.exact import Galaxies, binned, exact_correlation
+from cobaya_bisq.physics.exact import Galaxies, NoisyPower, binned, exact_correlation
 from cobaya_bisq.physics.functions import LinearSpectra, tabulated_xi
 from cobaya_bisq.physics.power import Multipoles, PowerMultipoles
 from cobaya_bisq.physics.quadrature import RadialFunctions, gauss_panels, over_shells
@@ -89,19 +90,20 @@ class Correlation(Observable):
         return binned(partial(exact_correlation, spectrum, galaxies), points.ell, points.edges, 2)
 
     def gaussian_covariance(
-        self, spectrum: Spectrum, galaxies: Galaxies, points: Points, volume: float, density: float
+        self, points: Points, window: Any, volume: float, first: NoisyPower, second: NoisyPower
     ) -> Array:
         """As in Grieb et al. 2016 (arXiv:1509.04293)."""
         k = np.arange(0.5, 1000) * 0.002
         (mu,), (dmu,) = gauss_panels([[0, 1]], 12)
-        power = galaxies.unsmeared.power(spectrum, k[:, None], mu)
+        a, b = first.signal(k[:, None], mu), second.signal(k[:, None], mu)
         # Shot noise alone does not converge in k, but it is diagonal and known.
-        variance = (power**2 + 2 * power / density) * (0.002 * k**2 / (2 * np.pi**2))[:, None]
+        variance = a * b + a * second.noise + b * first.noise
+        variance *= (0.002 * k**2 / (2 * np.pi**2))[:, None]
         bessel, shells = _averaged_bessel(points, k), 4 * np.pi / 3 * np.diff(points.edges**3)
-        covariance = np.diag((2 * points.ell + 1) / shells.ravel()) / density**2
-        for first, second in itertools.product(points.ells, repeat=2):
-            left, right = ((2 * ell + 1) * eval_legendre(ell, mu) for ell in (first, second))
-            rows, columns = points.ell == first, points.ell == second
+        covariance = np.diag((2 * points.ell + 1) / shells.ravel()) * first.noise * second.noise
+        for ells in itertools.product(points.ells, repeat=2):
+            left, right = ((2 * ell + 1) * eval_legendre(ell, mu) for ell in ells)
+            rows, columns = (points.ell == ell for ell in ells)
             block = bessel[rows] * (variance @ (left * right * dmu)) @ bessel[columns].T
             covariance[np.ix_(rows, columns)] += block
         return (covariance + covariance.T) / volume

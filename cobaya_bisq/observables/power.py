@@ -1,7 +1,7 @@
 """Binned and windowed multipoles P_ℓ(k), as one fixed matrix on their values at some fifty k."""
 
 from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.fft import fht
@@ -11,9 +11,7 @@ from scipy.special import erfc, eval_legendre, spherical_jn
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.measurement import (
-    Measurement,
     Points,
-    Statistic,
     Window,
     WindowMatrix,
     WindowMultipoles,
@@ -27,12 +25,11 @@ from cobaya_bisq.observables.base import (
     theory_points,
 )
 from cobaya_bisq.physics import exact as mock
-from cobaya_bisq.physics.exact import Galaxies
+from cobaya_bisq.physics.exact import Galaxies, NoisyPower
 from cobaya_bisq.physics.functions import LinearSpectra
-from cobaya_bisq.physics.power import Distortion, Multipoles, PowerMultipoles
+from cobaya_bisq.physics.power import Multipoles, PowerMultipoles
 from cobaya_bisq.physics.quadrature import gauss_legendre, gauss_panels, over_shells
 from cobaya_bisq.physics.spectrum import Spectrum, fiducial_spectrum, without_wiggles
-from cobaya_bisq.physics.weight_prior import WeightPrior
 
 _LARGEST_K = 1.0  # h/Mpc, of any data
 # Between the nodes of a quintic spline, which then follows the wiggles to 10⁻⁴ of their height.
@@ -43,9 +40,7 @@ _LOWEST, _HIGHEST = 1e-3, 2.0
 _TERMS_AN_E_FOLD = 2.85
 _MARGIN = 0.02  # the width of a survey's window in k
 _FFTLOG_K = np.geomspace(2e-5, 20, 2048)
-# Outside its basis, a free shape is held at the reference's. That of other cosmologies differs from
-# it by these shares, rms: at small k, which feel large r, and at large k, which feel small r.
-_SCATTER = ([0.1, 0.3], [0.15, 0.5])
+FFTLOG_S = 1 / _FFTLOG_K[::-1]
 # A mock's quadrature in s: fine where ξ diverges, and then fine enough for k = 1 h/Mpc.
 _BREAKS = np.r_[0.02, 0.1, 0.4, 1, 2.5, np.arange(5, 4001.0, 5)]
 _S, _DS = (a.ravel() for a in gauss_panels(np.c_[_BREAKS[:-1], _BREAKS[1:]], 5))
@@ -67,6 +62,7 @@ class Power(Observable):
         ("spline", "spline"),
     )
     without_window = "none, as for a periodic box"
+    beyond_scatter = ([0.1, 0.3], [0.15, 0.5])  # small k feel large r, and large k small r
 
     def project(
         self, spectra: LinearSpectra, points: Points, window: Window | None, span: Span
@@ -107,14 +103,6 @@ class Power(Observable):
         """Neither smearing nor shot noise matters much at small k."""
         return np.exp(-((points.edges.mean(axis=1) / 0.08) ** 2))
 
-    def outside_basis(
-        self, prior: WeightPrior, data: Measurement, key: Statistic, span: Span, d: Distortion
-    ) -> Array:
-        points = data.points[data.points.statistics[key]]
-        beyond, whole = self.project(prior.beyond_basis, points, data.windows.get(key), span)(d)
-        scatter = 1 if prior.is_flat else np.interp(points.edges.mean(axis=1), *_SCATTER)
-        return self.amplitude(data, key, whole) * beyond * scatter
-
     def exact_in_bins(self, spectrum: Spectrum, galaxies: Galaxies, points: Points) -> Array:
         power = partial(mock.exact_power, spectrum, galaxies)
         return mock.binned(power, points.ell, points.edges, 0.003)
@@ -132,14 +120,14 @@ class Power(Observable):
         return np.sum(mock.legendre_weights(points.ell) @ windowed.T * _to_power(points), axis=1)
 
     def gaussian_covariance(
-        self, spectrum: Spectrum, galaxies: Galaxies, points: Points, volume: float, density: float
+        self, points: Points, window: Any, volume: float, first: NoisyPower, second: NoisyPower
     ) -> Array:
         """Of a periodic box, whose bins are independent."""
         (k, shares), ((mu,), (dmu,)) = over_shells(points.edges, 4), gauss_panels([[0, 1]], 12)
-        variance = 2 * (galaxies.unsmeared.power(spectrum, k[..., None], mu) + 1 / density) ** 2
+        a, b = (each.signal(k[..., None], mu) + each.noise for each in (first, second))
         modes = volume * np.diff(points.edges**3) / (6 * np.pi**2)
         legendre = (2 * points.ell[:, None] + 1) * eval_legendre(points.ell[:, None], mu)
-        whole = (np.einsum("bq,bqm->bm", shares, variance) / modes * legendre * dmu) @ legendre.T
+        whole = (np.einsum("bq,bqm->bm", shares, 2 * a * b) / modes * legendre * dmu) @ legendre.T
         return whole * (points.edges[:, 0] == points.edges[:, :1])
 
 
@@ -184,18 +172,18 @@ def _projection(bins: Points, window: Window | None) -> Projection:
             "usually has `k_range: [0.02, 0.3]`."
         )
     if isinstance(window, WindowMultipoles):
-        k, ells = _nodes(0, high + _MARGIN, _HIGHEST), sorted({0, 2, 4, *bins.ells})
+        k, ells = spline_nodes(0, high + _MARGIN, _HIGHEST), sorted({0, 2, 4, *bins.ells})
         return Projection(k, ells, _convolved(k, ells, bins, window))
     if isinstance(window, WindowMatrix):
         theory, weight = theory_points(bins, window), np.abs(window.matrix).sum(axis=0)
         most = np.quantile(theory.edges[:, 1], 0.99, weights=weight, method="inverted_cdf")
-        k = _nodes(theory.edges.min(), min(float(most), _LARGEST_K), theory.edges.max())
+        k = spline_nodes(theory.edges.min(), min(float(most), _LARGEST_K), theory.edges.max())
         return Projection(k, sorted(theory.ells), _binned(k, theory) @ window.matrix.T)
-    k = _nodes(low, high, high)
+    k = spline_nodes(low, high, high)
     return Projection(k, sorted(bins.ells), _binned(k, bins))
 
 
-def _nodes(low: float, dense_until: float, high: float) -> Array:
+def spline_nodes(low: float, dense_until: float, high: float) -> Array:
     nodes = [max(low, _LOWEST)]
     while nodes[-1] < high or len(nodes) < 6:
         # The step grows by degrees, since a spline rings where it jumps.
@@ -215,21 +203,26 @@ def _binned(nodes: Array, bins: Points) -> Array:
     return averages[:, None] * (bins.ell == np.c_[sorted(bins.ells)])
 
 
+def _hankel(values: Array, ell: int) -> Array:
+    """Between k^(3/2) P_ℓ and (2πs)^(3/2) ξ_ℓ, either way."""
+    return (-1) ** (ell // 2) * fht(values, np.log(_FFTLOG_K[1] / _FFTLOG_K[0]), mu=ell + 0.5)
+
+
+def scaled_correlations(nodes: Array, ell: int) -> Array:
+    """(2πs)^(3/2) ξ_ℓ at FFTLOG_S, for a P_ℓ(k) that is 1 at each of the `nodes` in turn."""
+    taper = erfc(4 * np.log(_FFTLOG_K / _HIGHEST)) / 2
+    return _hankel(_interpolation(nodes, _FFTLOG_K).T * taper * _FFTLOG_K**1.5, ell)
+
+
 def _convolved(nodes: Array, ells: list[int], bins: Points, window: WindowMultipoles) -> Array:
     """P_ℓ' to ξ_ℓ', times Q(s, μ), and back to P_ℓ (Wilson et al. 2017, arXiv:1511.07799)."""
-    k, s, step = _FFTLOG_K, 1 / _FFTLOG_K[::-1], np.log(_FFTLOG_K[1] / _FFTLOG_K[0])
+    k, s = _FFTLOG_K, FFTLOG_S
     # A table that ends early is taken to fall to zero by twice its reach.
     ends = np.append(window.s, 2 * window.s[-1])
     poles = np.array([np.interp(s, ends, np.append(pole, 0)) for pole in window.values])
     mu, dmu = gauss_legendre(max(ells) + int(window.ells.max()) // 2 + 1)
     q = poles.T @ eval_legendre(window.ells[:, None], mu)
-
-    def hankel(values: Array, ell: int) -> Array:
-        """Between k^(3/2) P_ℓ and (2πs)^(3/2) ξ_ℓ, either way."""
-        return (-1) ** (ell // 2) * fht(values, step, mu=ell + 0.5)
-
-    taper = erfc(4 * np.log(k / _HIGHEST)) / 2
-    xi = [hankel(_interpolation(nodes, k).T * taper * k**1.5, ell) for ell in ells]
+    xi = [scaled_correlations(nodes, ell) for ell in ells]
     matrix = np.zeros((len(nodes), len(ells), len(bins)))
     for ell in bins.ells:
         rows = bins.ell == ell
@@ -237,7 +230,7 @@ def _convolved(nodes: Array, ells: list[int], bins: Points, window: WindowMultip
         linear = BSpline.design_matrix(at.ravel().clip(k[0]), np.r_[k[0], k, k[-1]], 1)
         for index, other in enumerate(ells):
             coupling = (ell + 0.5) * q @ (eval_legendre(ell, mu) * eval_legendre(other, mu) * dmu)
-            power = linear @ (hankel(xi[index] * coupling, ell) / k**1.5).T
+            power = linear @ (_hankel(xi[index] * coupling, ell) / k**1.5).T
             matrix[:, index, rows] = np.einsum("bq,bqn->nb", weights, power.reshape(*at.shape, -1))
     return matrix
 

@@ -6,14 +6,16 @@ P(k) is evaluated at each mode. So an error in either calculation shows in a cal
 """
 
 from collections.abc import Callable
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial.legendre import leggauss, legvander
 from scipy.fft import fht
-from scipy.interpolate import CubicSpline
+from scipy.interpolate import CubicSpline, RectBivariateSpline
 
 from cobaya_bisq.arrays import Array, Indices
+from cobaya_bisq.physics.background import Background, growth
 from cobaya_bisq.physics.spectrum import Spectrum, without_wiggles
 
 _K = np.geomspace(1e-6, 1e3, 4096)
@@ -21,12 +23,15 @@ _ORDERS = np.arange(0, 17, 2)  # of the true multipoles, which anisotropic smear
 _RESOLUTION = 0.05  # Mpc/h; a smearing that no bin can see, so that FFTLog has an end to work with
 MU, _DMU = (half[24:] for half in leggauss(48))
 _PIVOT = 2.5  # Mpc/h, of the scale-dependent bias
+_GEOMETRIC = ("amplitude", "q_par", "q_perp")
 
 
 class Galaxies(NamedTuple):
     """How a tracer clusters. Each q is a true separation over that in the data.
 
-    With `sigma_s`, only the wiggles are smeared, and the smooth part has Fingers of God.
+    With `sigma_s`, only the wiggles are smeared, and the smooth part has Fingers of God. A
+    cross-correlation takes its other bias from `second`. For w(θ), `omega_m` turns redshifts into
+    distances, and `by_bin` are the amplitudes of its bins.
     """
 
     amplitude: float = 1.0
@@ -39,6 +44,9 @@ class Galaxies(NamedTuple):
     B_1: float = 0.0
     B_v: float = 0.0
     sigma_s: float | None = None
+    second: "Galaxies | None" = None
+    omega_m: float = 0.31
+    by_bin: tuple[float, ...] = (1.0,)
 
     def dilated(self, q: float, alpha_ap: float) -> "Galaxies":
         """With q³ = q∥ q⊥² and α_AP = q∥ / q⊥."""
@@ -48,18 +56,35 @@ class Galaxies(NamedTuple):
     @property
     def unsmeared(self) -> "Galaxies":
         """With Kaiser's factor alone, as in a Gaussian covariance."""
-        return Galaxies(self.amplitude, self.beta, smoothing=self.smoothing)
+        second = self.second and self.second.unsmeared
+        return Galaxies(self.amplitude, self.beta, smoothing=self.smoothing, second=second)
+
+    def crossed(self, other: "Galaxies") -> "Galaxies":
+        """Its cross-correlation with another tracer in the same volume."""
+        lengths = ["sigma_perp", "sigma_par"] + ["sigma_s"] * (self.sigma_s is not None)
+        rms = {n: np.hypot(getattr(self, n), getattr(other, n)) / 2**0.5 for n in lengths}
+        rms |= {n: (getattr(self, n) * getattr(other, n)) ** 0.5 for n in _GEOMETRIC}
+        return self._replace(second=other, **rms)
+
+    def bias(self, k: Array, mu: Array) -> Array:
+        left = 1.0 if self.smoothing is None else -np.expm1(-((k * self.smoothing) ** 2) / 2)
+        density = 1 + self.B_1 * (k * _PIVOT) ** 2
+        return density + self.beta * mu**2 * left * (1 - self.B_v * (k * _PIVOT) ** 2)
 
     def power(self, spectrum: Spectrum, k: Array, mu: Array) -> Array:
         """P(k, μ), in true coordinates."""
-        left = 1.0 if self.smoothing is None else -np.expm1(-((k * self.smoothing) ** 2) / 2)
-        density = 1 + self.B_1 * (k * _PIVOT) ** 2
-        velocity = self.beta * mu**2 * left * (1 - self.B_v * (k * _PIVOT) ** 2)
         smearing = (k * mu * self.sigma_par) ** 2 + (1 - mu**2) * (k * self.sigma_perp) ** 2
         smooth = 0.0 if self.sigma_s is None else without_wiggles(spectrum).power_at(k)
         fingers = (1 + (k * mu * (self.sigma_s or 0)) ** 2 / 2) ** -2
         nonlinear = (spectrum.power_at(k) - smooth) * np.exp(-smearing / 2) + smooth * fingers
-        return self.amplitude * (density + velocity) ** 2 * nonlinear
+        return self.amplitude * self.bias(k, mu) * (self.second or self).bias(k, mu) * nonlinear
+
+
+class NoisyPower(NamedTuple):
+    """A `signal` P(k, μ) and its shot `noise`. A Gaussian covariance is a product of two."""
+
+    signal: Callable[[Array, Array], Array]
+    noise: float
 
 
 def bin_nodes(edges: Array, resolution: float) -> tuple[Array, Array]:
@@ -96,6 +121,37 @@ def exact_power(spectrum: Spectrum, galaxies: Galaxies, k: Array) -> Array:
     stretch = np.hypot(along, across)
     volume = galaxies.q_par * galaxies.q_perp**2
     return galaxies.power(spectrum, k[..., None] * stretch, along / stretch) / volume
+
+
+def exact_angular(
+    spectrum: Spectrum, galaxies: Galaxies, bins: Indices, edges: Array, z: Array, n: Array
+) -> Array:
+    """w(θ) between `edges` in degrees, for the rows `bins` of n(z).
+
+    It sums ξ over an even lattice in χ₂ − χ₁ and √(χ₁χ₂), on which θ only scales one axis.
+    """
+    fine = np.unique(np.r_[z, np.linspace(z[0], z[-1], 500)])
+    chi, d_h, _ = np.array(Background(galaxies.omega_m, 1.0).distances(fine))
+    growing = np.array([growth(galaxies.omega_m, at)[0] for at in fine])
+    lag, depth = np.arange(1.5, 1500, 3)[:, None], np.linspace(chi[0] + 1, chi[-1], 600)
+    nodes, weights = leggauss(8)
+    theta = np.radians(edges.mean(axis=1, keepdims=True) + np.diff(edges) / 2 * nodes)
+    gap = np.geomspace(0.5, depth[-1] * theta.max() * 1.01, 250)
+    r = np.hypot(galaxies.q_par * lag, galaxies.q_perp * gap)
+    xi = np.sum(
+        _true_multipoles(spectrum, galaxies)(np.log(r)) * _legendre(galaxies.q_par * lag / r), -1
+    )
+    mean, w = np.hypot(depth, lag / 2), np.zeros(len(edges))
+    for row, amplitude in zip(np.unique(bins), cycle(galaxies.by_bin)):
+        density = np.interp(fine, z, n[row]) * growing / d_h
+        near, far = (np.interp(mean + side * lag / 2, chi, density, 0, 0) for side in (-1, 1))
+        pairs = (
+            near * far * depth / mean * 6 * (depth[1] - depth[0]) / np.trapezoid(density, chi) ** 2
+        )
+        angles, summed = theta[bins == row], RectBivariateSpline(depth, np.log(gap), pairs.T @ xi)
+        at_angles = summed.ev(depth, np.log(2 * depth * np.sin(angles[..., None] / 2))).sum(axis=-1)
+        w[bins == row] = amplitude * np.average(at_angles, 1, np.sin(angles) * weights)
+    return w
 
 
 def _true_multipoles(spectrum: Spectrum, galaxies: Galaxies) -> CubicSpline:

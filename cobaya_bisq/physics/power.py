@@ -24,7 +24,11 @@ _CUBIC = np.linalg.inv(np.vander(_NEIGHBOURS, increasing=True))
 
 
 class Distortion(NamedTuple):
-    """All that stands between ξ_lin and the measured multipoles."""
+    """All that stands between ξ_lin and the measured multipoles.
+
+    A cross-correlation has the β, B_1 and B_v of a second tracer. `by_bin` are further factors on
+    the bins of a w(θ).
+    """
 
     amplitude: Batched = 1.0
     beta: Batched = 0.0
@@ -35,6 +39,10 @@ class Distortion(NamedTuple):
     B_1: Batched = 0.0
     B_v: Batched = 0.0
     sigma_s: Batched = 0.0
+    second_beta: Batched | None = None
+    second_B_1: Batched = 0.0
+    second_B_v: Batched = 0.0
+    by_bin: Sequence[Batched] | None = None
 
     @property
     def dilations(self) -> tuple[Batched, Batched]:
@@ -44,16 +52,21 @@ class Distortion(NamedTuple):
 
 
 def kaiser(d: Distortion, smoothing: float | None, k2: Array, mu2: Array) -> Array:
-    """The square of the bias in redshift space. `smoothing` is RecIso's Σ."""
-    density: Batched = 1.0
-    velocity = d.beta * mu2
-    if smoothing is not None:
-        velocity = velocity - velocity * np.exp((-0.5 * smoothing**2) * k2)
-    if np.count_nonzero(d.B_1) or np.count_nonzero(d.B_v):
-        density = 1 + (d.B_1 * BIAS_PIVOT**2) * k2
-        velocity = velocity * (1 - (d.B_v * BIAS_PIVOT**2) * k2)
-    bias = density + velocity
-    return bias * bias
+    """The product of the two biases in redshift space. `smoothing` is RecIso's Σ."""
+
+    def bias(beta: Batched, B_1: Batched, B_v: Batched) -> Array:
+        density: Batched = 1.0
+        velocity = beta * mu2
+        if smoothing is not None:
+            velocity = velocity - velocity * np.exp((-0.5 * smoothing**2) * k2)
+        if np.count_nonzero(B_1) or np.count_nonzero(B_v):
+            density = 1 + (B_1 * BIAS_PIVOT**2) * k2
+            velocity = velocity * (1 - (B_v * BIAS_PIVOT**2) * k2)
+        return density + velocity
+
+    first = bias(d.beta, d.B_1, d.B_v)
+    second = first if d.second_beta is None else bias(d.second_beta, d.second_B_1, d.second_B_v)
+    return np.multiply(first, second)
 
 
 def smearing(d: Distortion, k2: Array, mu2: Array) -> Array:
@@ -95,8 +108,9 @@ class PowerMultipoles:
     def __call__(self, distortion: Distortion, projection: Array | None = None) -> Array:
         """(..., n_functions, n_k · n_ells), by k and then multipole, times any `projection`."""
         # The last two axes run over μ and k.
-        d = Distortion(
-            *(x if type(x) is float else np.asarray(x)[..., None, None] for x in distortion)
+        d = Distortion._make(
+            x if x is None or type(x) is float else np.asarray(x)[..., None, None]
+            for x in distortion
         )
         q_par, q_perp = d.dilations
         along = self._mu2 / q_par**2

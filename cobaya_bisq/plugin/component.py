@@ -26,8 +26,18 @@ checksums:
 
 # Options that 0.2.0 lacked. Cobaya would not resume its chains if their defaults were filled in.
 _NEWER = {
-    "theory": ("smooth_error", "systematic", "common_systematic"),
-    "clustering": ("samples", "rebin_weights", "independent"),
+    "theory": (
+        "smooth_error",
+        "systematic",
+        "common_systematic",
+        "bin_amplitudes",
+        "cross",
+        "free_amplitude",
+    ),
+    "clustering": (
+        *("samples", "rebin_weights", "independent", "mu_edges", "mu_range"),
+        *("theta_range", "theta_edges", "theta_units", "n_z", "z_bins"),
+    ),
     "cosmology": ("independent",),
 }
 

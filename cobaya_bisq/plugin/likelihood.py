@@ -22,7 +22,7 @@ class ClusteringLikelihood(Component, Likelihood):
     _bookkeeping = f"{BOOKKEEPING}type: BAO\n"
     _at_resume_prefer_new = [  # noqa: RUF012
         *Likelihood._at_resume_prefer_new,
-        *("data", "covariance", "window", "samples", "independent"),
+        *("data", "covariance", "window", "n_z", "samples", "independent"),
     ]
 
     @classmethod

@@ -19,7 +19,11 @@ _SIGMA_STEP = 15.0  # one table serves every smearing up to a multiple of this
 
 
 def multipole_products() -> dict[str, Observable]:
-    return {f"{name}_multipoles": observable for name, observable in OBSERVABLES.items()}
+    return {
+        f"{name}_multipoles": observable
+        for name, observable in OBSERVABLES.items()
+        if observable.has_multipoles
+    }
 
 
 class Products:

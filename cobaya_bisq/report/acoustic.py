@@ -215,14 +215,14 @@ def feature_figure(results: Results) -> Figure:
     features = {s: acoustic_feature(s.result, s.tracer) for s in _with_wiggles(results)}
     measured = {series: feature.measurement for series, feature in features.items()}
     figure = Figure(layout="constrained")
-    for (axes,), series, rows, observable, ell in multipole_panels(figure, [2.7], measured):
+    for (axes,), series, rows, observable in multipole_panels(figure, [2.7], measured):
         m, data, best = features[series]
         weight = (x := m.points.centre[rows]) ** observable.plotted_power
         axes.axhline(0, color="0.7", lw=0.8)
         axes.errorbar(x, weight * data[rows], weight * m.errors[rows], fmt="k.", lw=0.8)
         axes.plot(x, weight * best[rows], color=series.colour)
         axes.set(
-            xlabel=observable.x_label, ylabel=observable.y_label.format(ell=ell, delta=r"\Delta ")
+            xlabel=observable.x_label, ylabel=observable.axis_label(m.points[rows], r"\Delta ")
         )
     return figure
 
@@ -246,7 +246,8 @@ def profile_figure(results: Results) -> Figure:
     axes.secondary_yaxis("right").set_yticks([n**2 for n in levels], [f"{n}²" for n in levels])
     axes.margins(x=0)
     unit = r" [$h^{-1}$Mpc]" * (not has_alpha)
-    axes.set_xlabel(f"${PARAMETERS['alpha_iso' if has_alpha else 'r_d'].latex}${unit}")
+    names = dict.fromkeys(series.tracer.alpha if has_alpha else "r_d" for series in every)
+    axes.set_xlabel(" or ".join(f"${PARAMETERS[name].latex}$" for name in names) + unit)
     axes.set_ylabel(r"$\Delta\chi^2$")
     figure.legend(frameon=False, loc="outside right upper", fontsize=9)
     return figure

@@ -117,7 +117,7 @@ def _refitted(result: Result) -> Iterator[_Measured]:
         tracers = [t for prefix, t in part.tracers.items() if prefix in shown and t.is_lead]
         if tracers and (samples := refit(part, _REFIT_DRAWS)):
             for tracer in tracers:
-                for kind in ["DM", "DH"] if part.measures_alpha_ap(tracer) else ["DV"]:
+                for kind in ["DM", "DH"] if part.measures_alpha_ap(tracer) else [tracer.distance]:
                     values = samples.params[tracer.name(f"{kind}_over_rd")]
                     mean, std = map(float, mean_and_std(values, samples.weights))
                     yield _Measured(Quantity(tracer.z, f"{kind}_over_rs"), mean, std)

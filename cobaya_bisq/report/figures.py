@@ -25,7 +25,7 @@ from cobaya_bisq.files import stamped
 from cobaya_bisq.measurement import Measurement
 from cobaya_bisq.model.parameters import PARAMETERS, flag_of
 from cobaya_bisq.model.tracer import Tracer
-from cobaya_bisq.observables import OBSERVABLES, Observable
+from cobaya_bisq.observables import Observable, observable_of
 from cobaya_bisq.report.contours import MOST_FILLED, Cloud, triangle
 from cobaya_bisq.result.findings import Summary
 from cobaya_bisq.result.result import Result
@@ -127,7 +127,7 @@ def _views(
 
 def multipole_panels(
     figure: Figure, heights: Sequence[float], measured: Mapping[Series, Measurement]
-) -> Iterator[tuple[list[Axes], Series, Indices, Observable, int]]:
+) -> Iterator[tuple[list[Axes], Series, Indices, Observable]]:
     """A titled row for each observable of each sample, with a stack of axes for each multipole."""
     keys = [(series, key) for series, m in measured.items() for key in m.points.statistics]
     columns = max(len(measurement.ells) for measurement in measured.values())
@@ -142,7 +142,8 @@ def multipole_panels(
             for axes in stack[:-1]:
                 axes.sharex(stack[-1])
                 axes.tick_params(labelbottom=False)
-            yield stack, series, multipoles[*key, ell], OBSERVABLES[key.observable], ell
+            rows = multipoles[*key, ell]
+            yield stack, series, rows, observable_of(measured[series].points[rows])
 
 
 @says_if_blinded
@@ -170,7 +171,7 @@ def fit_figure(results: Results) -> Figure:
     every = series_of(results, "data", lambda series: series.has_data)
     fits, figure = {s: fitted_data(s.result, s.tracer) for s in every}, Figure(layout="constrained")
     measured = {series: fit.measurement for series, fit in fits.items()}
-    for (top, bottom), series, rows, observable, ell in multipole_panels(figure, (3, 1), measured):
+    for (top, bottom), series, rows, observable in multipole_panels(figure, (3, 1), measured):
         m, best, draws = fits[series]
         x, values, errors = m.points.centre[rows], m.values[rows], m.errors[rows]
         weight, pulls = x**observable.plotted_power, (values - best[rows]) / errors
@@ -178,7 +179,7 @@ def fit_figure(results: Results) -> Figure:
         top.plot(x, weight * best[rows], color=series.colour)
         if series.has_curves:
             band(top, x, weight * draws[:, rows], 68, series.colour)
-        top.set_ylabel(observable.y_label.format(ell=ell, delta=""))
+        top.set_ylabel(observable.axis_label(m.points[rows]))
         bottom.axhspan(-1, 1, color="0.9")
         bottom.plot(x, pulls, "k.")
         reach = max(3, 1.15 * np.abs(pulls).max())

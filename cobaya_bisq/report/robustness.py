@@ -286,7 +286,7 @@ def _quantities(baseline: Spec, refit: Refit, quantities: list[str] | None) -> l
             for tracer in baseline.tracers
             for base in (
                 "r_lp",
-                "alpha_iso" if tracer.has("alpha_iso") else "r_d",
+                tracer.alpha if tracer.has(tracer.alpha) else "r_d",
                 "alpha_ap",
                 "f_sigma8",
             )

@@ -23,7 +23,7 @@ from cobaya_bisq.checks.tension import Tension, sample_name
 from cobaya_bisq.inference.observation import leaves_smooth_shape
 from cobaya_bisq.inference.sampling import prior_draws
 from cobaya_bisq.mocks.survey import stored_truth
-from cobaya_bisq.model.parameters import ANISOTROPIC, QUOTED, RULERS
+from cobaya_bisq.model.parameters import QUOTED, RULERS
 from cobaya_bisq.model.tracer import Tracer
 from cobaya_bisq.parallel import one_thread, progress
 from cobaya_bisq.result.best import BestFit
@@ -39,7 +39,16 @@ from cobaya_bisq.result.shapes import (
 )
 
 _SHARED = ("bad_fit", "overlap", "tension", "separate_shapes", "coarse_model")
-_SPLIT = ("r_lp", "r_d", "alpha_iso", "DV_over_rlp", "DV_over_rd", "DM_over_rd", "DH_over_rd")
+_SPLIT = (
+    "r_lp",
+    "r_d",
+    "alpha_iso",
+    "DV_over_rlp",
+    "DM_over_rlp",
+    "DV_over_rd",
+    "DM_over_rd",
+    "DH_over_rd",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +103,7 @@ class Summary:
         checks = [of_priors, of_feature] if detected else [of_feature, of_priors]
         policy = policy.until_withheld([*checks, of_derived])
 
-        unmeasured = () if spec.posterior.measures_alpha_ap(tracer) else ANISOTROPIC
+        unmeasured = spec.posterior.unmeasured(tracer)
         constraints = {
             base: constraint
             for base in QUOTED
@@ -104,7 +113,7 @@ class Summary:
         before = prior_draws(spec.posterior.priors, tracer)
         judged = [base for base in constraints if not (tracer.has_cosmology and base in RULERS)]
         correlation = None
-        if "DM_over_rd" in constraints:
+        if "DH_over_rd" in constraints:
             distances = [columns[tracer.name(base)] for base in ("DM_over_rd", "DH_over_rd")]
             covariance = np.cov(distances, aweights=columns["weight"])
             correlation = float(covariance[0, 1] / np.sqrt(covariance.diagonal().prod()))

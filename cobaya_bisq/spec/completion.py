@@ -14,7 +14,7 @@ from cobaya_bisq.cosmology.emulator import emulation_of
 from cobaya_bisq.datasets import DATASETS, Dataset
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import require_unchanged, sha256, with_checksums
-from cobaya_bisq.inference.holding import share_galaxies
+from cobaya_bisq.inference.holding import SAME_REDSHIFT, share_galaxies
 from cobaya_bisq.inference.observation import (
     against_smooth_shape,
     binnings,
@@ -39,7 +39,7 @@ _FILLED_IN = (
 )
 _DECIDED = (
     *("shared_shape", "broadband", "full_shape", "model"),
-    *("fingers_of_god", "n_mocks", "smooth_error"),
+    *("fingers_of_god", "n_mocks", "smooth_error", "bin_amplitudes", "free_amplitude"),
 )
 
 
@@ -212,7 +212,7 @@ def _complete_theory(theory: Block, sources: list[Source], is_alone: bool) -> No
     data = {prefix: source for prefix, source in data.items() if prefix in blocks}
     for prefix, source in data.items():
         given = {k: v for k, v in [*theory.items(), *blocks[prefix].items()] if v is not None}
-        settings = implied_by(source, prefix) | given
+        settings = implied_by(source, prefix, TracerOptions.pick(given)) | given
         blocks[prefix] |= {key: value for key, value in settings.items() if key not in given}
         if dataset := source.dataset:
             n_mocks = source.comparison.n_mocks
@@ -220,6 +220,7 @@ def _complete_theory(theory: Block, sources: list[Source], is_alone: bool) -> No
                 raise BisqError(f"{source.name}: {sentence} Leave that option out.")
     options = ModelOptions.pick(theory)
     options.refuse_unused()
+    _free_partial_overlaps(options, blocks)
     if data and options.is_bare:
         raise BisqError(NEEDS_PLACE)
     _use_smooth_shape(options, blocks, data)
@@ -246,15 +247,31 @@ def _shares_shape(
     )
 
 
-def implied_by(source: Source, prefix: str) -> Block:
+def implied_by(source: Source, prefix: str, given: TracerOptions) -> Block:
     """The options of a sample's model that its data bring."""
     implied = dict(source.dataset.theory if source.dataset else {})
     broadband = source.comparison.broadband
     if distances_in(source.measurement, prefix) == {"DV"}:
         implied["model"] = "isotropic"
+    for key, binning in binnings(source.measurement, prefix).items():
+        implied |= binning.observable.implied(source.measurement, key, given)
     if any(broadband_of(broadband, key) == "desi" for key in binnings(source.measurement, prefix)):
         implied["fingers_of_god"] = True
     return implied
+
+
+def _free_partial_overlaps(options: ModelOptions, blocks: Mapping[str, Block]) -> None:
+    """Samples at different redshifts overlap in part, and their cross then has other biases."""
+    tracers = options.by_tracer()
+    for prefix, tracer in [pair for pair in tracers.items() if pair[1].cross]:
+        redshifts = [z for name in (prefix, *(tracer.cross or ())) if (z := tracers[name].z_eff)]
+        if redshifts and max(redshifts) - min(redshifts) > SAME_REDSHIFT:
+            if tracer.free_amplitude is False:
+                raise BisqError(
+                    f"{prefix} and its two samples differ in `z_eff`, so they overlap in part, and "
+                    "its amplitude does not follow from theirs. Leave `free_amplitude` out."
+                )
+            blocks[prefix]["free_amplitude"] = True
 
 
 def _use_smooth_shape(

@@ -9,6 +9,7 @@ from cobaya_bisq.cosmology import TERMS
 from cobaya_bisq.inference.observation import ComparisonOptions
 from cobaya_bisq.inference.sampling import SamplerOptions
 from cobaya_bisq.measurement import ReadOptions
+from cobaya_bisq.measurement.options import OF_MULTIPOLES
 from cobaya_bisq.model.options import Identifier, ModelOptions
 from cobaya_bisq.observables import OBSERVABLES, Observable
 from cobaya_bisq.options import Options, option
@@ -66,6 +67,8 @@ class Kind(NamedTuple):
         lacking = {"observables"}.union(*(other.own_options for other in others))
         if not self.observable:
             lacking = {"dataset"}
+        elif not self.observable.has_multipoles:
+            lacking |= {"ells", "window_bins", "window_ells", "h", *OF_MULTIPOLES}
         return {name: field for name, field in fields.items() if name not in lacking}
 
     @property

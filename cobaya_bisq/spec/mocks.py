@@ -9,6 +9,7 @@ import numpy as np
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.measurement import Measurement, ReadOptions, absolute, input_files
+from cobaya_bisq.measurement.points import ANGULAR
 from cobaya_bisq.measurement.reading import read_mocks_at
 from cobaya_bisq.measurement.sets import require_same_mocks
 from cobaya_bisq.measurement.sources import is_paths
@@ -94,7 +95,8 @@ def _options(
     source: Source, mocks: Any, like: Measurement, given: Mapping[str, Any]
 ) -> ReadOptions:
     """The data's own serve for the unit, and for the layout if the data are one of the mocks."""
-    options = source.reading.typed(include={"units", "h", "shot_noise"})
+    options = source.reading.conventions
+    options |= {"observables": like.observables} if ANGULAR in like.observables else {}
     options["shot_noise"] = entry_of(options.get("shot_noise"), like.samples[0])
     if {*source.data_files} & {*input_files(absolute(mocks))}:
         inherited = source.reading.with_data_names_for_covariance()

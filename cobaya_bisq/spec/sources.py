@@ -26,7 +26,7 @@ from cobaya_bisq.measurement import (
     read,
     read_mocks,
 )
-from cobaya_bisq.measurement.options import StoredReadOptions
+from cobaya_bisq.measurement.options import CUTS, StoredReadOptions
 from cobaya_bisq.measurement.reading import uncut_points
 from cobaya_bisq.measurement.sources import BOX, is_box, is_paths, without_boxes
 from cobaya_bisq.measurement.windows import with_boxes
@@ -38,7 +38,7 @@ from cobaya_bisq.spec.kinds import Kind, SourceOptions
 from cobaya_bisq.spec.typed import Block
 
 MEASUREMENT = ".measurement.npz"
-PATHS = ("data", "covariance", "window", "window_bins")
+PATHS = ("data", "covariance", "window", "window_bins", "n_z")
 
 
 class Source:
@@ -71,7 +71,7 @@ class Source:
         self.reading: Any = (StoredReadOptions if is_lenient else kind.reading).pick(options)
         self.mocks = getattr(self.comparison.reduce, "mocks", None)
         window, bins = without_boxes(options.get("window")), options.get("window_bins")
-        self._inputs = [self._data, self._covariance, self.mocks, window, bins]
+        self._inputs = [self._data, self._covariance, self.mocks, window, options.get("n_z"), bins]
         self.files = dict(with_checksums(input_files(*self._inputs)))
 
     @property
@@ -84,6 +84,7 @@ class Source:
         given = {name: value for name, value in self.options.items() if value is not None}
         comparison = ComparisonOptions.pick(self.kind.defaults | given)
         paths = {"window", "window_bins"} if is_paths(given.get("window_bins")) else {"window"}
+        paths |= {"n_z"}
         paths |= {"rebin_weights"} if given.get("rebin_weights") == "volume" else set()
         idle: Any = {"reduce": {"mocks"}, "independent": True}
         return repr([
@@ -114,7 +115,7 @@ class Source:
     def observation(self) -> Observation:
         options, mocks = self.comparison, None
         if options.reduce and self.mocks is not None:
-            reading = self.reading.typed(include={"units", "h", "shot_noise"})
+            reading = self.reading.conventions
             mocks = read_mocks(self.mocks, self._unnamed, **reading | options.reduce.mocks_options)
             mocks = mocks * math.sqrt(self.reading.covariance_scale)
         return Observation(
@@ -321,7 +322,7 @@ def sources_of(name: str, kind: Kind, block: Block, packages_path: Any) -> list[
 
 
 def _cuts() -> list[str]:
-    return ["ells", "rebin", *(observable.range_option for observable in OBSERVABLES.values())]
+    return [*CUTS, *(observable.range_option for observable in OBSERVABLES.values())]
 
 
 def entry_of(value: Any, sample: str) -> Any:
