@@ -12,7 +12,7 @@ import yaml
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import blinded, save_figure, stamped, write_text
-from cobaya_bisq.measurement import Measurement, RedshiftDistributions, WindowMatrix, absolute
+from cobaya_bisq.measurement import Measurement, WindowMatrix, WindowMultipoles, absolute
 from cobaya_bisq.observables import OBSERVABLES, USUAL
 from cobaya_bisq.spec import resolve
 from cobaya_bisq.spec.kinds import SAMPLER, THEORY
@@ -80,9 +80,7 @@ def describe(measurement: Measurement) -> str:
             ells, bins = np.unique(window.ell), np.unique(window.edges, axis=0)
             span = f"in {len(bins)} bins between {bins.min():g} and {bins.max():g} {unit}"
             lines.append(("window", f"from multipoles {', '.join(map(str, ells))} {span}"))
-        elif isinstance(window, RedshiftDistributions):
-            lines.append(("n(z)", f"of {len(window.n)} bins, to z = {window.z[-1]:g}"))
-        elif window:
+        elif isinstance(window, WindowMultipoles):
             names = ", ".join(f"Q_{ell}" for ell in window.ells)
             lines.append(("window", f"{names} from s = {window.s[0]:g} to {window.s[-1]:g} Mpc/h"))
         elif observable.without_window and measurement.lacks_window:
@@ -176,11 +174,8 @@ def starter(
             key: absolute(value, key) if key in PATHS else value for key, value in options.items()
         }
         options["observables"] = [*measurement.observables]
-        model = (
-            {"model": "isotropic"}
-            if measurement.ells == (0,) and not measurement.points.wedges
-            else {}
-        )
+        is_monopole = measurement.ells == (0,) and not measurement.points.wedges
+        model = {"model": "isotropic"} if is_monopole else {}
         common, of_sample = (common, options) if prefix else (common | options, {})
         samples |= {prefix or sample: of_sample | model for sample in measurement.samples}
     if not facts["reconstruction"]:

@@ -14,16 +14,16 @@ from cobaya_bisq.report import write_report
 
 mock = make_mock(Survey(ells=(0, 2, 4), s_range=(50, 150), volume=10, alpha_ap=1.04, noise=False))
 m = mock.measurement
-# The means of 1, L2 and L4 over μ from 0 to 1/2, and from 1/2 to 1.
-mixing = np.kron([[1, -3 / 8, 15 / 128], [1, 3 / 8, -15 / 128]], np.eye(20))
-np.savetxt("wedges.txt", np.c_[m.edges, (mixing @ m.values).reshape(2, -1).T])
+# 1, L2 and L4 at μ = 0 and at μ = 1.
+mixing = np.kron([[1, -1 / 2, 3 / 8], [1, 1, 1]], np.eye(20))
+np.savetxt("axes.txt", np.c_[m.edges, (mixing @ m.values).reshape(2, -1).T])
 np.savetxt("covariance.txt", mixing @ m.covariance @ mixing.T)
 theory = {"weights": "marginalised", "reconstruction": "reciso", "smoothing": 15}
-wedges = {"cobaya_bisq.WedgeLikelihood": {"data": "wedges.txt", "covariance": "covariance.txt"}}
+axes = {"cobaya_bisq.AxesLikelihood": {"data": "axes.txt", "covariance": "covariance.txt"}}
 sampler = {"cobaya_bisq.ImportanceSampler": {"n_effective": 500}}
-info = {"theory": {"cobaya_bisq.BasisTheory": theory}, "likelihood": wedges, "sampler": sampler}
-run(info, output="wedges")
-chain = Chain("wedges")
+info = {"theory": {"cobaya_bisq.BasisTheory": theory}, "likelihood": axes, "sampler": sampler}
+run(info, output="axes")
+chain = Chain("axes")
 for name in ("r_d", "alpha_ap"):
     value = chain.summaries[""].constraints[name]
     assert abs(value.median - mock.truth[name]) < 0.5 * value.width < 0.01 * value.median, value

@@ -177,10 +177,8 @@ def _sound_posterior(spec: Spec, allow: Collection[str]) -> Posterior:
 def _moves(posterior: Posterior, shift: Shift) -> Moves:
     """Those that move the best fit by the shift. The noise stays in place, and pulls on the feature
     at its new position a little differently, so the first try is corrected once."""
-    moves = {
-        p: np.array(shift.dilations(tracer.z, tracer.options.is_transverse))
-        for p, tracer in posterior.tracers.items()
-    }
+    tracers = posterior.tracers.items()
+    moves = {p: np.array(shift.dilations(t.z, t.options.is_transverse)) for p, t in tracers}
     for part in [part for part in posterior.independent_parts if part.tracers]:
         before, aim = part.best_fit, dict(part.best_fit)
         for prefix, tracer in part.tracers.items():

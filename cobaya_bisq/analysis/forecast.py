@@ -30,15 +30,8 @@ _OF_MOCK = (
     *("reconstruction", "smoothing", "sigma_perp", "sigma_par"),
     *("ells", "mu_edges", "s_range", "k_range", "theta_range"),
 )
-_QUANTITIES = (
-    "DV_over_rd",
-    "DM_over_rd",
-    "DH_over_rd",
-    "alpha_ap",
-    "DV_over_rlp",
-    "DM_over_rlp",
-    "f_sigma8",
-)
+_DISTANCES = ("DV_over_rd", "DM_over_rd", "DH_over_rd", "alpha_ap", "DV_over_rlp", "DM_over_rlp")
+_QUANTITIES = (*_DISTANCES, "f_sigma8")
 _K = np.arange(0.5, 2000) * 0.001  # h/Mpc
 
 

@@ -20,9 +20,7 @@ _ELLS = {"monopole alone": (0,), "ℓ = 0, 2": (0, 2), "ℓ = 0, 2, 4": (0, 2, 4
 
 def usual_variations(baseline: Spec) -> dict[str, dict[str, Variation]]:
     """By the choice that they vary, and by name. Some may need data that the files lack."""
-    seen = [
-        b for source in baseline.sources.values() for b in binnings(source.measurement).values()
-    ]
+    seen = [b for each in baseline.sources.values() for b in binnings(each.measurement).values()]
     fitted = {tuple(sorted(points.ells)) for kind, points, _ in seen if kind.has_multipoles}
     return {
         "cuts": dict(_cuts(baseline)),

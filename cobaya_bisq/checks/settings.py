@@ -81,13 +81,8 @@ def of_theories(spec: Spec) -> Iterator[Problem]:
 
 def lacks_flows(tracer: Tracer, priors: Priors, peak: LaplaceApproximation) -> bool:
     """Whether β √amplitude, which is f D, is under half of what gravity gives, and 3σ under it."""
-    beta = tracer.name("beta")
-    if (
-        tracer.smoothing
-        or tracer.options.is_transverse
-        or beta not in priors.sampled
-        or not tracer.has("amplitude")
-    ):
+    beta, is_seen = tracer.name("beta"), tracer.options.is_anisotropic and not tracer.smoothing
+    if not is_seen or beta not in priors.sampled or not tracer.has("amplitude"):
         return False
     (value, error), best = _peak_and_error(priors, peak, beta), priors.point_at(peak.x)
     usual = np.prod(growth(fiducial_spectrum().parameters["Omega_m"], tracer.z or _USUAL_Z))

@@ -4,12 +4,7 @@ Column names and a published format's conventions decide what is read. Free word
 a file's name, never do: they can only stop a read that they contradict.
 """
 
-from cobaya_bisq.measurement.data_vector import (
-    RedshiftDistributions,
-    Window,
-    WindowMatrix,
-    WindowMultipoles,
-)
+from cobaya_bisq.measurement.data_vector import Window, WindowMatrix, WindowMultipoles
 from cobaya_bisq.measurement.model import Measurement, read, read_mocks
 from cobaya_bisq.measurement.options import ReadOptions
 from cobaya_bisq.measurement.points import Points, Statistic
@@ -19,7 +14,6 @@ __all__ = [
     "Measurement",
     "Points",
     "ReadOptions",
-    "RedshiftDistributions",
     "Statistic",
     "Window",
     "WindowMatrix",

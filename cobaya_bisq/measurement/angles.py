@@ -12,7 +12,7 @@ from cobaya_bisq.measurement.content import Content
 from cobaya_bisq.measurement.data_vector import RedshiftDistributions
 from cobaya_bisq.measurement.names import angular_name
 from cobaya_bisq.measurement.options import ReadOptions, VectorOptions
-from cobaya_bisq.measurement.points import ANGULAR, Points, Statistic
+from cobaya_bisq.measurement.points import ANGULAR, Points
 from cobaya_bisq.measurement.sources import files_of, opened
 from cobaya_bisq.measurement.text import Table, refusing_damage
 from cobaya_bisq.measurement.vectors import from_named
@@ -61,10 +61,9 @@ def in_turn(vectors: Sequence[Content]) -> list[Content]:
     ]
 
 
-def read_distributions(
-    points: Points, kept: Points, source: Any
-) -> dict[Statistic, RedshiftDistributions]:
-    """The columns of `source` serve the bins of all `points` in turn, or those of each sample."""
+def read_distributions(data: Content, _: Any, kept: Points, options: ReadOptions) -> dict[Any, Any]:
+    """The columns of `n_z` serve all bins of the data in turn, or those of each sample."""
+    points, source = data.points, options.n_z
     if kept.edges.max() > _WIDEST:
         raise BisqError(
             f"The model ends at θ = {_WIDEST:g}°. Check the unit, or give `theta_range`."

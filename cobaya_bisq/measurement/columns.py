@@ -50,12 +50,11 @@ def observable_of(centres: Array) -> str:
     return "pk" if len(known) and np.median(known) < 2 and known.max() < 20 else "xi"
 
 
-def implied_names(table: Table, option: str, are_wedges: bool) -> list[str]:
+def implied_names(table: Table, side: VectorOptions) -> list[str]:
     """Names as a header would give them. A column named `err` is still to be confirmed."""
-    if not are_wedges and mentions_wedges(f"{table.name.rpartition('/')[2]}\n{table.comments}"):
-        raise BisqError(
-            f"{table.name} speaks of {WEDGES} If it holds multipoles, give it a header."
-        )
+    words, option = f"{table.name.rpartition('/')[2]}\n{table.comments}", side.columns_option
+    if mentions_wedges(words) and not side.read.mu_edges:
+        raise BisqError(f"{table.name} speaks of {WEDGES} Multipoles need a header there.")
     columns = list(table.columns(table.body).T)
     names = _coordinates(columns)
     values, count = columns[len(names) :], len(columns) - len(names)

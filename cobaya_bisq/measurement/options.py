@@ -3,7 +3,6 @@
 from itertools import pairwise
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-import numpy as np
 from pydantic import (
     AfterValidator,
     Field,
@@ -32,16 +31,12 @@ def _rising(values: tuple[float, ...]) -> tuple[float, ...]:
 _Ells = Annotated[tuple[NonNegativeInt, ...], OneOrMore, AfterValidator(_distinct)]
 _Observables = Annotated[tuple[Literal["xi", "pk", "w"], ...], OneOrMore, AfterValidator(_distinct)]
 _Range = Annotated[tuple[float, float], AfterValidator(_rising)]
+Cosines = Annotated[tuple[Annotated[float, Field(le=1)], ...], AfterValidator(_rising)]
 _Edges = Annotated[tuple[float, ...], AfterValidator(_rising)]
 
 
 CUTS = ("ells", "rebin", "z_bins", "mu_range")
-
-
-OF_MULTIPOLES = (
-    *("window", "units", "data_ells", "mu_edges", "mu_range"),
-    *("covariance_ells", "covariance_order"),
-)
+OF_MULTIPOLES = ("window", "units", "data_ells", "mu_edges", "covariance_ells", "covariance_order")
 
 
 class VectorOptions(NamedTuple):
@@ -114,7 +109,7 @@ class ReadOptions(Options):
         None, "unit of θ in the files, where no column's name gives it"
     )
     n_z: Any = option(None, "for w(θ): a table of z and of n(z) in each bin, or a table for each")
-    mu_edges: _Edges | tuple[_Range, ...] | None = option(
+    mu_edges: Cosines | tuple[Annotated[Cosines, Field(max_length=2)], ...] | None = option(
         None, "the edges of wedges, such as [0, 0.5, 1]; or a pair for each, in the file's order"
     )
     columns: tuple[str, ...] | None = option(
@@ -157,8 +152,6 @@ class ReadOptions(Options):
     def _options_go_together(self) -> Self:
         if (self.units == "Mpc") != (self.h is not None):
             raise ValueError("`units: Mpc` and `h` go together: give both, or neither for Mpc/h")
-        if self.mu_edges and np.max(self.mu_edges) > 1:
-            raise ValueError("`mu_edges` lie between 0 and 1")
         for name in OF_MULTIPOLES if self.is_angular else ():
             if getattr(self, name) is not None:
                 raise ValueError(f"`{name}` has no effect on w(θ). Leave it out")

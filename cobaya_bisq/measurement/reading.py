@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -76,11 +77,8 @@ def read_data_vector(given: Any, covariance: Any, options: ReadOptions) -> DataV
         mocks, unit = None, _unit(fitted.points, options)
         cut = matrix.values[np.ix_(rows, rows)] * np.outer(unit, unit)
     by_sample = [(samples[key], item) for key in files for item in files[key]]
-    windows: Mapping[Any, Any] = (
-        angles.read_distributions(points, merged, options.n_z)
-        if options.is_angular
-        else read_windows(by_sample, data, kept, merged, options)
-    )
+    read = angles.read_distributions if options.is_angular else partial(read_windows, by_sample)
+    windows: Mapping[Any, Any] = read(data, kept, merged, options)
     vector = DataVector(
         ours[kept],
         _converted(fitted.values, fitted.points, options),
@@ -228,7 +226,7 @@ def _converted(values: Array, points: Points, options: ReadOptions) -> Array:
     """In our unit, and without shot noise."""
     noise = np.zeros(len(points))
     for (sample, observable, ell), rows in points.multipoles.items():
-        if (observable, ell) == ("pk", 0):
+        if observable == "pk" and (ell == 0 or points[rows].wedges):
             noise[rows] = entry(options.shot_noise, "shot_noise", sample, "pk") or 0
     return (values - noise) * _unit(points, options)
 

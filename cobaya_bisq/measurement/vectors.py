@@ -53,9 +53,7 @@ def _from_rows(table: Table, side: VectorOptions) -> Content:
     if not (is_named := bool(table.names)):
         if columns.lies_on_its_side(table):
             table = Table(table.name, table.columns(table.body).T, comments=table.comments)
-        table = replace(
-            table, names=columns.implied_names(table, side.columns_option, bool(side.read.mu_edges))
-        )
+        table = replace(table, names=columns.implied_names(table, side))
     vector = from_named(table, side)
     is_settled = side.columns or side.read.s_edges or side.read.k_edges
     has_edges = not np.isnan(vector.points.edges).all()
@@ -117,8 +115,7 @@ def _as_wedges(stated: Any, vector: Content, named: list[Any]) -> Content:
     wedges, points = pairs(np.array(stated)).tolist() if stated else named, vector.points
     if not any(wedges):
         return vector
-    is_alike = not stated or not any(named) or np.shape(named) == np.shape(wedges)
-    is_alike = is_alike and (not stated or not any(named) or np.allclose(named, wedges, atol=0.01))
+    is_alike = all(np.allclose(a, b, atol=0.01) for a, b in zip(named, wedges, strict=False) if a)
     if max(points.ells) >= 0 or len(wedges) != len(points.ells) or not (all(wedges) and is_alike):
         raise BisqError(
             f"{vector.name} holds {len(points.ells)} columns or blocks of values, which are not "

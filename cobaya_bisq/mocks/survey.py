@@ -15,6 +15,7 @@ from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.files import atomic_path
 from cobaya_bisq.measurement import Measurement, Points
+from cobaya_bisq.measurement.options import Cosines
 from cobaya_bisq.measurement.points import require_within_limit
 from cobaya_bisq.model.parameters import SCALES
 from cobaya_bisq.observables import OBSERVABLES, USUAL, observable_of
@@ -65,7 +66,7 @@ class Survey(Options):
     angular_density: Positive = option(0.2, "for w(θ), the galaxies in a square arcminute")
     z_width: Annotated[float, Field(ge=0.002, le=0.3)] = option(0.06, "for w(θ), the rms of n(z)")
     theta_range: tuple[Positive, Positive] = option((0.2, 5.0), "the outer edges in degrees")
-    mu_edges: tuple[_Wavenumber, ...] | None = option(None, "wedges, in place of the multipoles")
+    mu_edges: Cosines | None = option(None, "wedges, in place of the multipoles")
     ells: Annotated[tuple[Literal[0, 2, 4], ...], OneOrMore] = option((0, 2), "the multipoles")
     s_range: tuple[_Separation, _Separation] = option((30.0, 180.0), "the outer edges in Mpc/h")
     k_range: tuple[_Wavenumber, _Wavenumber] = option((0.01, 0.32), "the outer edges in h/Mpc")
@@ -91,11 +92,9 @@ class Mock:
         settings = _one_line(self.survey.model_dump(mode="json"))
         header = f"# A mock from bisq mock: {settings}\n{_TRUTH}{_one_line(self.truth)}\n"
         kind = self.survey.observable
-        parts = [f"_mu{low:g}-{high:g}" for low, high in m.points.wedges.values()] or [
-            *map(str, m.ells)
-        ]
+        parts = [f"_mu{low:g}-{high:g}" for low, high in m.points.wedges.values()]
         header += f"# {OBSERVABLES[kind].scale}" + "_deg" * bool(m.windows)
-        header += "".join(f" {kind}{part}" for part in parts)
+        header += "".join(f" {kind}{part}" for part in parts or m.ells)
         for window in m.windows.values():
             with atomic_path(folder / "n_z.txt") as scratch:
                 np.savetxt(scratch, np.vstack([*vars(window).values()]).T, "%.10g", header="z n")
@@ -123,8 +122,8 @@ def make_mock(survey: Survey, spectrum: Spectrum | None = None) -> Mock:
         raise BisqError(f"`{name}` holds fewer than two bins that are {width:g} wide.")
     ells, window, volume, density = observable.mock_layout(survey)
     wedges = {2 * n: pair for n, pair in enumerate(pairwise(survey.mu_edges or ()))}
-    if survey.mu_edges and (window or not all(a < b for a, b in wedges.values() or [(0, 0)])):
-        raise BisqError("`mu_edges` are two or more rising numbers, and w(θ) has no wedges.")
+    if wedges and window:
+        raise BisqError("w(θ) has no wedges. Leave `mu_edges` out.")
     require_within_limit(count * len(wedges or ells), f"`bin_width: {width:g}`")
     spectrum = spectrum or _spectrum_of(survey.cosmology)
     edges = low + width * np.c_[0:count, 1 : count + 1]

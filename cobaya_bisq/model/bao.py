@@ -70,16 +70,11 @@ class BaoModel:
         own = self.basis.model if options.spectrum == "emulator" else None
         has_distances = options.has_cosmology and (own is None or bool(own.cosmology))
         shapes, leads = dict[str, Shape](), dict[str, str]()
-        for prefix in sorted(
-            by_tracer,
-            key=lambda prefix: (
-                not by_tracer[prefix].is_anisotropic,
-                bool(by_tracer[prefix].cross),
-            ),
-        ):
+        crosses_last = dict(sorted(by_tracer.items(), key=lambda pair: bool(pair[1].cross)))
+        for prefix in sorted(crosses_last, key=lambda prefix: not by_tracer[prefix].is_anisotropic):
             leads.setdefault(options.geometry_of(prefix), prefix)
         made: dict[str, Tracer] = {}
-        for prefix, tracer in sorted(by_tracer.items(), key=lambda pair: bool(pair[1].cross)):
+        for prefix, tracer in crosses_last.items():
             geometry, owner = options.geometry_of(prefix), options.shape_of(prefix)
             is_cosmological = options.has_cosmology and bool(tracer.full_shape)
             if options.has_cosmology and not (has_distances or tracer.full_shape in (True, None)):

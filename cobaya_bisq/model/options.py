@@ -170,9 +170,8 @@ class TracerOptions(Options):
 
     @property
     def has_growth(self) -> bool:
-        return (
-            self.growth and self.reconstruction == "none" and self.is_anisotropic and not self.cross
-        )
+        is_asked = self.growth and not self.cross
+        return is_asked and self.reconstruction == "none" and self.is_anisotropic
 
     @property
     def has_multipoles(self) -> bool:
@@ -267,13 +266,8 @@ class ModelOptions(TracerOptions):
                 )
         for prefix, tracer in tracers.items():
             _require_parents(prefix, tracer, tracers)
-            place = (
-                tracer.is_transverse,
-                tracer.z_eff,
-                tracer.fiducial,
-                tracer.systematic,
-                tracer.common_systematic,
-            )
+            errors = tracer.systematic, tracer.common_systematic
+            place = tracer.is_transverse, tracer.z_eff, tracer.fiducial, errors
             if places.setdefault(self.geometry_of(prefix), place) != place:
                 raise ValueError(
                     "samples that share a geometry need one `z_eff`, one `fiducial` and the same "

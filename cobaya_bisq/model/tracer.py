@@ -28,11 +28,7 @@ from cobaya_bisq.physics.growth import quoted_variances
 from cobaya_bisq.physics.power import Distortion
 
 _MARGIN = 1.25  # how far the tabulated dilations reach beyond those that the priors allow
-_INHERITED = [
-    base
-    for base, row in PARAMETERS.items()
-    if row.owner == "tracer" and row.prior and base != "amplitude_ratio"
-]
+_CLUSTERING = [base for base, row in PARAMETERS.items() if row.owner == "tracer" and row.prior]
 NEEDS_PLACE = (
     "A cosmology needs each sample's `reconstruction`, its `z_eff`, and the `fiducial` that turned "
     "its redshifts into separations."
@@ -66,12 +62,12 @@ class Tracer:
             base: prior
             for base, row in PARAMETERS.items()
             if options.has_multipoles and row.prior and (prior := row.prior(options, shape.prior))
-            if not (parents and base in _INHERITED)
+            if not (parents and base in _CLUSTERING and base != "amplitude_ratio")
         }
         self._inputs = {base: self.name(base) for base in priors}
         by_bin = dict(enumerate(bin_priors(options), 1))
         self.ratios = {prefixed(prefix, f"log_ratio_{n}"): rf"\ln R_{{{n}}}" for n in by_bin}
-        inherited = [p.name(base) for p in parents for base in _INHERITED if p.has(base)]
+        inherited = [p.name(base) for p in parents for base in _CLUSTERING if p.has(base)]
         self.inputs = [*self._inputs.values(), *self.ratios, *inherited]
         self.default_priors = {self.name(base): prior for base, prior in priors.items()}
         self.default_priors |= dict(zip(self.ratios, by_bin.values(), strict=True))
@@ -189,10 +185,8 @@ class Tracer:
         across = "sigma_perp" if self.options.has_flows else "sigma"
         along = "sigma_par" if self.options.is_anisotropic else across
         values = {b: self.value(params, b) for b in ("amplitude", "beta", "B_1", "B_v", "sigma_s")}
-        return values | {
-            "sigma_perp": self.value(params, across),
-            "sigma_par": self.value(params, along),
-        }
+        values["sigma_perp"], values["sigma_par"] = (self.value(params, b) for b in (across, along))
+        return values
 
     def _crossed(self, params: Params) -> dict[str, Any]:
         """Each parent's Kaiser factor, their mean squared smearing, and the mean amplitude."""

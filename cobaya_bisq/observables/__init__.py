@@ -1,6 +1,7 @@
 """The kinds of measurement, a file each. No other part of the fit tells them apart."""
 
 from functools import cache
+from typing import Any
 
 from cobaya_bisq.files import import_package
 from cobaya_bisq.measurement import Points
@@ -12,7 +13,7 @@ __all__ = ["OBSERVABLES", "USUAL", "Broadband", "Observable", "Span", "observabl
 
 import_package(__name__)
 USUAL = OBSERVABLES[Correlation.name]  # which data are taken for, unless an option says otherwise
-_in_wedges = cache(Wedges)
+_in_wedges: Any = cache(Wedges)
 
 
 def observable_of(points: Points) -> Observable:

@@ -13,7 +13,8 @@ from scipy.special import eval_legendre, j1
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
-from cobaya_bisq.measurement import Measurement, Points, RedshiftDistributions, Statistic
+from cobaya_bisq.measurement import Measurement, Points, Statistic
+from cobaya_bisq.measurement.data_vector import RedshiftDistributions
 from cobaya_bisq.measurement.points import ANGULAR
 from cobaya_bisq.observables.base import Broadband, Observable, Span
 from cobaya_bisq.observables.power import FFTLOG_S, scaled_correlations, spline_nodes
@@ -69,8 +70,8 @@ class Angular(Observable):
 
     def implied(self, data: Measurement, key: Statistic, given: Any) -> dict[str, Any]:
         """Pairs lie where n(z)² does."""
-        points, window = data.points[data.points.statistics[key]], data.windows[key]
-        assert isinstance(window, RedshiftDistributions)
+        points = data.points[data.points.statistics[key]]
+        window: Any = data.windows[key]
         pairs = window.n[np.array(points.ells) - 1] ** 2 * np.gradient(window.z)
         z = pairs @ window.z / pairs.sum(axis=1)
         if len(given.bin_amplitudes or z) != len(z):
@@ -150,9 +151,7 @@ def _smooth_by_bin(points: Points, window: Any) -> Array:
     return w * (points.ell == np.c_[[*points.ells]])
 
 
-def _radial(
-    window: RedshiftDistributions, row: int, omega_m: float
-) -> tuple[Array, Callable[[Array], Array]]:
+def _radial(window: Any, row: int, omega_m: float) -> tuple[Array, Callable[[Array], Array]]:
     """Even steps in χ over one bin, and n D per unit of χ, whose integral is 1."""
     held = np.flatnonzero(window.n[row])
     low, high = window.z.take(held[[0, -1]] + [-1, 1], mode="clip")
@@ -167,7 +166,7 @@ def _radial(
 
 
 @lru_cache(maxsize=16)
-def _projection(points: Points, window: RedshiftDistributions, omega_m: float) -> Array:
+def _projection(points: Points, window: Any, omega_m: float) -> Array:
     """Pairs are counted by their lag χ₂ − χ₁ and their mean χ, and then laid onto a grid in s."""
     log_s = np.log(FFTLOG_S)
     counts = np.zeros((len(points), len(_ELLS), len(log_s)))

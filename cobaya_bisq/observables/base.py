@@ -86,8 +86,7 @@ class Observable(ABC):
     mock_extent: ClassVar[tuple[str, ...]] = ("volume", "density")  # what sets a mock's noise
 
     def __init_subclass__(cls) -> None:
-        if "name" in vars(cls):
-            OBSERVABLES[cls.name], SYMBOL[cls.name], SCALE[cls.name] = cls(), cls.symbol, cls.scale
+        OBSERVABLES[cls.name], SYMBOL[cls.name], SCALE[cls.name] = cls(), cls.symbol, cls.scale
 
     @property
     def range_option(self) -> str:

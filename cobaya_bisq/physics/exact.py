@@ -23,6 +23,7 @@ _ORDERS = np.arange(0, 17, 2)  # of the true multipoles, which anisotropic smear
 _RESOLUTION = 0.05  # Mpc/h; a smearing that no bin can see, so that FFTLog has an end to work with
 MU, _DMU = (half[24:] for half in leggauss(48))
 _PIVOT = 2.5  # Mpc/h, of the scale-dependent bias
+_LAG_STEP = 3.0  # Mpc/h
 _GEOMETRIC = ("amplitude", "q_par", "q_perp")
 
 
@@ -133,21 +134,19 @@ def exact_angular(
     fine = np.unique(np.r_[z, np.linspace(z[0], z[-1], 500)])
     chi, d_h, _ = np.array(Background(galaxies.omega_m, 1.0).distances(fine))
     growing = np.array([growth(galaxies.omega_m, at)[0] for at in fine])
-    lag, depth = np.arange(1.5, 1500, 3)[:, None], np.linspace(chi[0] + 1, chi[-1], 600)
+    lag, depth = _LAG_STEP * np.c_[0.5:500], np.linspace(chi[0] + 1, chi[-1], 600)
     nodes, weights = leggauss(8)
     theta = np.radians(edges.mean(axis=1, keepdims=True) + np.diff(edges) / 2 * nodes)
     gap = np.geomspace(0.5, depth[-1] * theta.max() * 1.01, 250)
     r = np.hypot(galaxies.q_par * lag, galaxies.q_perp * gap)
-    xi = np.sum(
-        _true_multipoles(spectrum, galaxies)(np.log(r)) * _legendre(galaxies.q_par * lag / r), -1
-    )
+    poles = _true_multipoles(spectrum, galaxies)(np.log(r))
+    xi = np.vecdot(poles, _legendre(galaxies.q_par * lag / r))
+    cell = 2 * _LAG_STEP * (depth[1] - depth[0])  # with both signs of the lag
     mean, w = np.hypot(depth, lag / 2), np.zeros(len(edges))
     for row, amplitude in zip(np.unique(bins), cycle(galaxies.by_bin)):
         density = np.interp(fine, z, n[row]) * growing / d_h
         near, far = (np.interp(mean + side * lag / 2, chi, density, 0, 0) for side in (-1, 1))
-        pairs = (
-            near * far * depth / mean * 6 * (depth[1] - depth[0]) / np.trapezoid(density, chi) ** 2
-        )
+        pairs = cell * near * far * depth / mean / np.trapezoid(density, chi) ** 2
         angles, summed = theta[bins == row], RectBivariateSpline(depth, np.log(gap), pairs.T @ xi)
         at_angles = summed.ev(depth, np.log(2 * depth * np.sin(angles[..., None] / 2))).sum(axis=-1)
         w[bins == row] = amplitude * np.average(at_angles, 1, np.sin(angles) * weights)

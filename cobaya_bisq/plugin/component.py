@@ -26,19 +26,9 @@ checksums:
 
 # Options that 0.2.0 lacked. Cobaya would not resume its chains if their defaults were filled in.
 _NEWER = {
-    "theory": (
-        "smooth_error",
-        "systematic",
-        "common_systematic",
-        "bin_amplitudes",
-        "cross",
-        "free_amplitude",
-    ),
-    "clustering": (
-        *("samples", "rebin_weights", "independent", "mu_edges", "mu_range"),
-        *("theta_range", "theta_edges", "theta_units", "n_z", "z_bins"),
-    ),
-    "cosmology": ("independent",),
+    *("smooth_error", "systematic", "common_systematic", "bin_amplitudes", "cross"),
+    *("free_amplitude", "rebin_weights", "independent", "mu_edges", "mu_range"),
+    *("theta_range", "theta_edges", "theta_units", "n_z", "z_bins"),
 }
 
 
@@ -82,7 +72,7 @@ class Component:
         spec, name = present
         input_options.clear()
         input_options |= spec.completed.blocks(cls._kind.role)[name]
-        for key in {*_NEWER.get(cls._kind.role, ())} - input_options.keys():
+        for key in {*_NEWER, *["samples"] * (cls._kind.role == "clustering")} - {*input_options}:
             defaults.pop(key, None)
         params = _emulator_params(spec, name) | (
             spec.declared[name].params if name in spec.declared else {}

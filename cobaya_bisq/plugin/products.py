@@ -19,11 +19,7 @@ _SIGMA_STEP = 15.0  # one table serves every smearing up to a multiple of this
 
 
 def multipole_products() -> dict[str, Observable]:
-    return {
-        f"{name}_multipoles": observable
-        for name, observable in OBSERVABLES.items()
-        if observable.has_multipoles
-    }
+    return {f"{name}_multipoles": kind for name, kind in OBSERVABLES.items() if kind.has_multipoles}
 
 
 class Products:

@@ -39,16 +39,7 @@ from cobaya_bisq.result.shapes import (
 )
 
 _SHARED = ("bad_fit", "overlap", "tension", "separate_shapes", "coarse_model")
-_SPLIT = (
-    "r_lp",
-    "r_d",
-    "alpha_iso",
-    "DV_over_rlp",
-    "DM_over_rlp",
-    "DV_over_rd",
-    "DM_over_rd",
-    "DH_over_rd",
-)
+_SPLIT = ("r_lp", "r_d", "alpha_iso", *(base for base in RULERS if "_over_" in base))
 
 
 @dataclass(frozen=True, eq=False)

@@ -68,7 +68,7 @@ class Kind(NamedTuple):
         if not self.observable:
             lacking = {"dataset"}
         elif not self.observable.has_multipoles:
-            lacking |= {"ells", "window_bins", "window_ells", "h", *OF_MULTIPOLES}
+            lacking |= {"ells", "window_bins", "window_ells", "h", "mu_range", *OF_MULTIPOLES}
         return {name: field for name, field in fields.items() if name not in lacking}
 
     @property

@@ -104,13 +104,12 @@ def test_words_do_not_invert(name, comment, tmp_path):
         "s xi_perp xi_par",
         "s mu xi",
         "s wedge1 wedge2",
-        "smid corr(s,[0.00,0.50]) corr(s,[0.50,1.00])",
         "the two wedges of the sample",
     ],
 )
-def test_wedges_are_refused_without_advice_to_rename_them(header, tmp_path):
+def test_wedges_without_edges_are_refused_without_advice_to_rename_them(header, tmp_path):
     data = table(tmp_path / "xi.txt", [TRUTH.s, *TRUTH.poles], header)
-    with pytest.raises(BisqError, match=r"wedges.*Project") as caught:
+    with pytest.raises(BisqError, match=r"wedges.*mu_edges") as caught:
         Measurement.read(data, TRUTH.covariance)
     assert "`columns`" not in str(caught.value)
     assert "`data_ells`" not in str(caught.value)

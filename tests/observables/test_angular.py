@@ -11,7 +11,8 @@ from scipy.special import eval_legendre, spherical_jn
 
 from cobaya_bisq import BisqError, Chain, Measurement, blind, fit, fit_mocks, forecast, unblind
 from cobaya_bisq.analysis.export import export
-from cobaya_bisq.measurement import Points, RedshiftDistributions
+from cobaya_bisq.measurement import Points
+from cobaya_bisq.measurement.data_vector import RedshiftDistributions
 from cobaya_bisq.mocks.survey import Survey, make_mock
 from cobaya_bisq.observables import OBSERVABLES, Span
 from cobaya_bisq.physics.exact import Galaxies
@@ -57,16 +58,14 @@ def brute_force(spectrum, n, edges, beta=0.45, sigma=6.0, omega_m=0.3):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_the_fit_and_the_mocks_match_a_brute_force_integral(shape):
     spectrum, observable = fiducial_spectrum(), OBSERVABLES["w"]
-    edges = (np.array([[0.6], [1.6], [2.6], [3.0], [4.6]]) + [0, 0.2]) * (
-        1 if shape[0] == "p" else 2.3
-    )
+    edges = np.add.outer([0.6, 1.6, 2.6, 3.0, 4.6], [0, 0.2]) * (1 if shape[0] == "p" else 2.3)
     points, window = Points.grid("w", [1], edges), RedshiftDistributions(Z, SHAPES[shape][None])
     both = LinearSpectra([spectrum, without_wiggles(spectrum)], np.eye(2))
     table = observable.project(both, points, window, Span(omega_m=0.3))
     model, smooth = table(Distortion(1.0, 0.45, 6.0, 6.0))
     mock = observable.exact(spectrum, Galaxies(1, 0.45, 6, 6, omega_m=0.3), points, window)
     truth, height = brute_force(spectrum, SHAPES[shape], edges), (model - smooth).max()
-    print(np.abs(model - truth) / height, np.abs(mock - truth) / height)
+    print(np.abs(model - truth).max() / height, np.abs(mock - truth).max() / height)
     assert model == pytest.approx(truth, abs=0.002 * height)
     assert mock == pytest.approx(truth, abs=0.002 * height)
 
@@ -237,8 +236,8 @@ def test_a_forecast_is_the_fit_of_a_mock(in_tmp):
     options = " ".join(f"-o {name}={value}" for name, value in survey.items())
     bisq(f"mock m {options} -o noise=false -o reconstruction=none")
     bisq(
-        "inspect m/w.txt -c m/covariance.txt -o n_z=m/n_z.txt --reconstruction none --fiducial desi "
-        "--z-eff 0.85 --yaml m.yaml --plot m.png"
+        "inspect m/w.txt -c m/covariance.txt -o n_z=m/n_z.txt --reconstruction none "
+        "--fiducial desi --z-eff 0.85 --yaml m.yaml --plot m.png"
     )
     found, expected = (
         fit("m.yaml").summaries[""].constraints["DM_over_rd"],

@@ -15,6 +15,7 @@ from cobaya_bisq.physics.spectrum import fiducial_spectrum, without_wiggles
 
 EDGES = [0, 0.25, 0.7, 1]
 SURVEY = {"volume": 10, "reconstruction": "recsym", "noise": False, "alpha_ap": 1.04}
+MODEL = {"reconstruction": "recsym", "k_range": [0.02, 0.3]}
 CUTS = {"xi": {"s_range": [50, 150]}, "pk": {"k_range": [0.02, 0.3]}}
 
 
@@ -97,7 +98,7 @@ def test_names_or_an_option_declare_them(measured, in_tmp, header, options):
         ("s xi_mu0-0.5 err xi err", {}, "not the wedges"),
         ("s xi_mu0-0.5 err xi_mu0.5-1 err", {"ells": [0]}, "`mu_range` wedges"),
         ("s xi0 err xi2 err", {"mu_range": [0, 0.5]}, "`mu_range` wedges"),
-        ("s xi err xi err", {"mu_edges": [0, 1, 2]}, "between 0 and 1"),
+        ("s xi err xi err", {"mu_edges": [0, 1, 2]}, "less than or equal to 1"),
     ],
 )
 def test_bad_input(measured, in_tmp, header, options, message):
@@ -108,7 +109,8 @@ def test_bad_input(measured, in_tmp, header, options, message):
 def test_an_analysis_from_files(in_tmp, unrendered):
     for seed in range(4):
         bisq(
-            f"mock m{seed} -o 'mu_edges={EDGES}' -o seed={seed} -o volume=10 -o reconstruction=recsym"
+            f"mock m{seed} -o 'mu_edges={EDGES}' -o seed={seed} -o volume=10 "
+            "-o reconstruction=recsym"
         )
     bisq("inspect m0/xi.txt -c m0/covariance.txt --reconstruction recsym --yaml fit.yaml")
     result = fit("fit.yaml", n_effective=500)
@@ -119,9 +121,10 @@ def test_an_analysis_from_files(in_tmp, unrendered):
     assert fit_mocks("fit.yaml", mocks="m?/xi.txt").table["r_d"][0] == pytest.approx(
         found.median, abs=0.2 * found.width
     )
-    bisq("mock poles -o 'ells=[0, 2, 4]'")
+    for seed in range(2):
+        bisq(f"mock poles{seed} -o 'ells=[0, 2, 4]' -o seed={seed}")
     with pytest.raises(BisqError, match="same wedges or multipoles"):
-        fit_mocks("fit.yaml", mocks=["poles/xi.txt"])
+        fit_mocks("fit.yaml", mocks="poles?/xi.txt")
     path = blind("fit.yaml", "some long words", "blinded")
     moved, (iso, _) = (
         fit(path).summaries[""].constraints["r_d"],
@@ -134,3 +137,21 @@ def test_two_wedges_forecast_a_little_less_than_multipoles():
     survey = {"volume": 10, "density": 3e-4, "bias": 2, "z": 0.7}
     wedges, poles = (forecast(**survey, **parts) for parts in ({"mu_edges": [0, 0.5, 1]}, {}))
     assert 1 < wedges.errors["alpha_ap"] / poles.errors["alpha_ap"] < 1.3
+
+
+def test_shot_noise_leaves_every_wedge():
+    box = make_mock(Survey(observable="pk", mu_edges=EDGES)).measurement
+    table = {"k": box.k, "P": box.values.reshape(3, -1) + 3000}
+    found = Measurement.read(table, box.covariance, mu_edges=EDGES, shot_noise=3000)
+    assert found.values == pytest.approx(box.values)
+
+
+def test_a_window_that_is_nearly_one_leaves_them_as_they_are():
+    box = make_mock(Survey(observable="pk", mu_edges=EDGES, **SURVEY)).measurement
+    s, table = np.geomspace(1, 5000, 300), {"k": box.k, "P": box.values.reshape(3, -1)}
+    found = [
+        fit(data=table, covariance=box.covariance, mu_edges=EDGES, window=window, **MODEL)
+        for window in ("box", np.c_[s, np.exp(-s / 2e4)])
+    ]
+    plain, seen = (result.summaries[""].constraints["alpha_ap"] for result in found)
+    assert seen.median == pytest.approx(plain.median, abs=0.1 * plain.width)
