@@ -1,6 +1,6 @@
 """w(θ), wedges and a cross-correlation: published data, and mocks of DES in other cosmologies.
 
-OMP_NUM_THREADS=1 BISQ_SHARED=... python benchmarks/other_observables.py [public | coverage]
+OMP_NUM_THREADS=1 BISQ_SHARED=... python benchmarks/other_observables.py [public | coverage [N]]
 """
 
 import os
@@ -82,8 +82,8 @@ def public(shared: Path) -> None:
         print(f"\n{name}, in {time.process_time() - start:.1f} s\n{text}")
 
 
-def coverage(shared: Path, n_cosmologies: int = 50, n_noises: int = 10) -> None:
-    """Each cosmology has its own spectrum, distances, growth and mode coupling."""
+def coverage(shared: Path, n_noises: str = "10") -> None:
+    """N mocks of each of 50 cosmologies. Each has its own spectrum, distances, growth and mode coupling."""
     from cobaya_bisq.training.cosmology import FAMILIES, latin_hypercube
     from cobaya_bisq.training.ground_truth import compute_spectra
 
@@ -92,7 +92,7 @@ def coverage(shared: Path, n_cosmologies: int = 50, n_noises: int = 10) -> None:
     data, rng = source.measurement, np.random.default_rng(24)
     by_bin, (window,) = np.equal.outer(data.ells, data.points.ell), data.windows.values()
     signals, truths = [], []
-    for spectrum in compute_spectra(latin_hypercube(n_cosmologies, 24, FAMILIES["shape"])):
+    for spectrum in compute_spectra(latin_hypercube(50, 24, FAMILIES["shape"])):
         omega_m, alpha = spectrum.parameters["Omega_m"], rng.uniform(0.96, 1.04)
         d_m = Background(omega_m, 1.0).distances(tracer.z).D_M
         q = alpha * tracer.fiducial_distance / tracer.horizon * spectrum.r_drag / d_m
@@ -103,8 +103,8 @@ def coverage(shared: Path, n_cosmologies: int = 50, n_noises: int = 10) -> None:
         galaxies = galaxies.dilated(q * np.exp(iso), np.exp(ap))
         w = OBSERVABLES["w"].exact(spectrum, galaxies, data.points, window) * by_bin
         # Each bin clusters as strongly as DES's does.
-        signals += [(w @ data.values / np.vecdot(w, w)) @ w] * n_noises
-        truths += [alpha] * n_noises
+        signals += [(w @ data.values / np.vecdot(w, w)) @ w] * int(n_noises)
+        truths += [alpha] * int(n_noises)
     mocks = signals + rng.multivariate_normal(0 * data.values, data.covariance, len(signals))
     for name, options in {"free shape": {}, "template": {"weight_prior": 0}}.items():
         start = time.process_time()
@@ -120,4 +120,6 @@ def coverage(shared: Path, n_cosmologies: int = 50, n_noises: int = 10) -> None:
 
 
 if __name__ == "__main__":
-    {"public": public, "coverage": coverage}[sys.argv[1]](Path(os.environ["BISQ_SHARED"]))
+    {"public": public, "coverage": coverage}[sys.argv[1]](
+        Path(os.environ["BISQ_SHARED"]), *sys.argv[2:]
+    )

@@ -1,5 +1,6 @@
 """Reading w(θ) in bins of redshift, with θ in degrees, and their n(z)."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -40,6 +41,11 @@ def angular_vector(table: Table, side: VectorOptions) -> Content:
             f"{table.name}: θ is given in {' and in '.join(sorted(stated)) or 'no unit'}. Give "
             "`theta_units` as deg, rad or arcmin, or name its column like theta_deg."
         )
+    numbers = [
+        n for a, b in zip(given, names, strict=False) if b == "value" for n in re.findall(r"\d+", a)
+    ]
+    if numbers != sorted(numbers, key=int):
+        raise BisqError(f"{table.name}: put its bins in rising order, as the covariance has them.")
     named = table.named(names, side.columns_option) if is_table else replace(table, names=names)
     vector, scale = from_named(named, side), _DEGREES[stated.pop()]
     centre, edges = scale * vector.points.centre, scale * vector.points.edges

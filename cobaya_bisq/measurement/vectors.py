@@ -115,6 +115,11 @@ def _as_wedges(stated: Any, vector: Content, named: list[Any]) -> Content:
     wedges, points = pairs(np.array(stated)).tolist() if stated else named, vector.points
     if not any(wedges):
         return vector
+    if not stated and all(named) and named != sorted(named):
+        raise BisqError(
+            f"{vector.name}: its wedges do not rise in μ. If the covariance has this order too, "
+            f"give `mu_edges: {[*map(list, named)]}`."
+        )
     is_alike = all(np.allclose(a, b, atol=0.01) for a, b in zip(named, wedges, strict=False) if a)
     if max(points.ells) >= 0 or len(wedges) != len(points.ells) or not (all(wedges) and is_alike):
         raise BisqError(

@@ -13,9 +13,9 @@ import numpy as np
 from numpy.polynomial.legendre import leggauss, legvander
 from scipy.fft import fht
 from scipy.interpolate import CubicSpline, RectBivariateSpline
+from scipy.special import hyp2f1
 
 from cobaya_bisq.arrays import Array, Indices
-from cobaya_bisq.physics.background import Background, growth
 from cobaya_bisq.physics.spectrum import Spectrum, without_wiggles
 
 _K = np.geomspace(1e-6, 1e3, 4096)
@@ -131,10 +131,14 @@ def exact_angular(
 
     It sums ξ over an even lattice in χ₂ − χ₁ and √(χ₁χ₂), on which θ only scales one axis.
     """
-    fine = np.unique(np.r_[z, np.linspace(z[0], z[-1], 500)])
-    chi, d_h, _ = np.array(Background(galaxies.omega_m, 1.0).distances(fine))
-    growing = np.array([growth(galaxies.omega_m, at)[0] for at in fine])
-    lag, depth = _LAG_STEP * np.c_[0.5:500], np.linspace(chi[0] + 1, chi[-1], 600)
+    fine = np.linspace(0, z[-1], 20_000)
+    d_h = 2997.92458 / np.sqrt(1 + galaxies.omega_m * ((1 + fine) ** 3 - 1))
+    chi, a = (np.cumsum(d_h) - (d_h + d_h[0]) / 2) * fine[1], 1 / (1 + fine)
+    growing = a * hyp2f1(1 / 3, 1, 11 / 6, (1 - 1 / galaxies.omega_m) * a**3)
+    lag, depth = (
+        _LAG_STEP * np.c_[0.5:500],
+        np.linspace(np.interp(z[0], fine, chi) + 1, chi[-1], 600),
+    )
     nodes, weights = leggauss(8)
     theta = np.radians(edges.mean(axis=1, keepdims=True) + np.diff(edges) / 2 * nodes)
     gap = np.geomspace(0.5, depth[-1] * theta.max() * 1.01, 250)
@@ -144,7 +148,7 @@ def exact_angular(
     cell = 2 * _LAG_STEP * (depth[1] - depth[0])  # with both signs of the lag
     mean, w = np.hypot(depth, lag / 2), np.zeros(len(edges))
     for row, amplitude in zip(np.unique(bins), cycle(galaxies.by_bin)):
-        density = np.interp(fine, z, n[row]) * growing / d_h
+        density = np.interp(fine, z, n[row], 0) * growing / d_h
         near, far = (np.interp(mean + side * lag / 2, chi, density, 0, 0) for side in (-1, 1))
         pairs = cell * near * far * depth / mean / np.trapezoid(density, chi) ** 2
         angles, summed = theta[bins == row], RectBivariateSpline(depth, np.log(gap), pairs.T @ xi)

@@ -170,6 +170,7 @@ def test_even_steps_in_the_logarithm_have_such_edges():
     ("changes", "message"),
     [
         ({"theta_units": None}, "no unit"),
+        ({"data": {"theta": Z + 1e-3, "w2": Z, "w1": Z}}, "rising order"),
         ({"n_z": None}, "needs `n_z`"),
         ({"n_z": "n0.txt"}, "1 columns beside z, but the data have 3"),
         ({"n_z": np.c_[Z, Z, Z, Z]}, "no whole n"),

@@ -95,6 +95,7 @@ def test_names_or_an_option_declare_them(measured, in_tmp, header, options):
         ("s xi0 err xi2 err", {"mu_edges": [0, 0.5, 1]}, "not the wedges"),
         ("s xi err xi err", {"mu_edges": EDGES}, "not the wedges"),
         ("s xi_mu0-0.5 err xi_mu0.5-1 err", {"mu_edges": [0, 0.3, 1]}, "not the wedges"),
+        ("s xi_mu0.5-1 err xi_mu0-0.5 err", {}, "do not rise"),
         ("s xi_mu0-0.5 err xi err", {}, "not the wedges"),
         ("s xi_mu0-0.5 err xi_mu0.5-1 err", {"ells": [0]}, "`mu_range` wedges"),
         ("s xi0 err xi2 err", {"mu_range": [0, 0.5]}, "`mu_range` wedges"),
