@@ -83,7 +83,7 @@ def public(shared: Path) -> None:
 
 
 def coverage(shared: Path, n_noises: str = "10") -> None:
-    """N mocks of each of 50 cosmologies. Each has its own spectrum, distances, growth and mode coupling."""
+    """N mocks of each of 50 cosmologies, with its own spectrum, distances, growth and shifts."""
     from cobaya_bisq.training.cosmology import FAMILIES, latin_hypercube
     from cobaya_bisq.training.ground_truth import compute_spectra
 
