@@ -1,4 +1,4 @@
-"""The array types that annotations share, and evaluation in batches."""
+"""The array types that annotations share, evaluation in batches, and finite differences."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -17,6 +17,7 @@ Columns = dict[str, NDArray[Any]]
 # Enough points to hide Python's overhead, and few enough to stay in the processor's cache.
 BATCH = 96
 _WORKSPACE_BYTES = 2**24  # more than the temporary arrays of one batch
+STEP = 1e-4  # of a finite difference
 
 
 def batches(rows: Indices, size: int = BATCH) -> list[Indices]:
@@ -35,3 +36,14 @@ def joined(pieces: Iterable[Columns]) -> Columns:
     filled = [piece for piece in pieces if piece]
     names = filled[0] if filled else ()
     return {name: np.concatenate([piece[name] for piece in filled]) for name in names}
+
+
+def central_steps(size: int) -> Array:
+    """No step, a step up each axis, and then a step down each."""
+    return STEP * np.vstack([np.zeros(size), np.eye(size), -np.eye(size)])
+
+
+def differences(values: Array, axis: int = 0) -> Array:
+    """The slopes, from the values at `central_steps` along this axis."""
+    up, down = np.split(np.delete(values, 0, axis), 2, axis)
+    return np.nan_to_num(up - down) / (2 * STEP)

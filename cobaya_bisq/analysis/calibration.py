@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -75,7 +76,7 @@ class Calibration:
             [campaign.method, *spec.remarks],
         )
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         """The parameters that some detection has."""
         return [name for name in self.judged if self._having(name)]
@@ -107,7 +108,7 @@ class Calibration:
         ]
         return Statistics(len(offsets), name in self.truths[0], *map(float, figures))
 
-    @property
+    @cached_property
     def distributions(self) -> dict[str, Distribution]:
         """Of each sample's α, its error, its χ² and its detection, over all mocks.
 

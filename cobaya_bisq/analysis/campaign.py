@@ -135,8 +135,7 @@ class Campaign:
 def _are_compared(spec: Spec) -> bool:
     """Whether samples have one shape only by default, and would count twice in it."""
     is_typed = any(block.get("shared_shape") for block in spec.reopened.blocks("theory").values())
-    is_shared = any(model.options.shared_shape for model in spec.models.values())
-    return is_shared and not is_typed and any(of_overlap(spec.holdings.values(), ""))
+    return spec.shares_shape and not is_typed and any(of_overlap(spec.holdings.values(), ""))
 
 
 def paired(tables: Sequence[pd.DataFrame]) -> list[pd.DataFrame]:

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, overload
 import numpy as np
 
 from cobaya_bisq.analysis.moments import Exported, Moments
-from cobaya_bisq.checks.linear import differences, spanned, stepped
+from cobaya_bisq.arrays import differences
+from cobaya_bisq.checks.linear import spanned, stepped
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.mocks.survey import Survey, crossed, make_mock
 from cobaya_bisq.model.options import prefixed

@@ -207,11 +207,8 @@ class _Part:
                 policy = policy.adding(problems.of_position(tracer, elsewhere))
             policy = policy.adding(problems.of_fit(goodness, ""))
             of_priors = problems_of_tracer(tracer, part.priors, draws, 1.0)
-            of_feature = problems.of_detection(detection, without, self._threshold)
-            is_detected = detection.significance >= self._threshold
-            policy = policy.until_withheld(
-                [of_priors, of_feature] if is_detected else [of_feature, of_priors]
-            )
+            checks = problems.of_rulers(detection, without, self._threshold, of_priors)
+            policy = policy.until_withheld(checks)
             row |= _of_sample(prefix, detection, without, goodness, policy.own)
             row |= {tracer.name(b): _quantiles(draws, tracer, b) for b in self._tabled[tracer]}
         return row

@@ -77,8 +77,7 @@ class Agreement:
             misfits = misfits or [*judge([*free.values()], is_named=True)]
             if has_cosmology:
                 misfits += [*_scatter_of_terms(spec), *of_own_model(spec)]
-            is_shared = any(model.options.shared_shape for model in spec.models.values())
-            apart = _APART if is_shared and not has_cosmology else ""
+            apart = _APART if spec.shares_shape and not has_cosmology else ""
             overlaps = of_overlap(holdings, "give each `independent: true`", other_remedy=apart)
             agreements.append(
                 cls(

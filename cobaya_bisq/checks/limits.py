@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cobaya_bisq.arrays import Columns, Flags
+from cobaya_bisq.arrays import Columns, Flags, central_steps, differences
 from cobaya_bisq.checks.policy import COSMOLOGY, Problem
 from cobaya_bisq.checks.priors import EDGE_SHARE, EDGE_STEP, at_edges, half_width
 from cobaya_bisq.cosmology.emulator import COSMOLOGY as EMULATED
@@ -17,7 +17,7 @@ from cobaya_bisq.spec import Spec
 
 _UNRELATED = 0.1  # a correlation that changes an error by half a per cent
 _OPPOSITE = -0.3  # the cosine between two cuts, seen from the middle of the posterior
-_STEP, _UNSEEN = 1e-4, 0.05  # in x; and in σ of the data, over the width of the priors
+_UNSEEN = 0.05  # in σ of the data, over the width of the priors
 
 
 class Cut(NamedTuple):
@@ -132,10 +132,10 @@ def _degenerate(spec: Spec, names: Collection[str]) -> Iterator[str]:
         flat = {n: a for a, (n, p) in enumerate(part.priors.sampled.items()) if p.is_flat}
         if len(flat := {name: flat[name] for name in names if name in flat}) < 2:
             continue
-        steps = _STEP * np.eye(len(part.priors))
-        moved = part.expand({"x": part.peaks[0].x + np.vstack([steps, -steps])})
-        if len(moved.get("residuals", ())) == 2 * len(steps):
-            slopes = np.subtract(*np.split(moved["residuals"], 2)) / (2 * _STEP)
+        steps = central_steps(len(part.priors))
+        moved = part.expand({"x": part.peaks[0].x + steps})
+        if len(moved.get("residuals", ())) == len(steps):
+            slopes = differences(moved["residuals"])
             slopes[:, [*flat.values()]] = 0  # which are their own priors' pulls
             directions, seen, _ = np.linalg.svd(slopes, full_matrices=False)
             shares = np.sum(directions[:, seen < _UNSEEN] ** 2, axis=1)

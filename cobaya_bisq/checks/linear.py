@@ -6,12 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import orth
 
-from cobaya_bisq.arrays import Array, Columns
+from cobaya_bisq.arrays import STEP, Array, Columns, central_steps, differences
 from cobaya_bisq.inference.clustering import Clustering
 from cobaya_bisq.inference.posterior import Posterior
 from cobaya_bisq.model.priors import Priors
 
-_STEP = 1e-4
 _NOISE = 1e-6  # of finite differences, relative
 _NEWTON_STEPS = 12
 
@@ -33,7 +32,7 @@ class Linearised:
 
     def __init__(self, posterior: Posterior) -> None:
         self.posterior, self.best = posterior, posterior.best_fit
-        self.x = posterior.peaks[0].x + _steps(len(posterior.priors))
+        self.x = posterior.peaks[0].x + central_steps(len(posterior.priors))
         self.moved = posterior.priors.at(self.x)
         self._marginal: dict[Hashable, Array] = {}
         blocks: dict[Hashable, Array] = {
@@ -108,10 +107,10 @@ def _as_residuals(priors: Priors, points: Columns) -> Array:
         total = priors.log_external(priors.completed(sampled, len(at)), len(at))
         return np.where(np.isfinite(total), -2 * total, np.nan)  # a cut has no slope
 
-    peak, steps = values[0], _steps(size)
+    peak, steps = values[0], central_steps(size)
     for _ in range(_NEWTON_STEPS):
         around = chi2((peak + steps[:, None] + steps).reshape(-1, size)).reshape(len(steps), -1)
-        slopes = (around[1 : 1 + size] - around[1 + size :]) / (4 * _STEP)
+        slopes = (around[1 : 1 + size] - around[1 + size :]) / (4 * STEP)
         curvatures, axes = np.linalg.eigh(differences(slopes.T))
         step = axes @ (np.nan_to_num(slopes[:, 0]) @ axes / np.abs(curvatures).clip(1))
         trials = peak - np.c_[[0, 0.1, 0.4, 1]] * step
@@ -127,12 +126,6 @@ def _as_residuals(priors: Priors, points: Columns) -> Array:
     return residual + (values - values[0]) @ slopes
 
 
-def differences(values: Array) -> Array:
-    """The slopes, from the values at a centre, a step up each axis, and then a step down each."""
-    up, down = np.split(values[1:], 2)
-    return np.nan_to_num(up - down) / (2 * _STEP)
-
-
 def spanned(rows: Array) -> Array:
     """Orthonormal rows with the same span."""
     lengths = np.linalg.norm(rows, axis=1, keepdims=True)
@@ -142,10 +135,6 @@ def spanned(rows: Array) -> Array:
 
 def stepped(point: Mapping[str, float], names: list[str]) -> Columns:
     """A point, and steps along these parameters, in the order of `differences`."""
-    steps = _steps(len(names))
+    steps = central_steps(len(names))
     columns = {name: np.full(len(steps), value) for name, value in point.items()}
     return columns | {name: point[name] + step for name, step in zip(names, steps.T, strict=True)}
-
-
-def _steps(size: int) -> Array:
-    return _STEP * np.vstack([np.zeros(size), np.eye(size), -np.eye(size)])

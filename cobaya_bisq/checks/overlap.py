@@ -21,8 +21,8 @@ def of_overlap(
         _are_same: "hold the same data, which would count twice. Leave one out",
         _share_supernovae: "are compilations of supernovae, which share many. Leave one out or, "
         f"if these share none, {word}",
-        _share_galaxies: "are bins of one survey that share galaxies. Leave one out, or export "
-        "them with their --correlation",
+        lambda a, b: share_galaxies(a.bin, b.bin): "are bins of one survey that share galaxies. "
+        "Leave one out, or export them with their --correlation",
         _may_share_galaxies: "lie at one redshift with no joint covariance, so they may be the "
         "same galaxies, as before and after reconstruction, or in ξ and P(k). Leave one out, give "
         f"their covariance, or, if they share none, {word}",
@@ -48,11 +48,7 @@ def _are_same(first: Holding, second: Holding) -> bool:
 
 
 def _share_supernovae(first: Holding, second: Holding) -> bool:
-    return _share_galaxies(first, second) and SUPERNOVAE in (first.bin or ())
-
-
-def _share_galaxies(first: Holding, second: Holding) -> bool:
-    return share_galaxies(first.bin, second.bin)
+    return share_galaxies(first.bin, second.bin) and SUPERNOVAE in (first.bin or ())
 
 
 def _may_share_galaxies(first: Holding, second: Holding) -> bool:

@@ -1,6 +1,6 @@
 """The problems that a fit's data can have."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 import numpy as np
 from scipy.special import ndtri
@@ -116,7 +116,19 @@ def of_position(tracer: Tracer, r_d: float | None) -> Iterator[Problem]:
         yield Problem("units", f"{sentence} {remedy}", (*POSTERIOR, DETECTION))
 
 
-def of_detection(
+def of_rulers(
+    detection: Detection | None,
+    without_feature: float,
+    threshold: float,
+    of_priors: Iterable[Problem],
+) -> list[Iterable[Problem]]:
+    """These checks, the graver first: a prior's edge may hide a feature, or follow from none."""
+    of_feature = _of_detection(detection, without_feature, threshold)
+    is_detected = detection.significance >= threshold if detection else without_feature < 0.5
+    return [of_priors, of_feature] if is_detected else [of_feature, of_priors]
+
+
+def _of_detection(
     detection: Detection | None, without_feature: float, threshold: float
 ) -> Iterator[Problem]:
     if detection is not None and detection.significance < threshold:

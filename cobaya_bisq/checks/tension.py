@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtrc, ndtri
 
-from cobaya_bisq.arrays import Array, Columns
+from cobaya_bisq.arrays import Array, Columns, differences
 from cobaya_bisq.checks import THRESHOLD
-from cobaya_bisq.checks.linear import Linearised, PriorKey, differences, spanned, stepped
+from cobaya_bisq.checks.linear import Linearised, PriorKey, spanned, stepped
 from cobaya_bisq.cosmology import CosmologyTerm
 from cobaya_bisq.cosmology.emulator import COSMOLOGY
 from cobaya_bisq.inference.clustering import Clustering

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.polynomial.chebyshev import chebpts1
 from scipy.linalg import block_diag
 
-from cobaya_bisq.arrays import Array, Batched
+from cobaya_bisq.arrays import Array, Batched, central_steps, differences
 from cobaya_bisq.inference.clustering import Clustering, residuals
 from cobaya_bisq.inference.marginal import Conditional
 from cobaya_bisq.inference.posterior import Posterior, linked
@@ -16,7 +16,6 @@ from cobaya_bisq.model.parameters import COMMON
 from cobaya_bisq.model.priors import Params, Priors
 from cobaya_bisq.model.tracer import Tracer
 
-_STEP = 1e-4
 # A feature that is moved this far has lost its overlap with the data, and χ² levels off. Both are
 # on the low side, so that a linear model's tails are the heavier. They are shares of the value.
 _COHERENCE = {"r_d": 0.05, "alpha_ap": 0.15}
@@ -206,20 +205,19 @@ class LinearBlock(NamedTuple):
         common = [n for n in common if not any(n in each.shifts for each in seen.values())]
         origin = [seen.get(name, Seen(name, {})) for name in common]
         x = posterior.peaks[0].x[[[*priors.sampled].index(name) for name in block.priors.sampled]]
-        steps = _STEP * np.eye(len(x) + len(common))
-        steps = np.vstack([np.zeros(len(steps)), steps, -steps])
+        steps = central_steps(len(x) + len(common))
         given = {name: np.full(len(steps), value) for name, value in best.items()}
         given |= {n: best[n] + step for n, step in zip(common, steps.T[len(x) :], strict=True)}
         sampled = block.priors.quantiles(x + steps[:, : len(x)])
         moved = block.priors.completed(sampled, len(steps), given)
         residuals = block.term.best_state(best) @ block.design(moved)
-        by_own, by_common = np.split(_slopes(residuals), [len(x)])
+        by_own, by_common = np.split(differences(residuals), [len(x)])
 
         # How far the block's own coordinates must move to follow the anchor.
         own = [name for name in moving if name not in common]
         logarithms = np.log([moved[name] for name in own]).reshape(-1, len(steps)).T
         following = np.reshape([moving[name] for name in own], (-1, 2)).T
-        x_by_moves = following @ np.linalg.pinv(_slopes(logarithms)[: len(x)])
+        x_by_moves = following @ np.linalg.pinv(differences(logarithms)[: len(x)])
         # The prior's centre moves to where this model has its peak at x, as the true one has.
         centre = x + by_own @ residuals[0]
         variances, axes = np.linalg.eigh(np.eye(by_own.shape[1]) + by_own.T @ by_own)
@@ -243,12 +241,6 @@ class LinearBlock(NamedTuple):
             whitening @ by_own.T,
             np.linalg.inv(np.eye(len(x)) + by_own @ by_own.T),
         )
-
-
-def _slopes(values: Array) -> Array:
-    """From the values at a centre, a step up each axis, and then a step down each."""
-    up, down = np.split(values[1:], 2)
-    return (up - down) / (2 * _STEP)
 
 
 def _series(block: Block, point: dict[str, float], values: Array, is_moving: bool) -> Array:

@@ -8,7 +8,16 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cobaya_bisq.arrays import Array, Columns, Flags, batches, joined, rows_of
+from cobaya_bisq.arrays import (
+    Array,
+    Columns,
+    Flags,
+    batches,
+    central_steps,
+    differences,
+    joined,
+    rows_of,
+)
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.inference.clustering import OFFSET, Clustering, residuals
 from cobaya_bisq.inference.laplace import FAINT, LaplaceApproximation, climb, scan
@@ -21,7 +30,6 @@ from cobaya_bisq.model.tracer import Tracer
 
 Member = TypeVar("Member")
 
-_STEP = 1e-4
 _JOINT_STARTS = 200  # over the number of parameters: a climb's cost grows as their square
 # How the columns of `evaluate` begin. The name of a data set, or the prefix of a shape, follows.
 LOG_LIKELIHOOD, COEFFICIENTS = "log-likelihood of ", "coefficients of "
@@ -195,8 +203,7 @@ class Posterior:
 
     def about(self, x: Array, offsets: Columns | None = None) -> Iterator[Neighbourhood]:
         """Each clustering term at points x, with the best weights, and for data with `offsets`."""
-        steps = _STEP * np.eye(len(self.priors))
-        steps = np.vstack([np.zeros(len(self.priors)), steps, -steps])
+        steps = central_steps(len(self.priors))
         params = self.priors.at((x[:, None] + steps).reshape(len(x) * len(steps), -1))
         params |= rows_of(offsets or {}, np.repeat(np.arange(len(x)), len(steps)))
         for term in self.clustering:
@@ -209,7 +216,7 @@ class Posterior:
             yield Neighbourhood(
                 term,
                 {name: rows[:, 0] for name, rows in moved.items()},
-                {n: np.subtract(*np.split(r[:, 1:], 2, 1)) / (2 * _STEP) for n, r in moved.items()},
+                {name: differences(rows, 1) for name, rows in moved.items()},
                 np.concatenate([*central.values()], axis=-1)[:, :-1],
             )
 

@@ -86,12 +86,11 @@ class Summary:
         )
         detected = detection.significance >= result.threshold if detection else without < 0.5
         after = result.draws(DRAWS)
-        of_feature = problems.of_detection(detection, without, result.threshold)
         of_priors = result.settled(
             partial(problems_of_tracer, tracer, spec.posterior.priors), tracer.inputs
         )
         of_derived = problems_of_derived_priors(tracer, spec.posterior) if source else iter(())
-        checks = [of_priors, of_feature] if detected else [of_feature, of_priors]
+        checks = problems.of_rulers(detection, without, result.threshold, of_priors)
         policy = policy.until_withheld([*checks, of_derived])
 
         unmeasured = spec.posterior.unmeasured(tracer)

@@ -12,6 +12,7 @@ from cobaya_bisq.model.bao import shapes_of
 from cobaya_bisq.model.parameters import flag_of
 from cobaya_bisq.model.shape import Shape
 from cobaya_bisq.model.tracer import Tracer
+from cobaya_bisq.result.sampled import LEVELS
 from cobaya_bisq.spec import Spec
 
 _RULERS = {"r_d": "r_d", "r_lp": "the linear point"}
@@ -50,7 +51,7 @@ class Splitter:
 
     def __call__(self, values: Array) -> Split:
         """Of half of their 68% interval. A draw that lacks a value holds NaN."""
-        low, median, high = np.nanquantile(values, [0.1587, 0.5, 0.8413])
+        low, median, high = np.nanquantile(values, LEVELS[1:4])
         width = float(high - low) / 2
         rows = np.abs(values - median) < _FARTHEST * width
         offsets, regressors = values[rows] - median, self._regressors[rows]

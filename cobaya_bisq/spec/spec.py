@@ -229,6 +229,10 @@ class Spec(Components):
         }
 
     @property
+    def shares_shape(self) -> bool:
+        return any(model.options.shared_shape for model in self.models.values())
+
+    @property
     def models_with_data(self) -> dict[str, BaoModel]:
         return {n: m for n, m in self.models.items() if m.tracers.keys() & self.source_of.keys()}
 
