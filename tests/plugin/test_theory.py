@@ -243,6 +243,9 @@ def test_a_fault_stops_the_run_and_is_not_zero_likelihood():
         model.loglike(POINT | {"amplitude": np.nan})
 
 
+OF_ANGLES = ("theta_range", "theta_edges", "theta_units", "n_z", "z_bins")
+
+
 @pytest.mark.parametrize(
     ("name", "kind", "lacking"),
     [
@@ -250,12 +253,12 @@ def test_a_fault_stops_the_run_and_is_not_zero_likelihood():
         (
             LIKELIHOOD,
             XiLikelihood,
-            ("observables", "k_range", "k_edges", "covariance_k_range", "shot_noise"),
+            ("observables", "k_range", "k_edges", "covariance_k_range", "shot_noise", *OF_ANGLES),
         ),
         (
             "cobaya_bisq.PkLikelihood",
             PkLikelihood,
-            ("observables", "s_range", "s_edges", "covariance_s_range", "dataset"),
+            ("observables", "s_range", "s_edges", "covariance_s_range", "dataset", *OF_ANGLES),
         ),
         (SAMPLER, ImportanceSampler, ()),
     ],
