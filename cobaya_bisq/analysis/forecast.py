@@ -1,5 +1,6 @@
 """The errors that a survey can expect: a fit of its noise-free mock."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
@@ -10,6 +11,7 @@ from cobaya_bisq.analysis.moments import Exported, Moments
 from cobaya_bisq.arrays import differences
 from cobaya_bisq.checks.linear import spanned, stepped
 from cobaya_bisq.errors import BisqError
+from cobaya_bisq.inference.observation import distances_in
 from cobaya_bisq.mocks.survey import Survey, crossed, make_mock
 from cobaya_bisq.model.options import prefixed
 from cobaya_bisq.model.parameters import positive_normal
@@ -122,6 +124,10 @@ def forecast(bins: Bins | None = None, **options: Any) -> Forecast | SurveyForec
         sample["data"] = replace(sample["data"], values=sample["data"].values * (1 + 1e-5 * number))
         samples[name] = {key: sample[key] for key in sample if key in given or key not in options}
         priors |= {prefixed(name, base): prior for base, prior in own.items()}
+    angular = [s for s in surveys.values() if not OBSERVABLES[s.observable].has_multipoles]
+    for a, b in itertools.combinations(angular, 2):
+        if abs(a.z - b.z) < 1.5 * np.hypot(a.z_width, b.z_width):  # their noise correlates by 0.1
+            raise BisqError(f"The n(z) at {a.z:g} and {b.z:g} overlap. Make one bin of them.")
     for name, pair in crosses.items():
         if len({*pair} & surveys.keys()) != 2:
             raise BisqError(f"The `cross` of {name} must name two of: {', '.join(surveys)}.")
@@ -170,7 +176,7 @@ def _sample_of(given: Mapping[str, Any]) -> tuple[Survey, dict[str, Any], dict[s
     centres = {"sigma_perp": (across, 1.0), "sigma_par": (along, 2.0)}
     if not observable.has_multipoles:
         del centres["sigma_par"]
-    elif survey.ells == (0,):
+    elif distances_in(sample["data"], "") == {"DV"}:
         centres = {"sigma": (np.sqrt((2 * across**2 + along**2) / 3), 1.5)}
     priors = {
         name: {"prior": positive_normal(float(centre), width)}

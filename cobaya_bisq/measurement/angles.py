@@ -1,6 +1,7 @@
 """Reading w(θ) in bins of redshift, with θ in degrees, and their n(z)."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,8 +11,8 @@ import numpy as np
 
 from cobaya_bisq.errors import BisqError
 from cobaya_bisq.measurement.content import Content
-from cobaya_bisq.measurement.data_vector import RedshiftDistributions
-from cobaya_bisq.measurement.names import angular_name
+from cobaya_bisq.measurement.data_vector import DataVector, RedshiftDistributions
+from cobaya_bisq.measurement.names import COORDINATES, angular_name, role_of
 from cobaya_bisq.measurement.options import ReadOptions, VectorOptions
 from cobaya_bisq.measurement.points import ANGULAR, Points
 from cobaya_bisq.measurement.sources import files_of, opened
@@ -21,31 +22,34 @@ from cobaya_bisq.options import entry
 
 _DEGREES = {"deg": 1.0, "rad": 180 / np.pi, "arcmin": 1 / 60}
 _SACC = {".fits": "load_fits", ".sacc": "load_fits", ".hdf5": "load_hdf5", ".h5": "load_hdf5"}
+_THETA = "(?i)theta|θ"
+_NOT_OF_N_Z = r"(?i)'z_?(lo|min|hi|max)|err|std"
 _WIDEST = 30.0  # degrees; beyond, the curvature of the sky bends the flows that the model holds
 _CUT_OFF = 0.05  # of its peak, where an n(z) ends
 
 
 def angular_vector(table: Table, side: VectorOptions) -> Content:
     """From a table of θ, with w in one bin of redshift or in several."""
-    headers = (h for h in table.headers() if any(angular_name(n)[0] == "value" for n in h))
+    headers = (h for h in table.headers() if table.is_named_by(h) and re.search(_THETA, str(h)))
     is_table = table.numbers.ndim == 2
-    given = side.columns or table.names or next((h for h in headers if table.is_named_by(h)), ())
-    if not given and not (is_table and table.width == 2):
+    given = side.columns or table.names or next(headers, ())
+    given = given or ("theta", "w")[: 2 * (is_table and table.width == 2)]
+    names, units = [angular_name(n)[0] for n in given], [angular_name(n)[1] for n in given]
+    if "value" not in names or not any(role_of(name).kind in COORDINATES for name in names):
         raise BisqError(
-            f"{table.name}: no header says what its columns are. Name them in "
-            f"`{side.columns_option}`, such as [theta, w, err, w, skip]."
+            f"{table.name}: no header names θ and plain w among {[*given] or 'its columns'}. Name "
+            f"them in `{side.columns_option}`, such as [theta, w, err, w, skip]."
         )
-    names, units = zip(*map(angular_name, given or ("theta", "w")), strict=True)
-    if len(stated := {unit for unit in (*units, side.read.theta_units) if unit}) != 1:
+    is_own = side.option == "data" or not any(units)  # mocks may name another unit than the data's
+    if len(stated := {u for u in (*units, is_own and side.read.theta_units) if u}) != 1:
         raise BisqError(
             f"{table.name}: θ is given in {' and in '.join(sorted(stated)) or 'no unit'}. Give "
             "`theta_units` as deg, rad or arcmin, or name its column like theta_deg."
         )
-    numbers = [
-        n for a, b in zip(given, names, strict=False) if b == "value" for n in re.findall(r"\d+", a)
-    ]
-    if numbers != sorted(numbers, key=int):
-        raise BisqError(f"{table.name}: put its bins in rising order, as the covariance has them.")
+    values = " ".join(text for text, name in zip(given, names, strict=True) if name == "value")
+    bins = [*map(int, re.findall(r"\d+", values))]
+    if len(bins) > 1 and (bins[0] > 1 or set(np.diff(bins)) != {1}):
+        raise BisqError(f"{table.name}: its bins must count up from 0 or 1, and are {values}.")
     named = table.named(names, side.columns_option) if is_table else replace(table, names=names)
     vector, scale = from_named(named, side), _DEGREES[stated.pop()]
     centre, edges = scale * vector.points.centre, scale * vector.points.edges
@@ -55,7 +59,7 @@ def angular_vector(table: Table, side: VectorOptions) -> Content:
     if np.isnan(edges).all() and len(steps) > 1 and np.ptp(steps) < 1e-3 * steps.mean():
         edges = np.outer(centre, np.exp(steps.mean() * np.array([-0.5, 0.5])))
     points = Points.of(ANGULAR, -vector.points.ell, centre, edges)
-    return replace(vector, points=points, layout=f"table of {', '.join(given or ('θ', 'w'))}")
+    return replace(vector, points=points, layout=f"table of {', '.join(given)}")
 
 
 def in_turn(vectors: Sequence[Content]) -> list[Content]:
@@ -76,25 +80,27 @@ def read_distributions(data: Content, _: Any, kept: Points, options: ReadOptions
         )
     if source is None:
         raise BisqError("w(θ) needs `n_z`: a table of z, and then n(z) of each bin of redshift.")
-    sources = source if isinstance(source, list) and np.ndim(source[0]) == 2 else [source]
-    if isinstance(source, Mapping):
-        sources = [entry(source, "n_z", key.sample) for key in points.statistics]
-    tables = [opened(item, "n_z") for each in sources for item in files_of(each) or [each]]
-    curves = [curve for table in tables for curve in _curves(table)]
-    if len(curves) != len(points.multipoles):
-        raise BisqError(
-            f"`n_z` has {len(curves)} columns beside z, but the data have "
-            f"{len(points.multipoles)} bins of redshift. Give one for each, in the same order."
-        )
+    samples, curves = np.array([key[0] for key in points.multipoles]), []
+    counts = Counter(samples.tolist()) if isinstance(source, Mapping) else {"": len(samples)}
+    for sample, count in counts.items():
+        own = entry(source, "n_z", sample)
+        items = files_of(own) or (own if isinstance(own, list) and np.ndim(own[0]) > 1 else [own])
+        curves += (found := [c for item in items for c in _curves(opened(item, "n_z"))])
+        if len(found) != count:
+            raise BisqError(
+                f"`n_z` has {len(found)} columns beside z, but {sample or 'the data'} have {count} "
+                "bins of redshift. Give one for each, in the same order."
+            )
     z = np.unique(np.concatenate([at for at, _ in curves]))
     rows = np.array([np.interp(z, at, n, left=0, right=0) for at, n in curves])
-    samples = np.array([key[0] for key in points.multipoles])
     return {key: RedshiftDistributions(z, rows[samples == key.sample]) for key in kept.statistics}
 
 
 def _curves(table: Any) -> list[Any]:
     if not isinstance(table, Table) or table.numbers.ndim != 2 or min(table.numbers.shape) < 2:
         raise BisqError(f"{table.name} is no table of z and n(z).")
+    if any(re.search(_NOT_OF_N_Z, str(h)) for h in table.headers() if table.is_named_by(h)):
+        raise BisqError(f"{table.name} names errors or edges. Give the middles z, and n(z) alone.")
     z, *densities = numbers = table.columns(table.body).T
     is_sound = np.isfinite(numbers).all(axis=0) & (np.diff(z, prepend=-1e-9) > 0) & (z < 20)
     for row in np.flatnonzero(~is_sound)[:1]:
@@ -106,6 +112,22 @@ def _curves(table: Any) -> list[Any]:
                 "Is the file cut off? Give z in one column, and end a sharp cut with a row of 0."
             )
     return [(z, n) for n in densities]
+
+
+def apart(data: DataVector) -> DataVector:
+    """With each bin of redshift as a sample of its own."""
+
+    def named(points: Points) -> Points:
+        return replace(points, sample=np.char.add(points.sample, np.char.mod("bin%d", points.ell)))
+
+    new = named(data.points)
+    windows = {
+        key: data.windows[key._replace(sample=key.sample.rpartition("bin")[0])]
+        for key in new.statistics
+    }
+    return replace(
+        data, points=new, unmerged=data.unmerged and named(data.unmerged), windows=windows
+    )
 
 
 def unpacked(data: Any, covariance: Any, options: ReadOptions) -> tuple[Any, Any, ReadOptions]:

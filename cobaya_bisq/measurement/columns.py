@@ -7,6 +7,7 @@ import numpy as np
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.errors import BisqError
+from cobaya_bisq.measurement.bins import pairs
 from cobaya_bisq.measurement.names import COORDINATES, list_role_of, mentions_wedges, role_of
 from cobaya_bisq.measurement.options import VectorOptions
 from cobaya_bisq.measurement.text import Table
@@ -65,7 +66,8 @@ def implied_names(table: Table, side: VectorOptions) -> list[str]:
         are_errors = [are_errors[i] and size[i] < 0.1 * size[0] for i in range(count)]
     half, roles = count // 2, []
     between, after = all(are_errors[1::2]), all(are_errors[half:])
-    if count == 1 or (count in (2, 3) and not are_errors[1] and "ell" not in names):
+    are_wedges = side.read.mu_edges and count == len(pairs(np.array(side.read.mu_edges)))
+    if count == 1 or are_wedges or (count in (2, 3) and not are_errors[1] and "ell" not in names):
         roles = ["value"] * count
     elif (count == 2 and between) or (count in (4, 6) and between != after and "ell" not in names):
         roles = ["value", "err"] * half if between else ["value"] * half + ["err"] * half

@@ -106,7 +106,7 @@ def role_of(name: str) -> Role:
 
 def angular_name(name: str) -> tuple[str, str | None]:
     """A name of the same role for a column of a table of w(θ), and the unit that it states."""
-    letters = _letters(name.replace("θ", "theta"))
+    letters = _letters(re.sub("[*×]", "times", name).replace("θ", "theta"))
     unit = re.search("(deg|rad|arcmin)(ree|ian|ute)?s?", letters)
     letters = re.sub(f"(in)?{unit[0]}", "", letters) if unit else letters
     value = r"w(theta)?(bin|z)?\d*(theta)?"

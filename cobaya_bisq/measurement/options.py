@@ -108,6 +108,7 @@ class ReadOptions(Options):
     theta_units: Literal["deg", "rad", "arcmin"] | None = option(
         None, "unit of θ in the files, where no column's name gives it"
     )
+    separate_bins: bool | None = option(None, "whether each bin of w(θ) is a sample of its own")
     n_z: Any = option(None, "for w(θ): a table of z and of n(z) in each bin, or a table for each")
     mu_edges: Cosines | tuple[Annotated[Cosines, Field(max_length=2)], ...] | None = option(
         None, "the edges of wedges, such as [0, 0.5, 1]; or a pair for each, in the file's order"
@@ -166,7 +167,7 @@ class ReadOptions(Options):
 
     @property
     def is_angular(self) -> bool:
-        is_implied = self.n_z is not None or bool(self.theta_units)
+        is_implied = self.n_z is not None or bool(self.theta_units or self.separate_bins)
         return is_implied if self.observables in (None, "all") else self.observables == (ANGULAR,)
 
     @property

@@ -97,7 +97,7 @@ def read_data_vector(given: Any, covariance: Any, options: ReadOptions) -> DataV
         valid_covariance(cut, matrix.name, fitted.describe)
     errors = np.sqrt(matrix.variances[rows[is_used]])
     plausibility.require_sound_errors(errors, matrix.name, fitted[is_used], options)
-    return vector
+    return angles.apart(vector) if options.separate_bins else vector
 
 
 def read_mocks_at(
@@ -115,6 +115,8 @@ def read_mocks_at(
         for each in (coarse if width == len(coarse) else fine, coarse)
     )
     target = Content("the measurement", "", np.zeros(len(points)), points)
+    if options.is_angular and uncut and 0 < len(matrix.points.ells) < max(uncut[0].ells):
+        raise BisqError(f"{matrix.name} lacks some of the data's bins of redshift. Give them all.")
     held = next((each for each in [points, *uncut] if len(each) == width), points).of_sample("")
     matrix = placed(matrix, Content(target.name, "", np.zeros(len(held)), held), options)
     rows = matrix.rows_for(target, np.arange(len(points)), merged)

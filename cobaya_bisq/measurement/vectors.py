@@ -1,5 +1,6 @@
 """From a table to points with values: one measurement, or a set of mocks."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -77,7 +78,12 @@ def _from_rows(table: Table, side: VectorOptions) -> Content:
 def from_named(table: Table, side: VectorOptions) -> Content:
     """From columns or arrays whose names say what they are."""
     roles = dict(enumerate(map(role_of, table.names)))
-    if side.read.mu_edges and not any(name.lower().startswith("mu") for name in table.names):
+    if (edges := side.read.mu_edges) and not any(n.lower().startswith("mu") for n in table.names):
+        named = [table.names[index].lower() for index in _where(roles, "wedge", "value")]
+        along = [len(re.findall("par|rad|∥", n)) - len(re.findall("perp|tra|⊥", n)) for n in named]
+        lows = pairs(np.array(edges))[:, 0]
+        if len(along) == len(lows) and np.any(np.diff(along) * np.diff(lows) < 0):
+            raise BisqError(f"{table.name}: `mu_edges` needs a pair for each of {named}, in turn.")
         roles |= {index: Role("value") for index in _where(roles, "wedge")}
     kinds = [role.kind for role in roles.values()]
     if side.key in table.names or "value" not in kinds:
@@ -106,8 +112,8 @@ def from_named(table: Table, side: VectorOptions) -> Content:
         return BisqError(f"{listing} {cause}. {remedy}")
 
     vectors = [_one_observable(table, group, unclear) for group in groups]
-    named = [[group[index].mu for index in _where(group, "value")] for group in groups]
-    return Content.join([*map(partial(_as_wedges, side.read.mu_edges), vectors, named)])
+    mu = [[group[index].mu for index in _where(group, "value")] for group in groups]
+    return Content.join([*map(partial(_as_wedges, side.read.mu_edges), vectors, mu)])
 
 
 def _as_wedges(stated: Any, vector: Content, named: list[Any]) -> Content:

@@ -147,6 +147,10 @@ class TracerOptions(Options):
         return self.model == "transverse"
 
     @property
+    def has_own_amplitude(self) -> bool:
+        return bool(self.cross and self.free_amplitude)
+
+    @property
     def has_flows(self) -> bool:
         return self.is_anisotropic or self.is_transverse
 

@@ -209,7 +209,7 @@ PARAMETERS = {
     "systematic_ap": _systematic(r"u_\mathrm{AP}", "systematic", 1),
     "common_iso": _systematic(r"v_\mathrm{iso}", "common_systematic", 0),
     "common_ap": _systematic(r"v_\mathrm{AP}", "common_systematic", 1),
-    "amplitude_ratio": Parameter("R", "tracer", "", _where("free_amplitude", flat(0, 4)), 1.0),
+    "amplitude_ratio": Parameter("R", "tracer", "", _where("has_own_amplitude", flat(0, 4)), 1.0),
     "f_sigma8": Parameter(r"f\sigma_{8|40}", "tracer", note="from σ(40)"),
     "feature_amplitude": Parameter(r"A_\mathrm{feat}", "shape"),
     "mode": Parameter("u", "shape"),

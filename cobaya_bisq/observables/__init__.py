@@ -1,4 +1,4 @@
-"""The kinds of measurement, a file each. No other part of the fit tells them apart."""
+"""The kinds of measurement, a file each. Only the readers also tell them apart."""
 
 from functools import cache
 from typing import Any

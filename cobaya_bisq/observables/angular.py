@@ -16,7 +16,7 @@ from cobaya_bisq.errors import BisqError
 from cobaya_bisq.measurement import Measurement, Points, Statistic
 from cobaya_bisq.measurement.data_vector import RedshiftDistributions
 from cobaya_bisq.measurement.points import ANGULAR
-from cobaya_bisq.observables.base import Broadband, Observable, Span
+from cobaya_bisq.observables.base import Broadband, Observable, Span, power_terms
 from cobaya_bisq.observables.power import FFTLOG_S, scaled_correlations, spline_nodes
 from cobaya_bisq.physics.background import Background, growth
 from cobaya_bisq.physics.exact import Galaxies, NoisyPower, exact_angular
@@ -39,7 +39,7 @@ class Angular(Observable):
 
     name, likelihood = ANGULAR, "AngularLikelihood"
     symbol, scale, unit = "w", "theta", "degrees"
-    own_options = ("theta_range", "theta_edges", "theta_units", "n_z", "z_bins")
+    own_options = ("theta_range", "theta_edges", "theta_units", "n_z", "z_bins", "separate_bins")
     usual_range, usual_width, usual_broadband = (0.6, 5.0), 0.2, (0, -1, -2)
     plotted_power, x_label = 1, r"$\theta$ [degrees]"
     y_label = r"$\theta\,{delta}w_{{{ell}}}(\theta)$ [degrees]"
@@ -70,7 +70,7 @@ class Angular(Observable):
 
     def implied(self, data: Measurement, key: Statistic, given: Any) -> dict[str, Any]:
         """Pairs lie where n(z)² does."""
-        points = data.points[data.points.statistics[key]]
+        points = data.points[rows := data.points.statistics[key]]
         window: Any = data.windows[key]
         pairs = window.n[np.array(points.ells) - 1] ** 2 * np.gradient(window.z)
         z = pairs @ window.z / pairs.sum(axis=1)
@@ -81,7 +81,12 @@ class Angular(Observable):
                 f"`z_eff` is {z_eff:g}, but by `n_z` the bins of w(θ) lie at "
                 f"{', '.join(f'{each:.2f}' for each in z)}. Correct it, or leave it out."
             )
-        amplitudes = [self.amplitude(data, key, w) for w in _smooth_by_bin(points, window)]
+        # With a constant in each bin, an integral constraint does not pass for an amplitude.
+        terms = np.vstack([_smooth_by_bin(points, window), power_terms((0,), points)])
+        white = np.c_[terms.T, data.values[rows]] / data.errors[rows, None]
+        amplitudes = np.linalg.lstsq(white[:, :-1], white[:, -1])[0][: len(z)]
+        if amplitudes.min() <= 0 and not given.bin_amplitudes:
+            raise BisqError("A bin of w(θ) rises with θ. Check it, or give `bin_amplitudes`.")
         options = {"model": "transverse", "z_eff": round(float(z.mean()), 3)}
         return options | {"bin_amplitudes": [float(f"{each:.3g}") for each in amplitudes]}
 

@@ -28,7 +28,7 @@ checksums:
 _NEWER = {
     *("smooth_error", "systematic", "common_systematic", "bin_amplitudes", "cross"),
     *("free_amplitude", "rebin_weights", "independent", "mu_edges", "mu_range"),
-    *("theta_range", "theta_edges", "theta_units", "n_z", "z_bins"),
+    *("theta_range", "theta_edges", "theta_units", "n_z", "z_bins", "separate_bins"),
 }
 
 

@@ -39,7 +39,7 @@ _FILLED_IN = (
 )
 _DECIDED = (
     *("shared_shape", "broadband", "full_shape", "model"),
-    *("fingers_of_god", "n_mocks", "smooth_error", "bin_amplitudes", "free_amplitude"),
+    *("fingers_of_god", "n_mocks", "smooth_error", "bin_amplitudes", "free_amplitude", "z_eff"),
 )
 
 

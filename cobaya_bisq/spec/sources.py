@@ -252,7 +252,8 @@ def sources_of(name: str, kind: Kind, block: Block, packages_path: Any) -> list[
 
     for observable in () if kind.observable else OBSERVABLES.values():
         # Beside samples of several observables, these serve the samples that they can.
-        for key in common.keys() & observable.own_options & {observable.range_option, "shot_noise"}:
+        cuts = {observable.range_option, "shot_noise", "z_bins"}
+        for key in common.keys() & observable.own_options & cuts:
             if not (isinstance(common[key], Mapping) and str in map(type, common[key])):
                 common[key] = {observable.name: common[key]}
 

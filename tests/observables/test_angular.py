@@ -1,5 +1,7 @@
 """w(θ): against a brute-force integral, from files as people save them, and through an analysis."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import yaml
@@ -19,6 +21,7 @@ from cobaya_bisq.physics.exact import Galaxies
 from cobaya_bisq.physics.functions import LinearSpectra
 from cobaya_bisq.physics.power import Distortion
 from cobaya_bisq.physics.spectrum import fiducial_spectrum, without_wiggles
+from cobaya_bisq.spec import resolve
 
 ANGULAR = "cobaya_bisq.AngularLikelihood"
 FIDUCIAL = {"Omega_m": 0.3153, "h": 0.6737, "r_drag": fiducial_spectrum().r_drag / 0.6737}
@@ -109,8 +112,9 @@ def test_it_measures_the_distance_across_the_line_of_sight_alone(files):
 
 
 def test_each_bin_may_have_its_own_distance(files):
-    named = {f"bin{n}": f"w{n}.txt" for n in range(3)}
-    result = fit(**files | {"data": named}, **MODEL, theta_range=[0.6, 5], n_effective=500)
+    named = Measurement.read(**files | {"data": {f"bin{n + 1}": f"w{n}.txt" for n in range(3)}})
+    assert Measurement.read(**files, separate_bins=True).samples == named.samples
+    result = fit(**files, **MODEL, separate_bins=True, theta_range=[0.6, 5], n_effective=500)
     for summary, z in zip(result.summaries.values(), (0.7, 0.85, 1.0), strict=True):
         alpha = summary.constraints["alpha_perp"]
         assert (summary.tracer.z, alpha.median) == pytest.approx((z, 1.03), abs=0.3 * alpha.width)
@@ -170,7 +174,13 @@ def test_even_steps_in_the_logarithm_have_such_edges():
     ("changes", "message"),
     [
         ({"theta_units": None}, "no unit"),
-        ({"data": {"theta": Z + 1e-3, "w2": Z, "w1": Z}}, "rising order"),
+        ({"data": {"theta": Z + 1e-3, "w2": Z, "w1": Z}}, "count up"),
+        ({"data": {"theta": Z + 1e-3, "w2": Z, "w3": Z}}, "count up"),
+        ({"data": {"theta": Z + 1e-3, "w*theta": Z}}, "plain w"),
+        (
+            {"data": {"a": "w0.txt", "b": "w[12].txt"}, "n_z": {"a": "n[01].txt", "b": "n2.txt"}},
+            "a have 1",
+        ),
         ({"n_z": None}, "needs `n_z`"),
         ({"n_z": "n0.txt"}, "1 columns beside z, but the data have 3"),
         ({"n_z": np.c_[Z, Z, Z, Z]}, "no whole n"),
@@ -229,6 +239,10 @@ def test_mocks_from_files_and_from_spectra(files, bins):
     assert np.std((table["alpha_perp"] - 1.03) / table["alpha_perp_error"]) == pytest.approx(
         1, abs=0.35
     )
+    for number in range(2):
+        np.savetxt(f"few{number}.txt", np.loadtxt(f"mock{number}.txt")[:, :3], header="theta w w")
+    with pytest.raises(BisqError, match="lacks some of the data's bins"):
+        fit_mocks("fit.yaml", mocks="few*.txt", z_bins=[1, 2])
     assert "r_d" in bisq("calibrate fit.yaml -n 6 -j 1")
 
 
@@ -267,3 +281,42 @@ def test_beside_multipoles_it_measures_a_cosmology(bins):
     assert found.median == pytest.approx(0.3153, abs=0.3 * found.width)
     with pytest.raises(BisqError, match="shares none with other data"):
         fit(samples={n: s | {"z_eff": 1.0} for n, s in samples.items()}, shared_geometry=True)
+
+
+def test_a_constant_changes_nothing(files):
+    plain = Measurement.read(**files, theta_range=[0.6, 5])
+    first, second = (
+        fit(data=data, **MODEL, n_effective=200).summaries[""].constraints["alpha_perp"]
+        for data in (plain, replace(plain, values=plain.values - 0.005))
+    )
+    assert second.quantiles == pytest.approx(first.quantiles, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "message"),
+    [("w0", "theta[deg] omega", "plain w"), ("n0", "z_low n", "errors or edges")],
+)
+def test_a_header_that_says_otherwise_stops_the_read(files, name, header, message):
+    np.savetxt(f"{name}.txt", np.loadtxt(f"{name}.txt"), header=header)
+    with pytest.raises(BisqError, match=message):
+        Measurement.read(**files)
+
+
+def test_common_cuts_serve_the_samples_that_they_can(files, bins):
+    bisq("mock near -o reconstruction=none")
+    near = {"data": "near/xi.txt", "covariance": "near/covariance.txt", "z_eff": 0.3}
+    cuts = {"s_range": [50, 150], "ells": [0], "theta_range": [1, 3], "z_bins": [2, 3]}
+    spec = resolve(None, {"samples": {"near": near, "far": files}} | cuts | MODEL)
+    assert [len(source.measurement.values) for source in spec.sources.values()] == [20, 20]
+
+
+def test_a_refit_finds_its_redshift_again(files):
+    fit(**files, **MODEL, z_bins=[1], n_effective=100).save("chain")
+    (tracer,) = resolve("chain.updated.yaml", {"z_bins": [3]}).tracers
+    assert tracer.z == pytest.approx(1, abs=0.002)
+
+
+def test_a_forecast_refuses_bins_that_overlap():
+    survey = {"observable": "w", "area": 5000, "angular_density": 1, "z_width": 0.04, "bias": 2}
+    with pytest.raises(BisqError, match="overlap"):
+        forecast([{"z": 0.9}, {"z": 0.95}], **survey)

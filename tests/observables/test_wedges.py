@@ -92,6 +92,7 @@ def test_names_or_an_option_declare_them(measured, in_tmp, header, options):
     ("header", "options", "message"),
     [
         ("s xi_perp err xi_par err", {}, "Give `mu_edges`"),
+        ("s xi_par err xi_perp err", {"mu_edges": [0, 0.5, 1]}, "a pair for each"),
         ("s xi0 err xi2 err", {"mu_edges": [0, 0.5, 1]}, "not the wedges"),
         ("s xi err xi err", {"mu_edges": EDGES}, "not the wedges"),
         ("s xi_mu0-0.5 err xi_mu0.5-1 err", {"mu_edges": [0, 0.3, 1]}, "not the wedges"),

@@ -243,7 +243,7 @@ def test_a_fault_stops_the_run_and_is_not_zero_likelihood():
         model.loglike(POINT | {"amplitude": np.nan})
 
 
-OF_ANGLES = ("theta_range", "theta_edges", "theta_units", "n_z", "z_bins")
+OF_ANGLES = ("theta_range", "theta_edges", "theta_units", "n_z", "z_bins", "separate_bins")
 
 
 @pytest.mark.parametrize(
