@@ -106,7 +106,8 @@ def coverage(shared: Path, n_noises: str = "10") -> None:
         signals += [(w @ data.values / np.vecdot(w, w)) @ w] * int(n_noises)
         truths += [alpha] * int(n_noises)
     mocks = signals + rng.multivariate_normal(0 * data.values, data.covariance, len(signals))
-    for name, options in {"free shape": {}, "template": {"weight_prior": 0}}.items():
+    shapes = {"template": {"weight_prior": 0}, "smooth": {"features": False}, "default": {}}
+    for name, options in shapes.items():
         start = time.process_time()
         rows = fit_mocks(**des_y6(shared), **options, mocks=mocks).rows
         _, low, median, high, _ = np.transpose([row["alpha_perp"] for row in rows])
