@@ -130,7 +130,9 @@ def _degenerate(spec: Spec, names: Collection[str]) -> Iterator[str]:
     """Those with flat priors that can change together, and leave every residual as it is."""
     for part in spec.posterior.independent_parts:
         flat = {n: a for a, (n, p) in enumerate(part.priors.sampled.items()) if p.is_flat}
-        if len(flat := {name: flat[name] for name in names if name in flat}) < 2:
+        flat = {name: flat[name] for name in names if name in flat}
+        # An external prior has no residuals, and may be what measures them.
+        if len(flat) < 2 or part.priors.late or part.priors.bearing_on(*flat):
             continue
         steps = central_steps(len(part.priors))
         moved = part.expand({"x": part.peaks[0].x + steps})

@@ -8,7 +8,7 @@ from cobaya_bisq.basis.scales import find_scales
 from cobaya_bisq.measurement import Points
 from cobaya_bisq.mocks.survey import Survey, make_mock, stored_truth
 from cobaya_bisq.observables import OBSERVABLES
-from cobaya_bisq.physics.exact import Galaxies
+from cobaya_bisq.physics.exact import Galaxies, NoisyPower
 from cobaya_bisq.physics.spectrum import fiducial_spectrum, without_wiggles
 from cobaya_bisq.training.ground_truth import compute_spectra, latin_hypercube
 
@@ -58,9 +58,9 @@ def test_the_covariance_is_that_of_gaussian_fields_in_a_box():
     for _ in range(500):
         measured = np.abs(np.fft.fftn(rng.standard_normal(length.shape))) ** 2 * power / cells**3
         draws.append(weights @ np.fft.ifftn(measured).real.ravel())
-    exact = OBSERVABLES["xi"].gaussian_covariance(
-        spectrum, Galaxies(3, 0.5), Points.grid("xi", (0, 2), edges), side**3, density
-    )
+    noisy = NoisyPower(lambda k, mu: Galaxies(3, 0.5).power(spectrum, k, mu), 1 / density)
+    points = Points.grid("xi", (0, 2), edges)
+    exact = OBSERVABLES["xi"].gaussian_covariance(points, None, side**3, noisy, noisy)
     scale = np.sqrt(np.outer(exact.diagonal(), exact.diagonal()))
     np.testing.assert_allclose(np.cov(np.transpose(draws)) / scale, exact / scale, atol=0.17)
 

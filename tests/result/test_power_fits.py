@@ -1,6 +1,7 @@
 """Whole fits of P(k), against the truth of mocks that share no operator with them."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from cobaya_bisq.cli import main
 from cobaya_bisq.measurement import Points, Statistic, WindowMatrix, WindowMultipoles
 from cobaya_bisq.mocks.survey import Survey, galaxies_of, make_mock
 from cobaya_bisq.observables import OBSERVABLES
+from cobaya_bisq.physics.exact import NoisyPower
 from cobaya_bisq.physics.spectrum import fiducial_spectrum
 from cobaya_bisq.report import fit_figure
 from cobaya_bisq.spec import resolve
@@ -153,8 +155,9 @@ def test_the_covariance_of_a_box_against_gaussian_fields():
     fields = (np.fft.fftn(rng.standard_normal([cells] * 3))[inside] for _ in range(1500))
     modes = np.array([np.abs(field) ** 2 * power / cells**3 for field in fields])
     poles = [modes.mean(axis=1), (modes * 2.5 * (3 * mu**2 - 1)).mean(axis=1)]
-    box = galaxies, Points.grid("pk", (0, 2), np.array([[0.1, 0.16]])), side**3, density
-    expected = OBSERVABLES["pk"].gaussian_covariance(fiducial_spectrum(), *box)
+    noisy = NoisyPower(partial(galaxies.unsmeared.power, fiducial_spectrum()), 1 / density)
+    points = Points.grid("pk", (0, 2), np.array([[0.1, 0.16]]))
+    expected = OBSERVABLES["pk"].gaussian_covariance(points, None, side**3, noisy, noisy)
     errors = np.sqrt(expected.diagonal())
     np.testing.assert_allclose((np.cov(poles) - expected) / np.outer(errors, errors), 0, atol=0.1)
 
