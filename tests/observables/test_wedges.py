@@ -157,3 +157,13 @@ def test_a_window_that_is_nearly_one_leaves_them_as_they_are():
     ]
     plain, seen = (result.summaries[""].constraints["alpha_ap"] for result in found)
     assert seen.median == pytest.approx(plain.median, abs=0.1 * plain.width)
+
+
+def test_the_rows_of_a_windows_matrix_are_the_wedges():
+    box = make_mock(Survey(observable="pk", mu_edges=[0, 0.5, 1], **SURVEY)).measurement
+    means = [[1, -3 / 8, 15 / 128], [1, 3 / 8, -15 / 128]]  # of 1, L2 and L4 in either half
+    window = {"window": np.kron(means, np.eye(len(box.k))), "window_bins": box.edges}
+    table = {"k": box.k, "P": box.values.reshape(2, -1)}
+    files = {"data": table, "covariance": box.covariance, "mu_edges": [0, 0.5, 1]}
+    found = fit(**files, **window, **MODEL).summaries[""].constraints["alpha_ap"]
+    assert found.median == pytest.approx(1.04, abs=0.2 * found.width)
