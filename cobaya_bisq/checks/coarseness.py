@@ -54,9 +54,9 @@ class Sensitivity:
 
 def of_own_model(spec: Spec) -> Iterator[Problem]:
     """From its network's errors on the models that were kept out of its training."""
-    posterior = spec.posterior_for_checks
     if not (spec.emulation and (model := spec.emulation.basis.model)):
         return
+    posterior = spec.posterior_for_checks
     sensitivity, errors = Sensitivity(posterior), np.array(model.errors)
     shapes = [shape for shape in shapes_of(posterior.tracers.values()) if shape.is_cosmological]
 

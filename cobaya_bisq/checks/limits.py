@@ -97,7 +97,8 @@ def problems_of_cosmology(spec: Spec, draws: Columns, leniency: float) -> Iterat
                     (COSMOLOGY,),
                 )
     cuts = cuts_of(spec, draws, leniency)
-    usual = [name for name in _deciding(spec) if name not in unmeasured(spec, draws, cuts)]
+    idle = unmeasured(spec, draws, cuts)
+    usual = [name for name in _deciding(spec) if name not in idle]
     names = [*usual, *sorted(spec.priors.sampled_dependencies(*spec.own_parameters) - {*usual})]
     cuts = [cut for cut in cuts if cut.name in names]
     scaled = np.array([(draws[n] - draws[n].mean()) / draws[n].std() for n in names])

@@ -116,6 +116,11 @@ def of_position(tracer: Tracer, r_d: float | None) -> Iterator[Problem]:
         yield Problem("units", f"{sentence} {remedy}", (*POSTERIOR, DETECTION))
 
 
+def is_detected(detection: Detection | None, without_feature: float, threshold: float) -> bool:
+    """With no test against data, by whether most draws have a dip and a peak."""
+    return detection.significance >= threshold if detection else without_feature < 0.5
+
+
 def of_rulers(
     detection: Detection | None,
     without_feature: float,
@@ -124,8 +129,9 @@ def of_rulers(
 ) -> list[Iterable[Problem]]:
     """These checks, the graver first: a prior's edge may hide a feature, or follow from none."""
     of_feature = _of_detection(detection, without_feature, threshold)
-    is_detected = detection.significance >= threshold if detection else without_feature < 0.5
-    return [of_priors, of_feature] if is_detected else [of_feature, of_priors]
+    if is_detected(detection, without_feature, threshold):
+        return [of_priors, of_feature]
+    return [of_feature, of_priors]
 
 
 def _of_detection(

@@ -159,9 +159,8 @@ class Emulation:
         """These derived parameters, and `more` of the same universe."""
         with np.errstate(all="ignore"):
             universe = self(params)
-            return {name: universe.derived(name) for name in names} | {
-                **(more(universe) if more else {})
-            }
+            derived = {name: universe.derived(name) for name in names}
+            return {**derived, **more(universe)} if more else derived
 
     def tie(
         self, priors: Priors, names: Collection[str], more: Callable[..., Params] | None = None

@@ -5,7 +5,6 @@ changes over an e-fold (as in Baldauf et al. 2016, arXiv:1602.00674). Each multi
 """
 
 import math
-from functools import cache
 
 import numpy as np
 
@@ -16,9 +15,8 @@ from cobaya_bisq.measurement import Points, Statistic
 from cobaya_bisq.model.priors import Priors
 from cobaya_bisq.model.tracer import Tracer
 from cobaya_bisq.observables import Span, remembered
-from cobaya_bisq.physics.functions import LinearSpectra
+from cobaya_bisq.physics.functions import smooth_spectrum
 from cobaya_bisq.physics.power import Distortion
-from cobaya_bisq.physics.spectrum import fiducial_spectrum, without_wiggles
 
 # A long mode smears only what is larger than its wavelength, and the smooth part of ξ lies inside
 # the acoustic scale. So the loop gives back between none and all of its smearing; this is the rms.
@@ -43,9 +41,10 @@ def model_errors(tracer: Tracer, observation: Observation, priors: Priors) -> Ar
 def _outside_basis(
     tracer: Tracer, observation: Observation, key: Statistic, span: Span, typical: Distortion
 ) -> Array | None:
-    prior, observable = tracer.shape.prior, binnings(observation.measurement)[key].observable
+    prior = tracer.shape.prior
     if not prior.n_modes:
         return None
+    observable = binnings(observation.measurement, tracer.prefix)[key].observable
     outside = observable.outside_basis(prior, observation.measurement, key, span, typical)
     if np.linalg.norm(observation.whiten(observation.placed({key: outside}))) <= _SEEN:
         return None
@@ -68,7 +67,7 @@ def _of_smooth_shape(
     if not (is_unsound or (tracer.options.smooth_error and tracer.options.has_density_bias)):
         return None
     observable, points, window = binnings(measurement, prefix)[key]
-    smooth = remembered(observable.project, _smooth_spectrum(), points, window, span)
+    smooth = remembered(observable.project, smooth_spectrum(), points, window, span)
     (smeared,), (sharp,) = smooth(typical), smooth(typical._replace(sigma_perp=0.0, sigma_par=0.0))
     amplitude = observable.amplitude(measurement, key, smeared)
     return amplitude * (smeared if is_unsound else _GIVEN_BACK * (sharp - smeared))
@@ -82,8 +81,3 @@ def _slow_functions(points: Points) -> Array:
     )
     kept = variances > _FAINT * variances[-1]
     return (functions[:, kept] * np.sqrt(variances[kept])).T
-
-
-@cache
-def _smooth_spectrum() -> LinearSpectra:
-    return LinearSpectra([without_wiggles(fiducial_spectrum())], np.eye(1))

@@ -12,8 +12,8 @@ from cobaya_bisq.arrays import Array, Indices
 from cobaya_bisq.errors import BisqError
 
 MAX_POINTS = 5000
-# How messages name each observable and its scale. An Observable of another kind adds its own.
 ANGULAR = "w"
+# How messages name each observable and its scale. An Observable of another kind adds its own.
 SYMBOL = {"xi": "ξ", "pk": "P", ANGULAR: "w"}
 SCALE = {"xi": "s", "pk": "k", ANGULAR: "theta"}
 

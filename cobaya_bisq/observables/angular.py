@@ -20,10 +20,10 @@ from cobaya_bisq.observables.base import Broadband, Observable, Span, power_term
 from cobaya_bisq.observables.power import FFTLOG_S, scaled_correlations, spline_nodes
 from cobaya_bisq.physics.background import Background, growth
 from cobaya_bisq.physics.exact import Galaxies, NoisyPower, exact_angular
-from cobaya_bisq.physics.functions import LinearSpectra
+from cobaya_bisq.physics.functions import LinearSpectra, smooth_spectrum
 from cobaya_bisq.physics.power import Distortion, Multipoles, PowerMultipoles
 from cobaya_bisq.physics.quadrature import gauss_panels
-from cobaya_bisq.physics.spectrum import Spectrum, fiducial_spectrum, without_wiggles
+from cobaya_bisq.physics.spectrum import Spectrum, fiducial_spectrum
 
 _ELLS = [0, 2, 4]  # which are all, since the smearing is taken alike in every direction
 _K = spline_nodes(0, 0.4, 2.0)
@@ -149,10 +149,8 @@ class AngularCorrelations(Multipoles):
 
 def _smooth_by_bin(points: Points, window: Any) -> Array:
     """A row for each bin of redshift: a typical tracer's w(θ) without wiggles, and 0 in others."""
-    reference = fiducial_spectrum()
-    smooth = LinearSpectra([without_wiggles(reference)], np.eye(1))
-    span = Span((1, 1), omega_m=reference.parameters["Omega_m"])
-    w = AngularCorrelations(smooth, points, window, span)(Distortion(beta=0.4))
+    span = Span((1, 1), omega_m=fiducial_spectrum().parameters["Omega_m"])
+    w = AngularCorrelations(smooth_spectrum(), points, window, span)(Distortion(beta=0.4))
     return w * (points.ell == np.c_[[*points.ells]])
 
 
@@ -183,8 +181,9 @@ def _projection(points: Points, window: Any, omega_m: float) -> Array:
         means = np.linspace(radii[0], radii[-1], 8 + int(np.ptp(radii) * edges.max() / _SHARPEST))
         pairs = pairs @ make_interp_spline(means, np.eye(len(means)), k=5)(radii)
         pairs *= 2 * _LAG_WEIGHTS[:, None]
+        distance = np.average(radii, weights=density(radii))
         for row, ends in zip(rows, edges, strict=True):
-            nodes = 3 + int(np.ptp(ends) * (radii @ density(radii)) / density(radii).sum() / 10)
+            nodes = 3 + int(np.ptp(ends) * distance / 10)
             theta, rings = (a.reshape(-1, 1, 1) for a in gauss_panels([ends], nodes))
             rings = rings * np.sin(theta) / np.sum(rings * np.sin(theta))
             s = np.hypot(lag * np.cos(theta / 2), 2 * means * np.sin(theta / 2))

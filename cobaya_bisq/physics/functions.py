@@ -13,7 +13,7 @@ from scipy.special import erfc
 
 from cobaya_bisq.arrays import Array
 from cobaya_bisq.physics.quadrature import RadialFunctions
-from cobaya_bisq.physics.spectrum import Spectrum
+from cobaya_bisq.physics.spectrum import Spectrum, fiducial_spectrum, without_wiggles
 
 _FAR = 600.0  # Mpc/h, beyond the reach of any bin of ξ
 # Shares of the functions' range. A sharp end would ring at all k.
@@ -63,3 +63,9 @@ class LinearSpectra:
 @cache
 def tabulated_xi(spectrum: Spectrum) -> RadialFunctions:
     return RadialFunctions.tabulate(spectrum.xi, 0, _FAR)
+
+
+@cache
+def smooth_spectrum() -> LinearSpectra:
+    """The fiducial one, without its wiggles."""
+    return LinearSpectra([without_wiggles(fiducial_spectrum())], np.eye(1))

@@ -84,7 +84,7 @@ class Summary:
         without = 1 - float(
             np.average(columns[tracer.name("has_feature")], weights=columns["weight"])
         )
-        detected = detection.significance >= result.threshold if detection else without < 0.5
+        detected = problems.is_detected(detection, without, result.threshold)
         after = result.draws(DRAWS)
         of_priors = result.settled(
             partial(problems_of_tracer, tracer, spec.posterior.priors), tracer.inputs

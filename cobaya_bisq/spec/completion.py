@@ -253,9 +253,10 @@ def implied_by(source: Source, prefix: str, given: TracerOptions) -> Block:
     broadband = source.comparison.broadband
     if distances_in(source.measurement, prefix) == {"DV"}:
         implied["model"] = "isotropic"
-    for key, binning in binnings(source.measurement, prefix).items():
+    statistics = binnings(source.measurement, prefix)
+    for key, binning in statistics.items():
         implied |= binning.observable.implied(source.measurement, key, given)
-    if any(broadband_of(broadband, key) == "desi" for key in binnings(source.measurement, prefix)):
+    if any(broadband_of(broadband, key) == "desi" for key in statistics):
         implied["fingers_of_god"] = True
     return implied
 
@@ -296,9 +297,8 @@ def _use_smooth_shape(
                 (is_own or is_safe.get(p)) and tracers[p].full_shape is not False for p in sharing
             )
             blocks[prefix]["full_shape"] = is_set
-        if ((is_set and is_safe.get(prefix)) or tracer.has_growth) and typed.get(
-            prefix, ()
-        ) is None:
+        needs_smooth_shape = (is_set and is_safe.get(prefix)) or tracer.has_growth
+        if needs_smooth_shape and typed.get(prefix, ()) is None:
             # A constant guards a cosmology against a survey's large-scale systematics. Free
             # weights can mimic one, and so can growth in the quadrupole.
             source = data[prefix]
